@@ -1,0 +1,83 @@
+"""The interface between an agent's module and the rest of the program."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Literal
+
+from agentlogd_exporters.discovery import Layout, Source
+from agentlogd_exporters.events import Event, Kind, Origin
+
+SkipReason = Literal["malformed", "oversize", "unknown_type", "unknown_file"]
+DEFAULT_BUDGET_BYTES = 32 << 20
+MAX_TYPE_NAME_LENGTH = 64
+
+
+class UnreadableError(Exception):
+    """The source cannot be read as it is. The message says why, and quotes none of its content."""
+
+
+class BusyError(UnreadableError):
+    """The agent is in the middle of a change; the same read is likely to work in a moment."""
+
+
+@dataclass(frozen=True)
+class Request:
+    kinds: Kind
+    # A reader stops at the first convenient place after this many bytes.
+    budget_bytes: int = DEFAULT_BUDGET_BYTES
+    # Folders that the caller cares about, for agents that store only a hash or slug of theirs.
+    known_folders: tuple[str, ...] = ()
+    # Checkpoints are stored, so a reader passes any free text that it keeps there through this.
+    redact: Callable[[str], str] = str
+
+
+@dataclass
+class Reading:
+    """One slice of a source."""
+
+    events: list[Event] = field(default_factory=list)
+    # Small, and opaque to the caller. It holds no command, message or tool output.
+    checkpoint: bytes = b""
+    # Above 0 when the budget ran out first. An unfinished last line does not count.
+    remaining_bytes: int = 0
+    # By reason and, for an unknown type, its name.
+    skipped: Counter[tuple[SkipReason, str]] = field(default_factory=Counter)
+
+    def skip(self, reason: SkipReason, type_name: object = "") -> None:
+        name = type_name if isinstance(type_name, str) else type(type_name).__name__
+        self.skipped[reason, name[:MAX_TYPE_NAME_LENGTH]] += 1
+
+
+def _by_path(sources: list[Source]) -> list[Source]:
+    return sorted(sources, key=lambda source: source.path)
+
+
+def _kept_for_ever(root: Path) -> timedelta | None:
+    return None
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    title: str
+    # Raise it when the reader learns to find more: every source is then read again.
+    version: int
+    # Relative to the home. Configured roots replace these.
+    default_roots: tuple[str, ...]
+    # The agent's own environment variables, and the roots that they add.
+    variables: tuple[str, ...]
+    override_roots: Callable[[Mapping[str, str]], list[Path]]
+    layout: Layout
+    # Reads on from a checkpoint (b"" at first). Raises only OSError and UnreadableError.
+    read: Callable[[Source, bytes, Request], Reading]
+    # The words of the agent's own command to go on with a session, if it can.
+    resume_command: Callable[[Origin], list[str] | None]
+    # Sorts the sources that have changed: originals before their copies, and old before new.
+    order: Callable[[list[Source]], list[Source]] = _by_path
+    # How long the agent keeps a session under this root, going by its settings there.
+    retention: Callable[[Path], timedelta | None] = _kept_for_ever
+    # Glob patterns, relative to a root, of files that hold keys. Only their modes are looked at.
+    credentials: tuple[str, ...] = ()

@@ -1,0 +1,74 @@
+"""Reading another program's SQLite database, which may be live, without leaving a trace."""
+
+import os
+import shutil
+import sqlite3
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from agentlogd_exporters.agent import BusyError, UnreadableError
+from agentlogd_exporters.discovery import WAL_SUFFIX, stat_source
+
+BUSY_TIMEOUT_SECONDS = 0.2
+PASSING_FAULTS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL", "SQLITE_READONLY")
+
+
+@contextmanager
+def read_database(path: str, *, may_copy: bool = True) -> Iterator[sqlite3.Connection]:
+    """A read-only connection inside one transaction. Fetch a bounded batch, then leave.
+
+    Raises BusyError or UnreadableError in place of SQLite's errors, possibly only on leaving: use
+    nothing that was read until then. Never open the same file by other means meanwhile, since
+    closing any descriptor drops SQLite's locks.
+    """
+    path = os.path.realpath(path)  # SQLite keeps its side files beside the target of a link.
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise UnreadableError("not a regular file")
+    before = stat_source("", path).stamp
+    with ExitStack() as stack:
+        uri, takes_locks = _choose_uri(path, may_copy, stack)
+        try:
+            connection = sqlite3.connect(uri, uri=True, timeout=BUSY_TIMEOUT_SECONDS)
+            with closing(connection):
+                connection.text_factory = lambda data: data.decode(errors="replace")
+                connection.execute("BEGIN")
+                yield connection
+        except (sqlite3.Error, UnicodeError) as error:
+            name = getattr(error, "sqlite_errorname", type(error).__name__)
+            if name.startswith(PASSING_FAULTS) or stat_source("", path).stamp != before:
+                raise BusyError("the database is locked or changing") from error
+            raise UnreadableError(f"SQLite cannot read it: {_describe(error)}") from error
+    if not takes_locks and stat_source("", path).stamp != before:
+        raise BusyError("the database changed while it was read")
+
+
+def _choose_uri(path: str, may_copy: bool, stack: ExitStack) -> tuple[str, bool]:
+    """How to open the database, and whether SQLite's locks then keep the view consistent."""
+    if not os.path.exists(path + WAL_SUFFIX):
+        if os.path.exists(path + "-journal"):
+            return Path(path).as_uri() + "?mode=ro", True
+        # With plain mode=ro, SQLite would leave a new -wal and -shm behind.
+        return Path(path).as_uri() + "?immutable=1", False
+    if os.path.exists(path + "-shm"):
+        return Path(path).as_uri() + "?mode=ro&readonly_shm=1", True
+    if not may_copy:
+        raise BusyError("the database has a WAL but no -shm file")
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="agentlogd-")), "copy.db")
+    try:
+        shutil.copyfile(path + WAL_SUFFIX, f"{copy}{WAL_SUFFIX}")
+    except FileNotFoundError as error:
+        raise BusyError("the database is being closed") from error
+    shutil.copyfile(path, copy)
+    return copy.as_uri() + "?mode=ro", False
+
+
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, sqlite3.Error) else "its schema is not valid text"
+
+
+def columns(connection: sqlite3.Connection, table: str) -> set[str]:
+    """The names of a table's columns; empty if there is no such table."""
+    return {row[0] for row in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))}

@@ -1,0 +1,159 @@
+"""Finding an agent's sources under a root.
+
+Paths are strings here: a sweep visits tens of thousands, and `pathlib` would triple its cost.
+"""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+NOTHING = r"(?!)"
+DATABASE_SUFFIX = ".db"
+WAL_SUFFIX = "-wal"
+DESKTOP_LITTER = frozenset({".DS_Store", "Thumbs.db", ".directory"})
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An agent's files, as regular expressions for whole paths relative to its root."""
+
+    # Folders to enter. Each parent of a source must match too.
+    folders: str
+    # Files that the reader reads. They are archived.
+    sources: str
+    # Folders in which anything else, unless `ignored`, hints at a change of format.
+    session_folders: str
+    # Files that are archived because other tools need them beside the sources.
+    sidecars: str = NOTHING
+    # Folders that hold only sidecars, so that only the archive enters them.
+    sidecar_folders: str = NOTHING
+    # Files and folders that are known, and neither read nor archived.
+    ignored: str = NOTHING
+
+
+class Source(Struct, frozen=True, gc=False):
+    root: str
+    path: str
+    size: int
+    modified_at: float
+    # Differs whenever the content may have changed.
+    stamp: str
+
+    @property
+    def relative_path(self) -> str:
+        return self.path[len(self.root) + 1 :]
+
+
+@dataclass
+class Listing:
+    sources: list[Source] = field(default_factory=list)
+    sidecars: list[Source] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)  # Path to reason.
+
+
+def stat_source(root: str, path: str) -> Source:
+    """Describe a file as it is now. Raises OSError."""
+    return _source(root, path, os.stat(path))
+
+
+def _source(root: str, path: str, info: os.stat_result) -> Source:
+    size, modified_at = info.st_size, info.st_mtime
+    stamp = f"{info.st_ino}:{size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+    if path.endswith(DATABASE_SUFFIX):
+        # A commit changes only the WAL. Its ctime is left out, since readers change that too.
+        with suppress(OSError):
+            wal = os.stat(path + WAL_SUFFIX)
+            stamp += f":{wal.st_size}:{wal.st_mtime_ns}"
+            modified_at = max(modified_at, wal.st_mtime)
+    return Source(root, path, size, modified_at, stamp)
+
+
+def discover(layout: Layout, root: str, *, sidecars: bool = False) -> Listing:
+    """List everything of the agent's under `root`. A root that does not exist is empty."""
+    walk = _Walk(layout, root, sidecars)
+    walk.enter(root, ())
+    return walk.listing
+
+
+def discover_path(layout: Layout, root: str, path: str) -> Listing:
+    """List what one path under `root` is or holds, as `discover` would."""
+    if path == root:
+        return discover(layout, root)
+    walk = _Walk(layout, root, sidecars=False)
+    if path.endswith(DATABASE_SUFFIX + WAL_SUFFIX):
+        path = path.removesuffix(WAL_SUFFIX)
+    walk.visit(path, in_session_folder=False, above=())
+    return walk.listing
+
+
+class _Walk:
+    def __init__(self, layout: Layout, root: str, sidecars: bool) -> None:
+        def matcher(*patterns: str) -> re.Pattern[str]:
+            return re.compile("|".join(f"(?:{pattern})" for pattern in patterns), re.DOTALL)
+
+        self.root = root
+        self.prefix_length = len(root) + 1
+        self.listing = Listing()
+        self.sources = matcher(layout.sources)
+        self.sidecars = matcher(layout.sidecars if sidecars else NOTHING)
+        self.folders = matcher(layout.folders, layout.sidecar_folders if sidecars else NOTHING)
+        self.session_folders = matcher(layout.session_folders)
+        self.known = matcher(layout.ignored, layout.sidecars, layout.sidecar_folders)
+
+    def enter(self, folder: str, above: tuple[tuple[int, int], ...]) -> None:
+        try:
+            info = os.stat(folder)
+            identity = (info.st_dev, info.st_ino)
+            if identity in above:
+                self.listing.unreadable[folder] = "a symbolic link leads back to a parent folder"
+                return
+            names = os.listdir(folder)
+        except OSError as error:
+            self.failed(folder, error)
+            return
+        self.listing.folders.append(folder)
+        in_session_folder = bool(self.session_folders.fullmatch(folder[self.prefix_length :]))
+        above = (*above, identity)
+        for name in names:
+            self.visit(f"{folder}/{name}", in_session_folder, above)
+
+    def visit(self, path: str, in_session_folder: bool, above: tuple[tuple[int, int], ...]) -> None:
+        relative = path[self.prefix_length :]
+        found = None
+        if self.sources.fullmatch(relative):
+            found = self.listing.sources
+        elif self.sidecars.fullmatch(relative):
+            found = self.listing.sidecars
+        elif not self.folders.fullmatch(relative) and (
+            not in_session_folder or self.known.fullmatch(relative)
+        ):
+            return
+        try:
+            info = os.stat(path)
+        except OSError as error:
+            self.failed(path, error)
+            return
+        if stat.S_ISDIR(info.st_mode):
+            if self.folders.fullmatch(relative) or (info.st_dev, info.st_ino) in above:
+                self.enter(path, above)
+            elif in_session_folder:
+                self.listing.unknown.append(path)
+        elif not stat.S_ISREG(info.st_mode):
+            self.listing.unreadable[path] = "not a regular file"
+        elif found is not None:
+            found.append(_source(self.root, path, info))
+        elif in_session_folder and not self.is_known(relative):
+            self.listing.unknown.append(path)
+
+    def is_known(self, relative: str) -> bool:
+        return os.path.basename(relative) in DESKTOP_LITTER or bool(self.known.fullmatch(relative))
+
+    def failed(self, path: str, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):  # Agents delete files all the time.
+            self.listing.unreadable[path] = error.strerror or type(error).__name__

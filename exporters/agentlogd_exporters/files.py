@@ -1,0 +1,195 @@
+"""Reading agents' files: line by line from a saved position, or whole."""
+
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, TypeVar, cast
+
+import msgspec
+from msgspec.json import Decoder
+
+from agentlogd_exporters.agent import Reading, UnreadableError
+from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, salvage
+from agentlogd_exporters.discovery import Source
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+T = TypeVar("T")
+
+MAX_LINE_BYTES = 128 << 20
+MAX_DOCUMENT_BYTES = 1 << 30
+CHUNK_BYTES = 1 << 20
+BUFFER_BYTES = 64 << 10
+FINGERPRINT_BYTES = 512
+BLANK = b" \t\r\n\xef\xbb\xbf"
+
+_WELL_FORMED = Decoder(msgspec.Raw)
+
+
+class Position(msgspec.Struct, array_like=True):
+    """How far a file was read, and enough about it to notice that it is no longer that file."""
+
+    offset: int = 0
+    inode: int = 0
+    fingerprint: int = 0
+
+
+@contextmanager
+def open_file(path: str) -> Iterator[BinaryIO]:
+    """Open a regular file for reading. A FIFO in its place is refused and does not block."""
+
+    def without_blocking(name: str, flags: int) -> int:
+        return os.open(name, flags | os.O_NONBLOCK)
+
+    with open(path, "rb", buffering=BUFFER_BYTES, opener=without_blocking) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise UnreadableError("not a regular file")
+        yield file
+
+
+class Tail:
+    """A JSONL file, open at the place where the last read stopped.
+
+    `from_start` is true on a first read, and when the file was replaced, cut or rewritten.
+    """
+
+    def __init__(self, file: BinaryIO, compressed: bool, last: Position, reading: Reading) -> None:
+        self._descriptor = file.fileno()
+        self._compressed = compressed
+        self._file = cast(BinaryIO, zstd.open(file)) if compressed else file
+        self._reading = reading
+        self.offset = last.offset
+        if last.offset and self.position() != last:
+            self.offset = 0
+        self.from_start = self.offset == 0
+        self._file.seek(self.offset)
+
+    def position(self) -> Position:
+        info = os.fstat(self._descriptor)
+        # A compressed file is never appended to, so its own end stands for all of it.
+        end = info.st_size if self._compressed else self.offset
+        length = min(end, FINGERPRINT_BYTES)
+        head = os.pread(self._descriptor, length, 0)
+        tail = os.pread(self._descriptor, length, end - length)
+        return Position(self.offset, info.st_ino, zlib.crc32(head + tail))
+
+    def feed(self, decoder: Decoder[T], handle: Callable[[T], object], budget_bytes: int) -> None:
+        """Give each record to `handle`. One that it or the decoder trips over is counted."""
+        fast_decode = decoder.decode
+        for line in self.lines(budget_bytes):
+            try:
+                record = fast_decode(line)
+            except SHAPE_ERRORS:
+                self._feed_damaged(line, decoder, handle)
+                continue
+            try:
+                handle(record)
+            except SHAPE_ERRORS:
+                self._reading.skip("malformed")
+
+    def lines(self, budget_bytes: int) -> Iterator[bytes]:
+        """Lines up to the budget. An unfinished last line waits, unless it is a whole record."""
+        if self._compressed:
+            # Getting back here means decompressing again; doubling keeps the total linear.
+            budget_bytes = max(budget_bytes, self.offset)
+        stop = self.offset + budget_bytes
+        readline = self._file.readline
+        while self.offset < stop:
+            line = readline(CHUNK_BYTES)
+            if not line.endswith(b"\n"):
+                if len(line) == CHUNK_BYTES:
+                    line = self._long_line()
+                if not line.endswith(b"\n") and not _is_whole_record(line):
+                    return
+            self.offset += len(line)
+            yield line
+        size = os.fstat(self._descriptor).st_size
+        self._reading.remaining_bytes = size if self._compressed else max(size - self.offset, 0)
+
+    def _long_line(self) -> bytes:
+        """Measure the line before holding it. Of one that is too long, only the newline is left."""
+        length = CHUNK_BYTES
+        while chunk := self._file.readline(CHUNK_BYTES):
+            length += len(chunk)
+            if chunk.endswith(b"\n"):
+                break
+        if length <= MAX_LINE_BYTES + len(b"\r\n"):
+            self._file.seek(self.offset)
+            return self._file.read(length)
+        if not chunk:
+            return b""
+        self._reading.skip("oversize")
+        self.offset += length - 1
+        return b"\n"
+
+    def _feed_damaged(
+        self, line: bytes, decoder: Decoder[T], handle: Callable[[T], object]
+    ) -> None:
+        if not line.strip(BLANK):
+            return
+        try:
+            handle(decode(decoder, line))
+            return
+        except SHAPE_ERRORS:
+            self._reading.skip("malformed")
+        if _is_whole_record(line) and b"\0" not in line:
+            return  # Its shape was the trouble, and there is nothing else in the line.
+        for record in salvage(line):
+            try:
+                handle(decoder.decode(record))
+            except SHAPE_ERRORS:
+                self._reading.skip("malformed")
+
+
+def _is_whole_record(line: bytes) -> bool:
+    line = line.strip(BLANK + b"\0")
+    if not (line.startswith(b"{") and line.endswith(b"}")):
+        return False
+    try:
+        decode(_WELL_FORMED, line)
+    except SHAPE_ERRORS:
+        return False
+    return True
+
+
+@contextmanager
+def open_tail(source: Source, last: Position, reading: Reading) -> Iterator[Tail]:
+    """Open a JSONL source, plain or `.zst`. Skips and what remains are noted in `reading`."""
+    with open_file(source.path) as file:
+        try:
+            yield Tail(file, source.path.endswith(".zst"), last, reading)
+        except (EOFError, zstd.ZstdError) as error:
+            raise UnreadableError("the compressed data is cut off or damaged") from error
+
+
+def read_document(source: Source, decoder: Decoder[T], reading: Reading) -> T | None:
+    """Decode a file that is one JSON value. None if it is half written, damaged or too large."""
+    with open_file(source.path) as file:
+        if os.fstat(file.fileno()).st_size > MAX_DOCUMENT_BYTES:
+            reading.skip("oversize")
+            return None
+        data = file.read()
+    try:
+        return decode(decoder, data)
+    except SHAPE_ERRORS:
+        pass
+    try:
+        return decode(decoder, padded := data.strip(b"\0" + BLANK))
+    except SHAPE_ERRORS:
+        if not _is_cut_short(padded):
+            reading.skip("malformed")
+        return None
+
+
+def _is_cut_short(data: bytes) -> bool:
+    try:
+        _WELL_FORMED.decode(data)
+    except SHAPE_ERRORS as error:
+        return "truncated" in str(error)
+    return False

@@ -1,0 +1,76 @@
+"""Turning the loosely typed values of a transcript into the fields of an event."""
+
+import re
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+# Error text is cut much shorter after redaction. The margin keeps a secret whole until then.
+MAX_ERROR_CHARACTERS = 8192
+# Agents write seconds or milliseconds; this many seconds is the year 5138.
+SMALLEST_EPOCH_MS = 1e11
+LARGEST_INTEGER = 1 << 53
+
+_CANONICAL_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
+_PATCH_PATH = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(.+?)\s*$", re.M)
+
+
+def text(value: object) -> str | None:
+    """`value` if it is a string with something in it."""
+    return value if isinstance(value, str) and value else None
+
+
+def integer(value: object) -> int | None:
+    """`value` if it is a whole number that every JSON consumer can hold."""
+    return value if type(value) is int and abs(value) < LARGEST_INTEGER else None
+
+
+def count(value: object) -> int:
+    """A number of tokens: 0 unless `value` is a positive whole number."""
+    return value if type(value) is int and 0 < value < LARGEST_INTEGER else 0
+
+
+def error_text(value: object) -> str | None:
+    return value[:MAX_ERROR_CHARACTERS].strip() or None if isinstance(value, str) else None
+
+
+def timestamp(value: object) -> str | None:
+    """The `ts` for ISO 8601 text (local time if it has no zone), epoch seconds or epoch ms."""
+    try:
+        if isinstance(value, str):
+            moment = datetime.fromisoformat(value)
+            if _CANONICAL_TIME.fullmatch(value):
+                return value
+        elif isinstance(value, int | float) and not isinstance(value, bool):
+            seconds = value / 1000 if value >= SMALLEST_EPOCH_MS else value
+            moment = datetime.fromtimestamp(seconds, UTC)
+        else:
+            return None
+        return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def modified_time(modified_at: float) -> str:
+    """The `ts` of last resort, from a source's modification time."""
+    return timestamp(modified_at) or "1970-01-01T00:00:00.000Z"
+
+
+def patch_paths(patch: str) -> list[str]:
+    """The paths of a `*** Begin Patch` text in its own order; a move gives the old name first."""
+    return list(dict.fromkeys(_PATCH_PATH.findall(patch)))
+
+
+def restore(checkpoint: bytes, state_type: type[T]) -> T:
+    """A reader's state from its checkpoint. A missing or garbled one means starting afresh."""
+    try:
+        return msgspec.msgpack.decode(checkpoint, type=state_type)
+    except (msgspec.DecodeError, UnicodeError):
+        return state_type()
+
+
+def save(state: object) -> bytes:
+    return msgspec.msgpack.encode(state)
