@@ -1,0 +1,58 @@
+"""Claude Code: a JSONL transcript per session and sub-agent, and memory files in Markdown."""
+
+import os
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+
+from agentlogd_exporters.agent import Agent, Reading, Request
+from agentlogd_exporters.claude.memory import read_memory
+from agentlogd_exporters.claude.project import LAYOUT, is_memory, oldest_first, read_object
+from agentlogd_exporters.claude.transcript import read_transcript
+from agentlogd_exporters.discovery import Source
+from agentlogd_exporters.events import Origin
+from agentlogd_exporters.values import integer
+
+CONFIG_VARIABLE = "CLAUDE_CONFIG_DIR"
+DEFAULT_RETENTION_DAYS = 30
+
+
+def _override_roots(environment: Mapping[str, str]) -> list[Path]:
+    folder = environment.get(CONFIG_VARIABLE)
+    return [Path(os.path.expanduser(folder))] if folder else []
+
+
+def _read(source: Source, checkpoint: bytes, request: Request) -> Reading:
+    if is_memory(source):
+        return read_memory(source, request)
+    return read_transcript(source, checkpoint, request)
+
+
+def _resume_command(origin: Origin) -> list[str] | None:
+    # This leaves out a project's memory, and an id that would be taken for an option.
+    resumable = re.fullmatch(r"\w[\w-]*", origin.session_id)
+    return ["claude", "--resume", origin.session_id] if resumable else None
+
+
+def _retention(root: Path) -> timedelta:
+    days = integer(read_object(f"{root}/settings.json").get("cleanupPeriodDays"))
+    if days is None or days < 0:
+        days = DEFAULT_RETENTION_DAYS
+    return timedelta(days=min(days, timedelta.max.days))
+
+
+AGENT = Agent(
+    name="claude",
+    title="Claude Code",
+    version=1,
+    default_roots=(".claude",),
+    variables=(CONFIG_VARIABLE,),
+    override_roots=_override_roots,
+    layout=LAYOUT,
+    read=_read,
+    resume_command=_resume_command,
+    order=oldest_first,
+    retention=_retention,
+    credentials=(".credentials.json",),
+)

@@ -1,0 +1,120 @@
+"""Claude Code's folders, and what can be learnt from the files beside a transcript."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from agentlogd_exporters.agent import Reading, UnreadableError
+from agentlogd_exporters.claude.records import RECORD, Record
+from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, load_object
+from agentlogd_exporters.discovery import Layout, Source, stat_source
+from agentlogd_exporters.files import Position, open_file, open_tail
+from agentlogd_exporters.values import modified_time, text, timestamp
+
+PEEK_BYTES = 1 << 20
+# A longer slug is cut here and given a hash.
+MAX_SLUG_LENGTH = 200
+MAX_NEIGHBOURS = 8
+ENDING_BYTES = 128 << 10
+
+_PROJECT = r"projects/[^/]+"
+_SESSION = rf"{_PROJECT}/[^/.]+"
+_SUBAGENTS = rf"{_SESSION}/subagents(?:/workflows(?:/[^/.]+)?)?"
+_JSONL = r"[^/]+\.jsonl(?:\.superseded-[^/]*)?"
+
+LAYOUT = Layout(
+    folders=rf"projects|{_PROJECT}|{_SESSION}|{_SUBAGENTS}",
+    sources=rf"{_PROJECT}/{_JSONL}|{_SUBAGENTS}/agent-{_JSONL}|{_PROJECT}/memory/[^/]+\.md",
+    session_folders=rf"{_PROJECT}|{_SUBAGENTS}",
+    sidecars=(
+        rf"{_SUBAGENTS}/agent-[^/]+\.meta\.json"
+        rf"|{_SESSION}/(?:custom-title\.json|tool-results/[^/]+\.[^/]+|tool-results/[^/]+/[^/]+)"
+    ),
+    sidecar_folders=rf"{_SESSION}/tool-results(?:/[^/.]+)?",
+    ignored=(
+        # Indexes, state kept beside a session, terminal recordings and temporary files.
+        r".*/(?:sessions-index\.json|bridge-pointer\.json|\.[^/]+"
+        r"|[^/.]+\.[a-z-]+\.json|[^/]+\.(?:cast|md|lock)|[^/]+\.tmp(?:\.[^/]*)?)"
+        rf"|{_SUBAGENTS}/(?:model-calls|journal\.jsonl)"
+    ),
+)
+
+
+def is_memory(source: Source) -> bool:
+    return source.path.endswith(".md")
+
+
+def is_subagent(source: Source) -> bool:
+    return os.path.basename(source.path).startswith("agent-")
+
+
+def slug_of(source: Source) -> str:
+    return source.relative_path.split("/")[1]
+
+
+def read_object(path: str) -> dict[str, Any]:
+    """The object in a small JSON file, or an empty one if there is none to be had."""
+    with suppress(OSError, UnreadableError), open_file(path) as file:
+        return load_object(file.read(PEEK_BYTES))
+    return {}
+
+
+def oldest_first(sources: list[Source]) -> list[Source]:
+    """Sort by the first reply, which is never earlier in a fork than in its original."""
+
+    def age(source: Source) -> tuple[str, bool, float, str]:
+        records = () if is_memory(source) else _opening(source)
+        first = next((r.timestamp for r in records if r.type == "assistant"), None)
+        ts = timestamp(first) or modified_time(source.modified_at)
+        return ts, is_subagent(source), source.modified_at, source.path
+
+    return sorted(sources, key=age) if len(sources) > 1 else sources
+
+
+def project_cwd(source: Source, known_folders: Iterable[str]) -> str | None:
+    """The folder whose slug the source is filed under. A slug alone cannot be decoded."""
+    slug = slug_of(source)[:MAX_SLUG_LENGTH]
+
+    def fits(folder: str) -> bool:
+        return re.sub(r"[^A-Za-z0-9]", "-", folder)[:MAX_SLUG_LENGTH] == slug
+
+    fallback = None
+    for neighbour in _neighbours(source):
+        cwd = next((r.cwd for r in _opening(neighbour) if text(r.cwd)), None)
+        if cwd and fits(cwd):
+            return str(cwd)
+        fallback = fallback or cwd
+    return next(filter(fits, known_folders), fallback)
+
+
+def endings_nearby(source: Source) -> list[bytes]:
+    """The last bytes of the transcripts written at about the same time, originals first."""
+    endings = []
+    for neighbour in oldest_first(_neighbours(source)):
+        with suppress(OSError, UnreadableError), open_file(neighbour.path) as file:
+            file.seek(max(neighbour.size - ENDING_BYTES, 0))
+            endings.append(file.read(ENDING_BYTES))
+    return endings
+
+
+def _neighbours(source: Source) -> list[Source]:
+    """The few sessions of the project that were last written nearest in time to the source."""
+    folder = f"{source.root}/projects/{slug_of(source)}"
+    found = []
+    with suppress(OSError):
+        for name in sorted(os.listdir(folder)):
+            if name.endswith(".jsonl") and not name.startswith("agent-"):
+                with suppress(OSError):
+                    found.append(stat_source(source.root, f"{folder}/{name}"))
+    found.sort(key=lambda other: (not other.size, abs(other.modified_at - source.modified_at)))
+    return found[:MAX_NEIGHBOURS]
+
+
+def _opening(source: Source) -> Iterator[Record]:
+    """The first records of a transcript. Faults are left for its own read to report."""
+    with suppress(OSError, UnreadableError), open_tail(source, Position(), Reading()) as tail:
+        for line in tail.lines(PEEK_BYTES):
+            with suppress(*SHAPE_ERRORS):
+                yield decode(RECORD, line)

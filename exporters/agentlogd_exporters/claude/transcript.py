@@ -1,0 +1,211 @@
+"""Reading one transcript, line by line."""
+
+import os
+import re
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct, field
+
+from agentlogd_exporters.agent import Reading, Request
+from agentlogd_exporters.claude.calls import Calls
+from agentlogd_exporters.claude.facts import Facts, Told
+from agentlogd_exporters.claude.lineage import Lineage
+from agentlogd_exporters.claude.project import is_subagent, read_object
+from agentlogd_exporters.claude.prose import queued_prompt, texts, typed_prompt
+from agentlogd_exporters.claude.records import (
+    IRRELEVANT_TYPES,
+    RECORD,
+    SYNTHETIC_MODEL,
+    Block,
+    Body,
+    OutputDetails,
+    Record,
+    Tokens,
+)
+from agentlogd_exporters.discovery import Source
+from agentlogd_exporters.events import Kind, Message, Origin, ToolCall, Usage
+from agentlogd_exporters.files import Position, open_tail
+from agentlogd_exporters.values import count, modified_time, restore, save, text, timestamp
+
+# The prompt with which version 2.0 primes its sub-agents at each start.
+WARMUP_PROMPT = "Warmup"
+
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class State(Struct, array_like=True):
+    position: Position = field(default_factory=Position)
+    lineage: Lineage = field(default_factory=Lineage)
+    calls: Calls = field(default_factory=Calls)
+    told: Told = field(default_factory=Told)
+    # The latest of each, for the lines that have none.
+    session_id: str = ""
+    cwd: str | None = None
+    model: str | None = None
+    ts: str = ""
+    # The message id and the counts last given, since each line of a message repeats them.
+    spent: tuple[str, int, int, int, int, int] | None = None
+    warming_up: bool = False
+
+
+def read_transcript(source: Source, checkpoint: bytes, request: Request) -> Reading:
+    reading = Reading()
+    state = restore(checkpoint, State)
+    with open_tail(source, state.position, reading) as tail:
+        if tail.from_start:
+            stem = os.path.basename(source.path).partition(".")[0]
+            state = State(lineage=Lineage(stem if _UUID.fullmatch(stem) else None), session_id=stem)
+        tail.feed(RECORD, _Reader(source, state, request, reading).handle, request.budget_bytes)
+        state.position = tail.position()
+    reading.checkpoint = save(state)
+    return reading
+
+
+class _Reader:
+    def __init__(self, source: Source, state: State, request: Request, reading: Reading) -> None:
+        self.source = source
+        self.state = state
+        self.reading = reading
+        self.events = reading.events
+        self.facts = Facts(source, request, state.told, reading.events)
+        self.in_subagent_file = is_subagent(source)
+        self.wants_calls = Kind.CALLS in request.kinds
+        self.wants_usage = Kind.USAGE in request.kinds
+        self.wants_messages = Kind.MESSAGES in request.kinds
+        self.wants_facts = Kind.SESSIONS in request.kinds and not self.in_subagent_file
+        # What `locate` found out about the current line.
+        self.origin = Origin(state.session_id)
+        self.ts = ""
+        self.approximate = False
+        self.copied = False
+        self.place: tuple[object, ...] = ()
+
+    @cached_property
+    def parent_call_id(self) -> str | None:
+        """The call that started this sub-agent."""
+        meta = read_object(self.source.path.partition(".jsonl")[0] + ".meta.json")
+        return text(meta.get("toolUseId"))
+
+    def handle(self, record: Record) -> None:
+        match record.type:
+            case "assistant":
+                self.assistant(record)
+            case "user":
+                self.user(record)
+            case "attachment" | "system":
+                self.aside(record)
+            case "call-started":
+                self.call_started(record)
+            case "queue-operation":
+                self.state.lineage.note_queued(timestamp(record.timestamp) or "")
+            case "custom-title" | "ai-title" | "summary":
+                self.title(record)
+            case other if other not in IRRELEVANT_TYPES:
+                self.reading.skip("unknown_type", other)
+
+    def locate(self, record: Record) -> None:
+        """Work out where and when the line was written, and whether it is a copy."""
+        state = self.state
+        ts = timestamp(record.timestamp)
+        self.approximate = ts is None
+        self.ts = state.ts = ts or state.ts or modified_time(self.source.modified_at)
+        if record.session_id != state.session_id:
+            state.session_id = text(record.session_id) or state.session_id
+        if record.cwd != state.cwd:
+            state.cwd = text(record.cwd) or state.cwd
+        owner = state.lineage.copied_from(record, state.session_id, self.ts)
+        self.copied = owner is not None
+        subagent = self.in_subagent_file or record.is_sidechain is True
+        place = (owner, state.session_id, state.cwd, state.model, subagent, state.lineage.parent)
+        if place != self.place:
+            self.place = place
+            cwd = state.cwd or self.facts.project_cwd
+            parent = None if owner or subagent else state.lineage.parent
+            self.origin = Origin(owner or state.session_id, cwd, state.model, parent, subagent)
+        if self.wants_facts and not owner and not subagent:
+            # A file that only continues a session does not know when that began.
+            began_here = state.lineage.file_session in (None, state.session_id)
+            self.facts.observe(self.origin, ts if began_here else None)
+
+    def assistant(self, record: Record) -> None:
+        body, state = record.message, self.state
+        if not isinstance(body, Body):
+            raise TypeError("an assistant line without a message")
+        synthetic = body.model == SYNTHETIC_MODEL
+        if body.model != state.model and not synthetic:
+            state.model = text(body.model) or state.model
+        self.locate(record)
+        if self.wants_calls and isinstance(body.content, list):
+            for index, block in enumerate(body.content):
+                if isinstance(block, Block) and block.type == "tool_use":
+                    self.call(
+                        state.calls.begin(block, index, record, self.origin, self.ts, self.copied)
+                    )
+            if state.calls.early:
+                state.calls.release_early(self.ts, self.events)
+        if self.wants_usage and not synthetic and isinstance(body.usage, Tokens):
+            self.usage(text(body.id) or self.line_key(record), body.usage)
+        if self.wants_messages and not synthetic and not state.warming_up:
+            self.say(record, "assistant", "\n\n".join(texts(body.content)).strip())
+
+    def user(self, record: Record) -> None:
+        body = record.message
+        if not isinstance(body, Body):
+            raise TypeError("a user line without a message")
+        self.locate(record)
+        if self.wants_calls and isinstance(body.content, list):
+            for block in body.content:
+                if isinstance(block, Block) and block.type == "tool_result":
+                    self.state.calls.end(block, record, self.events)
+        if self.wants_messages and (prompt := typed_prompt(record, body)):
+            self.state.warming_up = self.origin.subagent and prompt == WARMUP_PROMPT
+            if not self.state.warming_up:
+                self.say(record, "user", prompt)
+
+    def aside(self, record: Record) -> None:
+        self.locate(record)
+        if self.wants_messages and record.type == "attachment":
+            self.say(record, "user", queued_prompt(record))
+
+    def call_started(self, record: Record) -> None:
+        """This line is written at once, so after a kill it may be the only trace of a call."""
+        self.locate(record)
+        if self.wants_calls and (call := self.state.calls.announce(record, self.origin, self.ts)):
+            self.call(call)
+
+    def title(self, record: Record) -> None:
+        if not self.wants_facts:
+            return
+        if record.type == "summary":
+            self.facts.summarize(record)
+        else:
+            self.facts.name(record, text(record.session_id) or self.state.session_id)
+
+    def call(self, call: ToolCall) -> None:
+        call.ts_approximate = self.approximate
+        if self.in_subagent_file:
+            call.parent_call_id = self.parent_call_id
+        self.events.append(call)
+
+    def usage(self, key: str, tokens: Tokens) -> None:
+        details = tokens.output_tokens_details
+        spent = (
+            key,
+            count(tokens.input_tokens),
+            count(tokens.cache_read_input_tokens),
+            count(tokens.cache_creation_input_tokens),
+            count(tokens.output_tokens),
+            count(details.thinking_tokens) if isinstance(details, OutputDetails) else 0,
+        )
+        if spent != self.state.spent and any(counts := spent[1:]):
+            self.state.spent = spent
+            self.events.append(Usage(key, self.origin, self.ts, *counts, True, self.copied))
+
+    def say(self, record: Record, role: Literal["user", "assistant"], said: str) -> None:
+        if said:
+            key = self.line_key(record)
+            self.events.append(Message(key, self.origin, self.ts, role, said, self.copied))
+
+    def line_key(self, record: Record) -> str:
+        return text(record.uuid) or f"{self.origin.session_id}@{self.ts}/{record.type}"

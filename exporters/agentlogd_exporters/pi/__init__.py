@@ -1,0 +1,60 @@
+"""The pi coding agent: a JSONL file per session, which holds a tree of entries."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from agentlogd_exporters.agent import Agent, UnreadableError
+from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.events import Origin
+from agentlogd_exporters.files import open_file
+from agentlogd_exporters.pi.family import LAYOUT, oldest_first
+from agentlogd_exporters.pi.session import read_session
+from agentlogd_exporters.values import text
+
+DEFAULT_ROOT = ".pi/agent"
+AGENT_VARIABLE = "PI_CODING_AGENT_DIR"
+SESSION_VARIABLE = "PI_CODING_AGENT_SESSION_DIR"
+MAX_SETTINGS_BYTES = 1 << 20
+
+
+def _override_roots(environment: Mapping[str, str]) -> list[Path]:
+    """Another agent folder, and the folders named for session files alone."""
+    home = Path(environment.get("HOME") or Path.home())
+
+    def expand(folder: str) -> Path:
+        return home / folder[2:] if folder == "~" or folder.startswith("~/") else Path(folder)
+
+    moved = environment.get(AGENT_VARIABLE)
+    agent_folders = [home / DEFAULT_ROOT, *([expand(moved)] if moved else [])]
+    named = [moved, environment.get(SESSION_VARIABLE), *map(_session_folder, agent_folders)]
+    # A relative folder lies in whichever project pi was started in.
+    roots = (expand(folder) for folder in named if folder and "\0" not in folder)
+    return list(dict.fromkeys(root for root in roots if root.is_absolute()))
+
+
+def _session_folder(agent_folder: Path) -> str | None:
+    with suppress(OSError, UnreadableError), open_file(f"{agent_folder}/settings.json") as file:
+        return text(load_object(file.read(MAX_SETTINGS_BYTES)).get("sessionDir"))
+    return None
+
+
+def _resume_command(origin: Origin) -> list[str] | None:
+    if origin.subagent or origin.session_id.startswith("-"):
+        return None
+    return ["pi", "--session", origin.session_id]
+
+
+AGENT = Agent(
+    name="pi",
+    title="pi",
+    version=1,
+    default_roots=(DEFAULT_ROOT,),
+    variables=(AGENT_VARIABLE, SESSION_VARIABLE),
+    override_roots=_override_roots,
+    layout=LAYOUT,
+    read=read_session,
+    resume_command=_resume_command,
+    order=oldest_first,
+    credentials=("auth.json", "oauth.json"),
+)
