@@ -1,0 +1,52 @@
+"""OpenAI Codex CLI: one JSONL rollout per thread, and an index of the names given to threads."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from agentlogd_exporters.agent import Agent, Reading, Request
+from agentlogd_exporters.codex.reader import read_names, read_rollout
+from agentlogd_exporters.codex.thread import UUID
+from agentlogd_exporters.discovery import Layout, Source
+from agentlogd_exporters.events import Origin
+
+NAME_INDEX = "session_index.jsonl"
+FOLDERS = r"(?:sessions|archived_sessions)(?:/\d+){0,3}"
+
+
+def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
+    reader = read_names if source.relative_path == NAME_INDEX else read_rollout
+    return reader(source, checkpoint, request)
+
+
+def override_roots(environment: Mapping[str, str]) -> list[Path]:
+    return [Path(home)] if (home := environment.get("CODEX_HOME")) else []
+
+
+def oldest_first(sources: list[Source]) -> list[Source]:
+    """A rollout's name begins with its time of creation, and stays when it is archived."""
+    return sorted(sources, key=lambda source: (os.path.basename(source.path), source.path))
+
+
+def resume_command(origin: Origin) -> list[str] | None:
+    return ["codex", "resume", origin.session_id] if UUID.fullmatch(origin.session_id) else None
+
+
+AGENT = Agent(
+    name="codex",
+    title="Codex",
+    version=1,
+    default_roots=(".codex",),
+    variables=("CODEX_HOME",),
+    override_roots=override_roots,
+    layout=Layout(
+        folders=FOLDERS,
+        sources=rf"{FOLDERS}/rollout-[^/]+\.jsonl(?:\.zst)?|session_index\.jsonl",
+        session_folders=FOLDERS,
+        ignored=rf"{FOLDERS}/[^/]+\.(?:tmp|lock)",
+    ),
+    read=read,
+    resume_command=resume_command,
+    order=oldest_first,
+    credentials=("auth.json", ".credentials.json", ".env"),
+)

@@ -1,0 +1,228 @@
+"""Tool calls: a request, then a result or a report, and perhaps a process that outlives both."""
+
+import zlib
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from agentlogd_exporters.codex.cells import Cell, add_cell, cells_at, changed_paths, end_cells
+from agentlogd_exporters.codex.records import Line, Report, ResponseItem
+from agentlogd_exporters.codex.reports import STATUSES, describe_report, judge_report, reported_tool
+from agentlogd_exporters.codex.results import PLACEHOLDER, Result, handle, judge, result_text
+from agentlogd_exporters.codex.thread import Thread, is_random
+from agentlogd_exporters.codex.tools import COMMON_NAMES, describe, describe_files
+from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.events import Outcome, ToolCall
+from agentlogd_exporters.values import text, timestamp
+
+T = TypeVar("T")
+
+MAX_OPEN_CALLS = 256
+NESTED_ID_PREFIX = "exec-"
+CELL_TOOL = "exec"
+# By tool, what it asks about and the argument that names it.
+FOLLOW_UPS = {"write_stdin": ("process", "session_id"), "wait": ("cell", "cell_id")}
+# These run at the model's provider, and are written once they have ended.
+HOSTED_TOOLS = ("web_search_call", "image_generation_call")
+# Commands that the user typed, and echoes of `write_stdin`.
+NOT_CALLS = ("user_shell", "unified_exec_interaction")
+
+
+class OpenCall(Struct, array_like=True, gc=False):
+    key: str
+    call_id: str
+    name: str
+    # Its report has given the outcome, so its result need not be read.
+    reported: bool = False
+    follows: str | None = None
+    # A terminal echoes keystrokes, so the output of such a process is not kept as an error.
+    typed_into: bool = False
+
+
+class CallState(Struct):
+    # By call id. There are several only where a provider gives parallel calls the same id.
+    waiting: dict[str, list[OpenCall]] = {}
+    # By process or cell, the call that began it.
+    running: dict[str, OpenCall] = {}
+    cells: list[Cell] = []
+    # Where calls without a random id are being counted, and how many there were.
+    scope: str = ""
+    counted: int = 0
+    # The id of a hosted call stands in the report just before it, if anywhere.
+    hosted_id: str | None = None
+
+
+class Calls:
+    def __init__(self, state: CallState, thread: Thread) -> None:
+        self._state = state
+        self._thread = thread
+
+    def start_turn(self, line: Line) -> None:
+        """Forget what a killed turn left open, where it could be mistaken for something new."""
+        state = self._state
+        state.waiting = {id_: calls for id_, calls in state.waiting.items() if is_random(id_)}
+        state.hosted_id = None
+        end_cells(state.cells, self._thread.time(line))
+
+    def read_request(self, item: ResponseItem, line: Line) -> None:
+        state = self._state
+        name = text(item.name) or item.type
+        call_id = text(item.call_id) or text(item.id) or ""
+        call = self._new_call(self._key(call_id, item), call_id, name, line)
+        opened = OpenCall(call.key, call_id, name)
+        if name in COMMON_NAMES or name in FOLLOW_UPS:
+            arguments = _arguments(item)
+            describe(call, arguments)
+            if name in FOLLOW_UPS:
+                self._follow(opened, arguments)
+        elif name == CELL_TOOL:
+            add_cell(state.cells, call_id, text(item.input) or "", call.ts)
+        self._thread.emit(call)
+        if call.key != call_id and call_id in state.waiting:
+            state.waiting[call_id] = [*state.waiting[call_id], opened][-MAX_OPEN_CALLS:]
+        else:
+            _remember(state.waiting, call_id, [opened])
+
+    def read_hosted_call(self, item: ResponseItem, line: Line) -> None:
+        # A fork may leave out the report, so an id that stands only there is no part of the key.
+        call_id = text(item.id) or ""
+        key = self._key(call_id, item)
+        call = self._new_call(key, call_id or self._state.hosted_id, item.type, line)
+        self._state.hosted_id = None
+        describe(call, _arguments(item))
+        call.status = STATUSES.get(text(item.status), "success")
+        self._thread.emit(call)
+
+    def read_result(self, item: ResponseItem, line: Line) -> None:
+        call_id = text(item.call_id) or ""
+        waiting = self._state.waiting
+        calls = waiting.get(call_id)
+        if item.name and (not calls or calls[0].name == CELL_TOOL):
+            return  # From a cell's `notify()`.
+        if calls:
+            call = calls.pop(0)
+            if not calls:
+                del waiting[call_id]
+        elif is_random(call_id):
+            call = OpenCall(call_id, call_id, "")  # The request may be in another file.
+        else:
+            return
+        if call.reported:
+            return
+        words = result_text(item.output)
+        if not (self._thread.state.copied and _is_made_up(call, words)):
+            self._apply(call, Result("error") if item.status == "failed" else judge(words), line)
+
+    def read_report(self, report: Report, line: Line) -> None:
+        if report.source in NOT_CALLS:
+            return
+        call_id = text(report.call_id) or text(report.id) or ""
+        if calls := self._state.waiting.get(call_id):
+            # Reports come in any order, so one cannot be matched to calls that share an id.
+            if len(calls) == 1 and not calls[0].reported:
+                calls[0].reported = True
+                self._end(calls[0], judge_report(report), line)
+        elif call_id.startswith(NESTED_ID_PREFIX):
+            self._read_lone_report(call_id, report, line, nested=True)
+        elif call := self._stop_running(call_id):
+            self._end(call, judge_report(report), line)
+        elif reported_tool(report) in HOSTED_TOOLS:
+            self._state.hosted_id = call_id or None
+        elif is_random(call_id):
+            self._read_lone_report(call_id, report, line, nested=False)
+
+    def _read_lone_report(self, call_id: str, report: Report, line: Line, nested: bool) -> None:
+        call = self._new_call(call_id, call_id, reported_tool(report), line)
+        if not is_random(call_id):
+            call.key = f"{self._thread.scope}:{call_id}"
+        call.ts = timestamp(line.payload and line.payload.started_at_ms) or call.ts
+        cells = cells_at(self._state.cells, call.ts) if nested else []
+        if call.tool == "Edit":
+            describe_files(call, changed_paths(report, cells))
+        else:
+            describe_report(call, report)
+        if len(cells) == 1:
+            call.parent_call_id = cells[0].call_id
+        result = judge_report(report)
+        call.status, call.exit_code = result.status, result.exit_code
+        call.duration_ms, call.error = result.duration_ms, result.error
+        # Most likely the call has ended already. This stands in only if its request was lost.
+        call.copied |= not nested
+        self._thread.emit(call)
+
+    def _new_call(self, key: str, call_id: str | None, name: str, line: Line) -> ToolCall:
+        thread = self._thread
+        ts = thread.time(line)
+        call = ToolCall(key, thread.origin, ts, COMMON_NAMES.get(name, name), name, call_id or None)
+        call.ts_approximate = ts != line.timestamp and not timestamp(line.timestamp)
+        call.copied = thread.state.copied
+        return call
+
+    def _key(self, call_id: str, item: ResponseItem) -> str:
+        """A random id, or else what a fork and a migration both keep: turn, place and content."""
+        if is_random(call_id):
+            return call_id
+        state, scope = self._state, self._thread.scope
+        state.counted = state.counted + 1 if scope == state.scope else 1
+        state.scope = scope
+        # Migration adds and drops empty fields of an action, so only these two are relied on.
+        action = load_object(item.action)
+        content = [
+            item.name,
+            item.arguments,
+            item.input,
+            action.get("query"),
+            action.get("command"),
+        ]
+        checksum = zlib.crc32(msgspec.json.encode(content, order="sorted"))
+        return f"{scope}:{state.counted}:{call_id}:{checksum:08x}"
+
+    def _follow(self, call: OpenCall, arguments: dict[str, Any]) -> None:
+        kind, argument = FOLLOW_UPS[call.name]
+        call.follows = handle(kind, arguments.get(argument))
+        call.typed_into = bool(arguments.get("chars"))
+        if first := self._state.running.get(call.follows):
+            call.typed_into = first.typed_into = call.typed_into or first.typed_into
+
+    def _apply(self, call: OpenCall, result: Result, line: Line) -> None:
+        running = self._state.running
+        if result.running and not call.follows:
+            _remember(running, result.running, call)
+            return
+        self._end(call, result, line)
+        if result.final and call.follows and (first := running.pop(call.follows, None)):
+            result.duration_ms = None  # That was the time of the last wait only.
+            self._end(first, result, line)
+
+    def _stop_running(self, call_id: str) -> OpenCall | None:
+        running = self._state.running
+        for process, call in reversed(running.items()):
+            if call.call_id == call_id:
+                return running.pop(process)
+        return None
+
+    def _end(self, call: OpenCall, result: Result, line: Line) -> None:
+        thread = self._thread
+        error = None if call.typed_into else result.error
+        copied = thread.state.copied
+        thread.emit(
+            Outcome(call.key, result.status, result.exit_code, result.duration_ms, error, copied)
+        )
+        if call.name == CELL_TOOL:
+            end_cells(self._state.cells, thread.time(line), call.call_id)
+
+
+def _arguments(item: ResponseItem) -> dict[str, Any]:
+    return {"input": item.input} if item.input else load_object(item.arguments or item.action)
+
+
+def _is_made_up(call: OpenCall, words: str) -> bool:
+    """A fork invents results for calls that were still open, such as the one that spawned it."""
+    return words == PLACEHOLDER or (call.name == "spawn_agent" and not words.startswith("{"))
+
+
+def _remember(table: dict[str, T], key: str, value: T) -> None:
+    table[key] = value
+    if len(table) > MAX_OPEN_CALLS:
+        del table[next(iter(table))]

@@ -1,0 +1,85 @@
+"""Code mode: the model sends a cell of JavaScript, and the real tools run inside it.
+
+The report of such a call does not name its cell, and that of a patch has lost the order of its
+files. A little is remembered of the last cells, to give both back.
+"""
+
+import posixpath
+import re
+import zlib
+
+from msgspec import Struct
+
+from agentlogd_exporters.codex.records import Report, head
+from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.values import text
+
+MAX_CELLS = 16
+MAX_PATCH_HEADERS = 256
+
+# In JavaScript source, a patch's line may end in an escape or at the end of a string.
+_PATCH_HEADER = re.compile(r"\*\*\* (?:Add|Update|Delete) File: ([^\\\n\"`]+?)(?:',|[\\\n\"`])")
+_LISTED_PATH = re.compile(r"^[AMD] (.+)$", re.MULTILINE)
+
+
+class Cell(Struct, array_like=True, gc=False):
+    call_id: str
+    started_at: str
+    # Checksums of the paths that its patches name, in order. A checkpoint holds no text.
+    patched: list[int]
+    ended_at: str | None = None
+
+
+def add_cell(cells: list[Cell], call_id: str, source: str, started_at: str) -> None:
+    paths = _PATCH_HEADER.findall(source)[:MAX_PATCH_HEADERS]
+    cells.append(Cell(call_id, started_at, [_checksum(path) for path in paths]))
+    del cells[:-MAX_CELLS]
+
+
+def end_cells(cells: list[Cell], ended_at: str, call_id: str | None = None) -> None:
+    """Note the end of one cell, or of all."""
+    for cell in cells:
+        if not cell.ended_at and call_id in (None, cell.call_id):
+            cell.ended_at = ended_at
+
+
+def cells_at(cells: list[Cell], moment: str) -> list[Cell]:
+    """The cells that may have begun a call then: those running, or else the last one before."""
+    begun = [cell for cell in cells if cell.started_at <= moment]
+    return [cell for cell in begun if not cell.ended_at or moment <= cell.ended_at] or begun[-1:]
+
+
+def changed_paths(report: Report, cells: list[Cell]) -> list[str]:
+    """A patch's paths in the model's order as far as the source shows it, then in `stdout`'s."""
+    in_source = [checksum for cell in cells for checksum in cell.patched]
+    source_places = _places(in_source)
+    listed_places = _places([_checksum(path) for path in _LISTED_PATH.findall(head(report.stdout))])
+    ranked = []
+    for path, change in load_object(report.changes).items():
+        moved_to = text(load_object(change).get("move_path"))
+        place = _find(path, source_places), _find(moved_to or path, listed_places)
+        ranked.append((place, path, moved_to))
+    ranked.sort()
+    # The headers just used go to the back, since the cell's next patch may name the same files.
+    used = {place for (place, _), _, _ in ranked}
+    if len(cells) == 1:
+        order = sorted(range(len(in_source)), key=used.__contains__)
+        cells[0].patched = [in_source[place] for place in order]
+    return [name for _, *names in ranked for name in names if name]
+
+
+def _places(checksums: list[int]) -> dict[int, int]:
+    return {checksum: place for place, checksum in reversed(list(enumerate(checksums)))}
+
+
+def _find(path: str, places: dict[int, int]) -> float:
+    """Where an absolute path stands among ones that may be relative. The longest match wins."""
+    names = path.split("/")[-64:]
+    for start in range(len(names)):
+        if (place := places.get(_checksum("/".join(names[start:])))) is not None:
+            return place
+    return float("inf")
+
+
+def _checksum(path: str) -> int:
+    return zlib.crc32(posixpath.normpath(path.strip()).rpartition("../")[2].encode())
