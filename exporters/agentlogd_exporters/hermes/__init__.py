@@ -1,0 +1,89 @@
+"""Hermes Agent: `state.db`, and the JSON and JSONL files of older releases, in every profile."""
+
+import os
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+
+from agentlogd_exporters.agent import Agent, Reading, Request, UnreadableError
+from agentlogd_exporters.discovery import DATABASE_SUFFIX, Layout, Source
+from agentlogd_exporters.events import Origin
+from agentlogd_exporters.files import open_file
+
+DEFAULT_RETENTION_DAYS = 90
+MAX_CONFIG_BYTES = 1 << 20
+
+# Each profile is a complete further home.
+_HOME = r"(?:profiles/[^/]+/)?"
+LAYOUT = Layout(
+    folders=rf"profiles|profiles/[^/]+|{_HOME}sessions",
+    sources=rf"{_HOME}(?:state\.db|sessions/(?:session_[^/]+\.json|[^/.][^/]*\.jsonl))",
+    session_folders=rf"{_HOME}sessions",
+    ignored=rf"{_HOME}sessions/"
+    r"(?:sessions\.json|request_dump_[^/]*|saved|\.[^/]*|[^/]*\.(?:tmp|lock|bak))",
+)
+
+
+def _override_roots(environment: Mapping[str, str]) -> list[Path]:
+    if not (value := environment.get("HERMES_HOME", "").strip()):
+        return []
+    home = Path(os.path.expanduser(value))
+    return [home.parent.parent if home.parent.name == "profiles" else home]
+
+
+def _read(source: Source, checkpoint: bytes, request: Request) -> Reading:
+    # Imported here, so that a run with nothing to read does not pay for them.
+    from agentlogd_exporters.hermes import session_files, state_db
+
+    if source.path.endswith(DATABASE_SUFFIX):
+        return state_db.read(source, checkpoint, request)
+    if source.path.endswith(".json"):
+        return session_files.read_json(source, checkpoint, request)
+    return session_files.read_jsonl(source, checkpoint, request)
+
+
+def _order(sources: list[Source]) -> list[Source]:
+    """Databases first, as they know most. Session ids start with the time, so parents lead."""
+
+    def rank(source: Source) -> tuple[bool, str, bool, str]:
+        name = os.path.basename(source.path).removeprefix("session_")
+        in_profile = source.relative_path.startswith("profiles/")
+        return not name.endswith(DATABASE_SUFFIX), name, in_profile, source.path
+
+    return sorted(sources, key=rank)
+
+
+def _resume_command(origin: Origin) -> list[str] | None:
+    return None if origin.subagent else ["hermes", "--resume", origin.session_id]
+
+
+def _retention(root: Path) -> timedelta | None:
+    """Two scalars of the `sessions` block in config.yaml, which is not worth a YAML parser."""
+    try:
+        with open_file(str(root / "config.yaml")) as file:
+            config = file.read(MAX_CONFIG_BYTES).decode("utf-8-sig", "replace")
+    except (OSError, UnreadableError):
+        return None
+    block = re.search(r"^sessions:.*(?:\n(?:[ \t#\r].*)?)*", config, re.M)
+    settings = re.sub("#.*", "", block[0]) if block else ""
+    if not re.search(r"\bauto_prune: *(?i:true|yes|on)\b", settings):
+        return None
+    days = re.search(r"\bretention_days: *(\d{1,6})\b", settings)
+    return timedelta(days=int(days[1]) if days else DEFAULT_RETENTION_DAYS)
+
+
+AGENT = Agent(
+    name="hermes",
+    title="Hermes",
+    version=1,
+    default_roots=(".hermes",),
+    variables=("HERMES_HOME",),
+    override_roots=_override_roots,
+    layout=LAYOUT,
+    read=_read,
+    resume_command=_resume_command,
+    order=_order,
+    retention=_retention,
+    credentials=(".env", "auth.json", "profiles/*/.env", "profiles/*/auth.json"),
+)

@@ -1,0 +1,148 @@
+"""One message, in the shape that all three stores share, and what identifies it."""
+
+import re
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
+from agentlogd_exporters.values import text
+
+# Compaction cuts the strings in a copy's arguments to this length, and marks the cut.
+KEPT_CHARACTERS = 200
+CUT_MARK = "...[truncated]"
+MAX_ARGUMENT_DEPTH = 32
+MULTI_PART_PREFIX = "\0json:"
+SUMMARY_PREFIXES = (
+    "[CONTEXT COMPACTION",
+    "[CONTEXT SUMMARY",
+    "[PRIOR CONTEXT",
+    "[Your active task list was preserved",
+)
+MACHINE_PREFIXES = (
+    *SUMMARY_PREFIXES,
+    "[ASYNC DELEGATION",
+    "[IMPORTANT: Background process",
+    "[IMPORTANT: MCP servers",
+    "[IMPORTANT: The user has invoked",
+    "[SYSTEM: ",
+    "[System: ",
+)
+
+_RANDOM_ID = re.compile(r"[A-Za-z0-9]{16}")
+_LEADING_NOTES = re.compile(r"\A(?:\[System note: [^\]]*\]\s*)+")
+_CANONICAL = msgspec.json.Encoder(order="sorted")
+
+
+class Row(Struct, gc=False):
+    """The fields are as they were stored, so each may have any type."""
+
+    role: Any = None
+    timestamp: Any = None
+    content: Any = None
+    tool_calls: Any = None
+    tool_call_id: Any = None
+
+
+class Call(Struct, gc=False):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    # The same in every copy and every store. Real repeats share it too.
+    signature: int
+
+    @property
+    def has_random_id(self) -> bool:
+        return _RANDOM_ID.search(self.id) is not None
+
+    @property
+    def was_cut(self) -> bool:
+        return any(
+            isinstance(value, str) and value[KEPT_CHARACTERS:] == CUT_MARK
+            for value in self.arguments.values()
+        )
+
+
+def calls_of(row: Row) -> list[Call | None]:
+    """The calls of a row. None keeps the place of a malformed one, as results go by position."""
+    entries = row.tool_calls
+    if row.role != "assistant" or not entries:
+        return []
+    try:
+        if isinstance(entries, str | bytes):
+            entries = loads(entries) or []
+    except SHAPE_ERRORS:
+        return [None]
+    return [_call(entry) for entry in entries] if isinstance(entries, list) else [None]
+
+
+def _call(entry: Any) -> Call | None:
+    try:
+        function = entry.get("function") or entry
+        name, stored = text(function["name"]), function.get("arguments")
+    except SHAPE_ERRORS:
+        return None
+    if not name:
+        return None
+    call_id = text(entry.get("id")) or text(entry.get("call_id")) or ""
+    arguments = load_object(stored)
+    # Hermes leaves arguments that are not JSON as they are.
+    signed = arguments if arguments or stored in (None, "", "{}") else stored
+    return Call(call_id, name, arguments, digest(call_id, name, _cut(signed, MAX_ARGUMENT_DEPTH)))
+
+
+def _cut(value: object, depth: int) -> object:
+    if isinstance(value, str):
+        return value[:KEPT_CHARACTERS]
+    if isinstance(value, dict):
+        return {name: _cut(item, depth - 1) for name, item in value.items()} if depth else None
+    if isinstance(value, list):
+        return [_cut(item, depth - 1) for item in value] if depth else None
+    return value
+
+
+def digest(*parts: object) -> int:
+    return int.from_bytes(blake2b(_CANONICAL.encode(parts), digest_size=8).digest())
+
+
+def content_of(row: Row) -> str:
+    """A row's text, without any images."""
+    content = row.content
+    if isinstance(content, bytes):
+        content = content.decode(errors="replace")
+    if isinstance(content, str):
+        if not content.startswith(MULTI_PART_PREFIX):
+            return content
+        try:
+            content = loads(content.removeprefix(MULTI_PART_PREFIX))
+        except SHAPE_ERRORS:
+            return ""
+    if isinstance(content, dict):
+        content = content.get("content")
+    parts = content if isinstance(content, list) else [content]
+    texts = (text(part.get("text") if isinstance(part, dict) else part) for part in parts)
+    return "\n".join(filter(None, texts))
+
+
+def words_of(row: Row) -> str:
+    """What the user typed or the assistant said. Empty for a row that Hermes made up."""
+    content = _LEADING_NOTES.sub("", content_of(row).strip())
+    return "" if content.startswith(MACHINE_PREFIXES) else content
+
+
+def is_summary(row: Row) -> bool:
+    return row.role != "tool" and content_of(row).startswith(SUMMARY_PREFIXES)
+
+
+def mark_of(row: Row, calls: list[Call | None]) -> int | None:
+    """What a row shares with its copies: its calls, or else its words. None if it has neither."""
+    if calls:
+        return hash(tuple(call.signature if call else 0 for call in calls))
+    words = words_of(row) if row.role in ("user", "assistant") else ""
+    return digest(row.role, words) if words else None
+
+
+def seconds(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e15 else None

@@ -1,0 +1,180 @@
+"""The queries on `state.db`. None scans a table, and none reads a large value without need."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from agentlogd_exporters.agent import UnreadableError
+from agentlogd_exporters.database import columns
+from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.events import Kind, Origin
+from agentlogd_exporters.hermes.rows import Row, seconds
+from agentlogd_exporters.hermes.session import TOKEN_COLUMNS, ModelUse, Session, cwd_in_prompt
+from agentlogd_exporters.values import count, text
+
+MESSAGE_COLUMNS = ("role", "timestamp", "content", "tool_calls", "tool_call_id")
+SESSION_COLUMNS = (
+    *("source", "model", "model_config", "system_prompt", "system_prompt_hash", "cwd", "title"),
+    *("parent_session_id", "started_at", "ended_at", "end_reason", *TOKEN_COLUMNS),
+)
+USE_COLUMNS = ("model", "task", "first_seen", "last_seen", *TOKEN_COLUMNS)
+# An upgrade puts this on ordinary sessions too.
+NO_DELEGATOR = "__orphaned__"
+MAX_ANCESTORS = 64
+ROW_OVERHEAD_BYTES = 200
+
+Record = dict[str, Any]
+
+
+class Store:
+    """An open database. Upgrades add columns in place, so it is asked which it has."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+        self._columns = {
+            table: columns(connection, table)
+            for table in ("messages", "sessions", "session_model_usage", "system_prompts")
+        }
+        messages = self._columns["messages"]
+        # Hermes creates the file before its tables.
+        self.is_empty = not messages or not self._columns["sessions"]
+        if self.is_empty and self._one("SELECT count(*) > 2 FROM sqlite_master WHERE sql NOTNULL"):
+            raise UnreadableError("it has no tables of Hermes sessions and messages")
+        # Earlier releases stored a turn's rows only when it ended.
+        self.has_call_times = "compacted" in messages
+        self._message_list = self._select_list("messages", MESSAGE_COLUMNS)
+        self._session_list = self._select_list("sessions", SESSION_COLUMNS)
+        self._use_list = self._select_list("session_model_usage", USE_COLUMNS)
+
+    def _select_list(self, table: str, wanted: tuple[str, ...]) -> str:
+        return ", ".join(name if name in self._columns[table] else "NULL" for name in wanted)
+
+    def _one(self, query: str, *parameters: object) -> Any:
+        found = self._execute(query, parameters).fetchone()
+        return found[0] if found else None
+
+    def last_row_id(self) -> int:
+        return int(self._one("SELECT max(rowid) FROM messages") or 0)
+
+    def has_row(self, row_id: int, session_id: str, time: float) -> bool:
+        # The plus leaves the lookup to the index: in the table, the time lies behind the content.
+        query = "SELECT 1 FROM messages WHERE session_id = ? AND timestamp = ? AND +rowid = ?"
+        return bool(self._one(query, session_id, time, row_id))
+
+    def has_row_id(self, row_id: int) -> bool:
+        return bool(self._one("SELECT 1 FROM messages WHERE rowid = ?", row_id))
+
+    def rows_after(self, row_id: int, kinds: Kind) -> Iterator[tuple[int, Any, Row]]:
+        """Row id, session id and row, for all sessions."""
+        selected = self._message_list
+        if not kinds & (Kind.CALLS | Kind.MESSAGES):
+            selected = "role, timestamp"
+        elif Kind.CALLS not in kinds:
+            selected = selected.replace("content", "CASE role WHEN 'tool' THEN '' ELSE content END")
+        query = f"SELECT rowid, session_id, {selected} FROM messages WHERE rowid > ? ORDER BY rowid"
+        for found in self._execute(query, (row_id,)):
+            yield found[0], found[1], Row(*found[2:])
+
+    def places(self, session_id: str, before: int = 1 << 62, most: int = -1) -> list[Any]:
+        """Row id and time of a session's latest rows, in order of id. Only the index is read."""
+        query = (
+            "SELECT rowid, timestamp FROM messages WHERE session_id = ? AND +rowid < ?"
+            " ORDER BY timestamp DESC LIMIT ?"
+        )
+        return sorted(self._execute(query, (session_id, before, most)))
+
+    def outline(self, places: Iterable[Any]) -> Iterator[Row]:
+        """The rows at these places, but of a result only that it is one."""
+        query = f"SELECT {self._message_list} FROM messages WHERE rowid = ? AND role IS NOT 'tool'"
+        for row_id, time in places:
+            found = self._execute(query, (row_id,)).fetchone()
+            yield Row(*found) if found else Row("tool", time)
+
+    def answered_call_id(self, row_id: int) -> Any:
+        return self._one("SELECT tool_call_id FROM messages WHERE rowid = ?", row_id)
+
+    def session_ids_after(self, row_id: int) -> Iterator[tuple[int, Any]]:
+        query = "SELECT rowid, id FROM sessions WHERE rowid > ? ORDER BY rowid"
+        return self._execute(query, (row_id,))
+
+    def newest_session_ids(self, most: int) -> list[str]:
+        found = self._execute("SELECT id FROM sessions ORDER BY rowid DESC LIMIT ?", (most,))
+        return [session_id for (session_id,) in found if text(session_id)]
+
+    def session(self, session_id: str) -> Session | None:
+        if not (record := self._record(session_id)):
+            return None
+        config = load_object(record["model_config"])
+        parent_id = text(record["parent_session_id"])
+        parent = self._record(parent_id) if parent_id else None
+        is_branch = bool(config.get("_branched_from"))
+        delegator = config.get("_delegate_from") or NO_DELEGATOR
+        subagent = record["source"] == "subagent" or delegator != NO_DELEGATOR
+        # A sub-agent has only new calls, unless it is the sequel of one that was compressed.
+        inherits = parent is not None and (not subagent or _follows(record, parent))
+        if parent and not (subagent or is_branch or _follows(record, parent)):
+            # Before 0.17 nothing marks a sub-agent, but a fork opens as its parent does.
+            subagent = self._opening(session_id) != self._opening(parent["id"])
+        cwd = self._cwd(record, parent)
+        started_at = seconds(record["started_at"]) or 0
+        latest = self._one("SELECT max(timestamp) FROM messages WHERE session_id = ?", session_id)
+        return Session(
+            Origin(session_id, cwd, text(record["model"]), parent_id, subagent),
+            started_at=started_at,
+            last_active_at=seconds(latest) or started_at,
+            title=text(record["title"]),
+            inherits=inherits,
+            is_branch=is_branch,
+            tokens=tuple(count(record[name]) for name in TOKEN_COLUMNS),
+            uses=self._uses(session_id),
+            stored_bytes=ROW_OVERHEAD_BYTES + len(text(record["system_prompt"]) or ""),
+        )
+
+    def _record(self, session_id: str) -> Record | None:
+        query = f"SELECT {self._session_list} FROM sessions WHERE id = ?"
+        found = self._execute(query, (session_id,)).fetchone()
+        return dict(zip(SESSION_COLUMNS, found, strict=True), id=session_id) if found else None
+
+    def _opening(self, session_id: str) -> Any:
+        return self._one(
+            "SELECT content FROM messages WHERE session_id = ? AND role = 'user'"
+            " ORDER BY timestamp LIMIT 1",
+            session_id,
+        )
+
+    def _cwd(self, record: Record, parent: Record | None) -> str | None:
+        for _ in range(MAX_ANCESTORS):
+            if cwd := text(record["cwd"]) or cwd_in_prompt(self._prompt(record)):
+                return cwd
+            if parent is None:
+                break
+            record, parent = parent, self._record(parent["parent_session_id"])
+        return None
+
+    def _prompt(self, record: Record) -> Any:
+        if record["system_prompt"] or not {"hash", "prompt"} <= self._columns["system_prompts"]:
+            return record["system_prompt"]
+        query = "SELECT prompt FROM system_prompts WHERE hash = ?"
+        return self._one(query, record["system_prompt_hash"])
+
+    def _uses(self, session_id: str) -> list[ModelUse]:
+        if "session_id" not in self._columns["session_model_usage"]:
+            return []
+        query = f"SELECT {self._use_list} FROM session_model_usage WHERE session_id = ?"
+        uses = [
+            ModelUse(
+                text(model),
+                bool(task),
+                seconds(first_seen) or 0,
+                seconds(last_seen) or 0,
+                tuple(map(count, tokens)),
+            )
+            for model, task, first_seen, last_seen, *tokens in self._execute(query, (session_id,))
+        ]
+        return sorted(uses, key=lambda use: use.last_seen)
+
+
+def _follows(child: Record, parent: Record) -> bool:
+    """Whether the child began once the parent was over, which no delegated task does."""
+    started_at, ended_at = seconds(child["started_at"]), seconds(parent["ended_at"])
+    return started_at is not None and ended_at is not None and started_at >= ended_at

@@ -1,0 +1,207 @@
+"""One session of one store, row by row: copies left out, calls keyed and joined to results.
+
+Nothing that Hermes stores identifies a call. Its key is its signature and the number of calls with
+that signature before it, with the session's id unless the call's own id is random. Messages are
+counted in the same way. Every store, and every way of slicing one, thus gives the same keys.
+"""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from agentlogd_exporters.agent import Reading
+from agentlogd_exporters.events import Kind, Message, ToolCall
+from agentlogd_exporters.hermes.copies import (
+    Compactions,
+    Inheritance,
+    in_one_batch,
+    is_fresh_prompt,
+)
+from agentlogd_exporters.hermes.rows import (
+    Call,
+    Row,
+    calls_of,
+    content_of,
+    digest,
+    mark_of,
+    seconds,
+    words_of,
+)
+from agentlogd_exporters.hermes.session import Session
+from agentlogd_exporters.hermes.tools import RUN_A_PROGRAM, describe, outcome_of
+from agentlogd_exporters.values import text, timestamp
+
+SILENT_ROLES = ("session_meta", "system", "developer")
+# The bound on a checkpoint. Each entry takes about ten bytes.
+MAX_REMEMBERED = 4096
+
+
+class OpenCall(Struct, array_like=True, gc=False):
+    id: str = ""
+    key: str | None = None  # None if its result is of no interest.
+    program: str = ""  # The tool's name, where that decides how the result is read.
+    copied: bool = False
+
+
+class Memory(Struct, array_like=True):
+    """What the rows so far mean for those to come. It holds digests and ids, and no text."""
+
+    counts: dict[int, int] = {}
+    open_calls: list[OpenCall] = []
+    # Once another message has come between, only the id can tell that a result is theirs.
+    by_position: bool = True
+    last_time: float | None = None
+    latest_time: float = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.counts) + 8 * len(self.open_calls)
+
+
+class Transcript:
+    def __init__(
+        self,
+        session: Session,
+        kinds: Kind,
+        inheritance: Inheritance | None = None,
+        memory: Memory | None = None,
+        *,
+        in_database: bool = False,
+        has_call_times: bool = False,
+    ) -> None:
+        self.memory = memory or Memory()
+        self.session = session
+        # What stands in for the time of a row that has none.
+        self.default_ts = ""
+        # Whether a call's id has come up twice, and whether a result has found no call.
+        self.reuses_ids = False
+        self.has_stray_result = False
+        # Whether a row may be a copy of one that is known only from the memory.
+        self.is_in_doubt = False
+        self._wants_calls = Kind.CALLS in kinds
+        self._wants_messages = Kind.MESSAGES in kinds
+        self._inheritance = inheritance
+        self._compactions = Compactions() if in_database else None
+        self._has_call_times = has_call_times
+        self._remembered = frozenset(self.memory.counts)
+        self._call_ids: Counter[str] = Counter()
+        self._batch = 0
+        self._pending: dict[str, ToolCall] = {}
+
+    def memory_to_keep(self) -> Memory | None:
+        """None if going on later takes the earlier rows themselves."""
+        fits = self.memory.size <= MAX_REMEMBERED
+        return self.memory if fits and not self._inheritance else None
+
+    def add(self, row: Row, reading: Reading | None, next_time: float | None = None) -> None:
+        """Take in the next row. With no `reading`, it is one that was reported before."""
+        memory, time = self.memory, seconds(row.timestamp)
+        follows = in_one_batch(memory.last_time, time)
+        self._batch += not follows
+        if row.role == "tool":
+            self._add_result(row, reading)
+        elif row.role in ("user", "assistant"):
+            self._add_message(row, reading, time, follows or in_one_batch(time, next_time))
+        elif reading and not text(row.role):
+            reading.skip("malformed")
+        elif reading and row.role not in SILENT_ROLES:
+            reading.skip("unknown_type", row.role)
+        memory.last_time = time
+        memory.latest_time = max(memory.latest_time, time or 0)
+
+    def _add_message(
+        self, row: Row, reading: Reading | None, time: float | None, in_batch: bool
+    ) -> None:
+        calls = calls_of(row)
+        self.memory.by_position = bool(calls)
+        if not (calls or self._wants_messages or self._inheritance):
+            return
+        copied = self._is_copy(row, calls, time, in_batch)
+        # Only compaction inserts rows like this.
+        suspect = in_batch or (time is not None and time <= self.memory.latest_time)
+        own_ts = timestamp(row.timestamp) if reading else None
+        ts = own_ts or self.default_ts
+        origin = self.session.origin_at(time)
+        if self._wants_messages and not copied and (words := words_of(row)):
+            signature = digest(row.role, words)
+            key = f"{origin.session_id}:{signature:x}:{self._count(signature, suspect)}"
+            if reading:
+                reading.events.append(Message(key, origin, ts, row.role, words))
+        if not (calls and self._wants_calls):
+            return
+        self.memory.open_calls = [self._open(call, copied, suspect) for call in calls]
+        self._pending.clear()
+        if reading is None:
+            return
+        for call, opened in zip(calls, self.memory.open_calls, strict=True):
+            if call is None:
+                reading.skip("malformed")
+            elif opened.key:
+                event = self._pending[opened.key] = describe(call, opened.key, origin, ts)
+                event.ts_approximate = not (own_ts and self._has_call_times)
+                event.copied = opened.copied
+                reading.events.append(event)
+
+    def _is_copy(
+        self, row: Row, calls: list[Call | None], time: float | None, in_batch: bool
+    ) -> bool:
+        # Only the database has a time for each row.
+        previous_time = self.memory.last_time if self._compactions else None
+        if self._inheritance and is_fresh_prompt(row, previous_time, self.session.started_at):
+            self._inheritance = None
+        if (mark := mark_of(row, calls)) is None:
+            return False
+        if self._inheritance and not self._inheritance.covers(mark):
+            self._inheritance = None
+        if (
+            self._compactions
+            and time
+            and self._compactions.covers(mark, time, self._batch, in_batch)
+        ):
+            return True
+        return self._inheritance is not None
+
+    def _open(self, call: Call | None, copied: bool, suspect: bool) -> OpenCall:
+        if call is None:
+            return OpenCall()
+        is_random = call.has_random_id
+        if copied and not is_random:
+            return OpenCall(call.id)  # Its key would not be that of its original.
+        earlier = 0
+        if not copied:
+            earlier = self._count(call.signature, suspect)
+            self._call_ids[call.id] += 1
+            self.reuses_ids |= not is_random or self._call_ids[call.id] > 1
+        # Across all sessions a digest of 64 bits would be too little, so the id goes with it.
+        scope = call.id if is_random else self.session.origin.session_id
+        key = f"{scope}:{call.signature:x}:{earlier}"
+        program = call.name if call.name in RUN_A_PROGRAM else ""
+        return OpenCall(call.id, key, program, copied or call.was_cut)
+
+    def _count(self, signature: int, suspect: bool) -> int:
+        earlier = self.memory.counts.get(signature, 0)
+        self.memory.counts[signature] = earlier + 1
+        self.is_in_doubt |= suspect and signature in self._remembered
+        return earlier
+
+    def _add_result(self, row: Row, reading: Reading | None) -> None:
+        """Ids repeat, or are empty, so a result is looked for only in the latest response."""
+        open_calls = self.memory.open_calls
+        ids = [call.id for call in open_calls]
+        if row.tool_call_id in ids:
+            call = open_calls.pop(ids.index(row.tool_call_id))
+        elif open_calls and self.memory.by_position:
+            call = open_calls.pop(0)
+        else:
+            self.has_stray_result |= reading is not None
+            return
+        if not (reading and call.key):
+            return
+        if (outcome := outcome_of(call.key, call.program, content_of(row))) is None:
+            return
+        if event := self._pending.pop(call.key, None):
+            event.status, event.exit_code = outcome.status, outcome.exit_code
+            event.duration_ms, event.error = outcome.duration_ms, outcome.error
+        else:
+            outcome.copied = call.copied
+            reading.events.append(outcome)
