@@ -1,0 +1,50 @@
+"""Cursor: text and JSONL transcripts, and the CLI's SQLite store. Known only from third parties."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.cursor.places import rank
+from agentlogd_exporters.cursor.session import read
+from agentlogd_exporters.discovery import Layout, Source
+from agentlogd_exporters.events import Origin
+
+# Each variable, and the root's place below the folder that it names.
+OVERRIDES = {"CURSOR_CONFIG_DIR": "", "CURSOR_DATA_DIR": "", "XDG_CONFIG_HOME": "cursor"}
+
+_CHAT = r"chats/[^/]+/[^/]+"
+_TRANSCRIPTS = r"projects/[^/]+/agent-transcripts(/[^/]+(/subagents)?)?"
+
+
+def _override_roots(environment: Mapping[str, str]) -> list[Path]:
+    named = [(environment.get(variable), below) for variable, below in OVERRIDES.items()]
+    return [Path(folder, below) for folder, below in named if folder]
+
+
+def _order(sources: list[Source]) -> list[Source]:
+    return sorted(sources, key=lambda source: (rank(source.path), source.path))
+
+
+def _resume_command(origin: Origin) -> list[str]:
+    return ["cursor-agent", "--resume", origin.session_id]
+
+
+AGENT = Agent(
+    name="cursor",
+    title="Cursor",
+    version=1,
+    default_roots=(".cursor",),
+    variables=tuple(OVERRIDES),
+    override_roots=_override_roots,
+    layout=Layout(
+        folders=rf"(projects|chats)(/[^/]+)?|{_TRANSCRIPTS}|{_CHAT}",
+        sources=rf"{_TRANSCRIPTS}/[^/]+\.(jsonl|txt)|{_CHAT}/store\.db",
+        session_folders=rf"{_TRANSCRIPTS}|{_CHAT}",
+        sidecars=rf"{_CHAT}/meta\.json",
+        ignored=rf"{_CHAT}/(store\.db-(wal|shm|journal)|prompt_history\.json)",
+    ),
+    read=read,
+    resume_command=_resume_command,
+    order=_order,
+    credentials=("auth.json", "mcp.json"),
+)

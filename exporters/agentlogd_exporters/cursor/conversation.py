@@ -1,0 +1,131 @@
+"""A conversation in the one form that all three of Cursor's stores are read into."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
+from hashlib import sha256
+from typing import Literal
+
+from agentlogd_exporters.cursor.tools import Action
+from agentlogd_exporters.events import Status
+from agentlogd_exporters.values import text, timestamp
+
+Role = Literal["user", "assistant"]
+
+HIDDEN_REASONING = "[REDACTED]"
+MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+# Like "Monday, Sep 7, 2026, 2:05 PM (UTC+2)". strptime would depend on the locale.
+_CLOCK = re.compile(
+    r"<timestamp>\s*(?:\w+, )?(?P<month>[A-Z][a-z]{2})[a-z]* (?P<day>\d\d?), (?P<year>\d{4})"
+    r"(?:,| at)? (?P<hour>\d\d?):(?P<minute>\d\d)(?:\s?(?P<half>[AP])M)?"
+    r" \((?:UTC|GMT)(?:(?P<sign>[-+\u2212])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?\)"
+)
+_INJECTED_BLOCK = re.compile(r"\s*<(timestamp|rules|[a-z]+(?:_[a-z]+)+)(?: [^<>]{0,500})?>")
+
+
+@dataclass
+class Speech:
+    key: str
+    turn: int
+    role: Role
+    text: str
+
+    @property
+    def sort(self) -> str:
+        return self.role
+
+
+@dataclass
+class Call:
+    key: str
+    turn: int
+    action: Action
+    id: str | None = None
+    status: Status = "unknown"
+    exit_code: int | None = None
+    error: str | None = None
+
+    @property
+    def sort(self) -> str:
+        return self.action.tool
+
+
+@dataclass
+class Conversation:
+    """Keys are made of the stem, the content and the number of equal things so far."""
+
+    stem: str
+    wants_calls: bool
+    wants_speech: bool
+    items: list[Speech | Call] = field(default_factory=list)
+    # When each prompt was sent, if it says so. A turn is the number of prompts so far.
+    prompt_times: list[str | None] = field(default_factory=list)
+    title: str | None = None
+    model: str | None = None
+    created_at: str | None = None
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def add_prompt(self, content: str) -> None:
+        before, tag, rest = content.partition("<user_query>")
+        typed = rest.rsplit("</user_query>", 1)[0] if tag else _without_injected(content)
+        if tag or typed.strip():
+            self.prompt_times.append(_prompt_time(before))
+            self._add_speech("user", typed)
+
+    def add_reply(self, content: str) -> None:
+        self._add_speech("assistant", content.replace(HIDDEN_REASONING, ""))
+
+    def add_call(self, action: Action, call_id: object = None) -> Call:
+        call = Call(self.next_key(action.signature), len(self.prompt_times), action, text(call_id))
+        self.items.append(call)
+        return call
+
+    def next_key(self, signature: str) -> str:
+        self.counts[signature] += 1
+        digest = sha256(signature.encode()).hexdigest()[:24]
+        return f"{self.stem}:{digest}:{self.counts[signature]}"
+
+    def _add_speech(self, role: Role, content: str) -> None:
+        if self.wants_speech and (content := content.strip()):
+            key = self.next_key(f"{role} {' '.join(content.split())}")
+            self.items.append(Speech(key, len(self.prompt_times), role, content))
+
+
+def text_of(content: object) -> str:
+    """The text of a message's content, which is a string or a list of parts."""
+    if isinstance(content, str):
+        return content
+    texts = (text(part.get("text")) for part in parts_of(content, "text"))
+    return "\n".join(filter(None, texts))
+
+
+def parts_of(content: object, part_type: str) -> list[dict[str, object]]:
+    parts = content if isinstance(content, list) else []
+    return [part for part in parts if isinstance(part, dict) and part.get("type") == part_type]
+
+
+def _without_injected(content: str) -> str:
+    start = 0
+    while block := _INJECTED_BLOCK.match(content, start):
+        closing = f"</{block[1]}>"
+        if (end := content.find(closing, block.end())) < 0:
+            break
+        start = end + len(closing)
+    return content[start:]
+
+
+def _prompt_time(content: str) -> str | None:
+    if not (clock := _CLOCK.search(content)):
+        return None
+    hour = int(clock["hour"])
+    if clock["half"]:
+        hour = hour % 12 + (12 if clock["half"] == "P" else 0)
+    offset = timedelta(hours=int(clock["hours"] or 0), minutes=int(clock["minutes"] or 0))
+    try:
+        zone = timezone(offset if clock["sign"] == "+" else -offset)
+        day = (int(clock["year"]), MONTHS.index(clock["month"]) + 1, int(clock["day"]))
+        return timestamp(datetime(*day, hour, int(clock["minute"]), tzinfo=zone).isoformat())
+    except ValueError:
+        return None

@@ -1,0 +1,116 @@
+"""Turning one store of a Cursor session into events, given the other stores beside it."""
+
+from collections import Counter
+
+from agentlogd_exporters.agent import BusyError, Reading, Request, UnreadableError
+from agentlogd_exporters.cursor import places
+from agentlogd_exporters.cursor.conversation import Call, Conversation, Speech
+from agentlogd_exporters.cursor.store import read_store
+from agentlogd_exporters.cursor.transcripts import read_jsonl, read_text
+from agentlogd_exporters.discovery import Source
+from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall
+from agentlogd_exporters.values import modified_time, text, timestamp
+
+READERS = (read_store, read_jsonl, read_text)  # By rank.
+
+
+def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
+    """Any part of a store can change, so there is no checkpoint: it is read whole each time."""
+    reading = Reading()
+    if not request.kinds & ~Kind.USAGE:
+        return reading  # Cursor does not record what was spent.
+    place = places.place_of(source)
+    conversation = _load(source, place, request, reading)
+    better = _load_better(source, place, request) if conversation.items else []
+    meta = places.read_meta(place.root, place.chat_folder)
+    origin = Origin(
+        session_id=place.session_id,
+        cwd=text(meta.get("cwd")) or places.find_cwd(place, request.known_folders),
+        model=conversation.model,
+        subagent=place.stem != place.session_id,
+    )
+    modified = modified_time(source.modified_at)
+    created = timestamp(meta.get("createdAtMs")) or conversation.created_at
+    times = _turn_times(conversation, created, timestamp(meta.get("updatedAtMs")) or modified)
+    if Kind.SESSIONS in request.kinds and not origin.subagent:
+        title = text(meta.get("title")) or conversation.title
+        started = created or next(filter(None, conversation.prompt_times), None)
+        reading.events.append(SessionFacts(origin, title, started))
+    # What a better store lacks, it may be about to write. As a copy, it gives way if so.
+    copied = bool(better)
+    for item in _not_in(conversation, better):
+        ts = times[item.turn]
+        if isinstance(item, Speech):
+            reading.events.append(Message(item.key, origin, ts, item.role, item.text, copied))
+        else:
+            reading.events.append(_tool_call(item, origin, ts, copied))
+    return reading
+
+
+def _load(source: Source, place: places.Place, request: Request, reading: Reading) -> Conversation:
+    kinds = request.kinds
+    conversation = Conversation(place.stem, Kind.CALLS in kinds, Kind.MESSAGES in kinds)
+    READERS[places.rank(source.path)](source, conversation, reading)
+    return conversation
+
+
+def _load_better(source: Source, place: places.Place, request: Request) -> list[Conversation]:
+    conversations = []
+    for other in places.better_sources(source, place):
+        try:
+            conversations.append(_load(other, place, request, Reading()))
+        except BusyError:
+            raise
+        except (OSError, UnreadableError):
+            continue  # It is reported when its own turn comes.
+    return conversations
+
+
+def _not_in(conversation: Conversation, better: list[Conversation]) -> list[Speech | Call]:
+    """What no better store holds.
+
+    Keys should tell. In case two stores spell a call differently, each one that only the better
+    store has also stands for one of the same sort that only this store has.
+    """
+    theirs = {item.key: item for other in better for item in other.items}
+    unmatched = [item for item in conversation.items if theirs.pop(item.key, None) is None]
+    spare = Counter(item.sort for item in theirs.values())
+    left = []
+    for item in unmatched:
+        spare[item.sort] -= 1
+        if spare[item.sort] < 0:
+            left.append(item)
+    return left
+
+
+def _turn_times(conversation: Conversation, created: str | None, updated: str) -> list[str]:
+    """A time for each turn: its prompt's, or else the nearest that is known."""
+    times = [created or next(filter(None, conversation.prompt_times), updated)]
+    for time in conversation.prompt_times:
+        times.append(time or times[-1])
+    if len(conversation.prompt_times) > 1 and not conversation.prompt_times[-1]:
+        times[-1] = updated
+    return times
+
+
+def _tool_call(call: Call, origin: Origin, ts: str, copied: bool) -> ToolCall:
+    action = call.action
+    return ToolCall(
+        key=call.key,
+        origin=origin,
+        ts=ts,
+        tool=action.tool,
+        native_tool=action.name,
+        call_id=call.id,
+        status=call.status,
+        exit_code=call.exit_code,
+        error=call.error,
+        cmd=action.cmd,
+        file=action.files[0] if action.files else None,
+        files=list(action.files) if len(action.files) > 1 else None,
+        query=action.query,
+        search_root=action.search_root,
+        todo_count=action.todo_count,
+        ts_approximate=True,
+        copied=copied,
+    )

@@ -1,0 +1,255 @@
+"""Turning the records of one Gemini file into events.
+
+The file is never replayed to its final conversation: a rewind or a compression drops messages
+whose calls did run. Every message counts where it is first written.
+"""
+
+import re
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from agentlogd_exporters.agent import Reading, Request
+from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
+from agentlogd_exporters.discovery import Source
+from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall, Usage
+from agentlogd_exporters.files import Position, open_tail
+from agentlogd_exporters.gemini import projects, prose
+from agentlogd_exporters.gemini.calls import TOOLS, conclude, describe
+from agentlogd_exporters.gemini.records import (
+    Call,
+    Entry,
+    Record,
+    Tokens,
+    content,
+    read_line,
+    read_whole,
+)
+from agentlogd_exporters.values import modified_time, restore, save, timestamp
+
+MESSAGE_TYPES = frozenset({"user", "gemini", "info", "error", "warning"})
+MAX_SUMMARY_LENGTH = 500
+
+_IMPORT_NAME = re.compile(r"/session-[0-9]{13}-[^/]*\Z")
+# Up to 0.28, ids looked like this and consecutive replies shared one message.
+_OLD_CALL_ID = re.compile(r"-[0-9]{13}-[0-9a-f]+\Z")
+
+
+class State(Struct, omit_defaults=True):
+    position: Position = field(default_factory=Position)
+    session_id: str | None = None
+    project_hash: str | None = None
+    started_at: str | None = None
+    kind: str | None = None
+    summary: str | None = None
+    cwd: str | None = None
+    model: str | None = None
+    imported: bool = False
+    # A resume can leave a file with nothing said in it, whose start time is not the session's.
+    has_conversation: bool = False
+    restating_since: str | None = None
+    last_counted: str | None = None
+
+
+def is_import(source: Source) -> bool:
+    return bool(_IMPORT_NAME.search(source.path))
+
+
+def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
+    reading = Reading()
+    if source.path.endswith(".json"):
+        session = _Session(source, State(), request, reading)
+        for record in read_whole(source, reading):
+            session.take(record, partial(content, source.path))
+        return reading
+    state = restore(checkpoint, State)
+    with open_tail(source, state.position, reading) as tail:
+        if tail.from_start:
+            state = State()
+        session = _Session(source, state, request, reading)
+        for line in tail.lines(request.budget_bytes):
+            for record in read_line(line, reading):
+                session.take(record, partial(bytes, line))
+        state.position = tail.position()
+    reading.checkpoint = save(state)
+    return reading
+
+
+class _Session:
+    def __init__(self, source: Source, state: State, request: Request, reading: Reading) -> None:
+        self.source = source
+        self.state = state
+        self.request = request
+        self.reading = reading
+        self.emit = reading.events.append
+        self.wants_calls = Kind.CALLS in request.kinds
+        self.wants_usage = Kind.USAGE in request.kinds
+        self.wants_messages = Kind.MESSAGES in request.kinds
+        self.wants_facts = Kind.SESSIONS in request.kinds
+        *folders, name = source.relative_path.split("/")
+        self.parent_id = folders[3] if len(folders) > 3 else None
+        # Without a header, the name still has a sub-agent's id, or the start of a session's.
+        stem = name.rpartition(".")[0]
+        self.id_in_name = stem if self.parent_id else stem.rpartition("-")[2]
+        self.looked_up = False
+        self.origin = self.current_origin()
+        state.imported |= is_import(source)
+
+    def take(self, record: Record, raw: Callable[[], bytes]) -> None:
+        """Handle one record. `raw` gives its text, which is seldom needed."""
+        if record.session_id and not self.state.session_id:
+            self.take_header(record)
+        if not self.state.cwd:
+            self.locate(raw)
+        if record.is_message:
+            self.take_entries([record], is_new=True)
+        elif record.is_header:
+            self.take_summary(record.summary)
+            self.take_entries(record.messages or [], is_new=True)
+        elif record.update:
+            self.take_update(record.update)
+        elif record.patch or record.rewind_to:
+            self.state.restating_since = None
+        else:
+            self.reading.skip("unknown_type", next(iter(load_object(raw())), ""))
+
+    def take_header(self, header: Record) -> None:
+        state = self.state
+        state.session_id = header.session_id
+        state.project_hash = header.project_hash
+        state.started_at = timestamp(header.start_time)
+        state.kind = header.kind
+        self.looked_up = False
+        self.refresh()
+
+    def take_update(self, update: Record) -> None:
+        self.take_summary(update.summary)
+        if update.messages is not None:
+            self.state.restating_since = None
+            self.take_entries(update.messages, is_new=False)
+
+    def take_summary(self, summary: str | None) -> None:
+        # A sub-agent's summary is its report, which is a tool's output.
+        if summary and not self.origin.subagent:
+            self.state.summary = self.request.redact(summary)[:MAX_SUMMARY_LENGTH]
+            self.refresh()
+
+    def locate(self, raw: Callable[[], bytes]) -> None:
+        state = self.state
+        project_hash = state.project_hash or projects.project_folder(self.source)
+        if not self.looked_up:
+            self.looked_up = True
+            state.cwd = projects.look_up(self.source, project_hash, self.request.known_folders)
+        state.cwd = state.cwd or projects.guess(raw(), project_hash)
+        if state.cwd:
+            self.refresh()
+
+    def current_origin(self) -> Origin:
+        state = self.state
+        return Origin(
+            session_id=state.session_id or self.id_in_name,
+            cwd=state.cwd,
+            model=state.model,
+            parent_session_id=self.parent_id,
+            subagent=bool(self.parent_id) or state.kind == "subagent",
+            project_hash=state.project_hash,
+            session_kind=state.kind,
+            session_summary=state.summary,
+        )
+
+    def refresh(self) -> None:
+        state = self.state
+        self.origin = self.current_origin()
+        if self.wants_facts and state.has_conversation:
+            self.emit(SessionFacts(self.origin, state.summary, state.started_at))
+
+    def take_entries(self, entries: list[Entry], is_new: bool) -> None:
+        # A sub-agent with no folder borrows its parent's id (0.33), and must not speak for it.
+        borrows_id = self.origin.subagent and not self.parent_id
+        wants_prose = is_new and not borrows_id and (self.wants_messages or self.wants_facts)
+        for entry in entries:
+            try:
+                self.take_entry(entry, wants_prose)
+            except SHAPE_ERRORS:
+                self.reading.skip("malformed")
+
+    def take_entry(self, entry: Entry, wants_prose: bool) -> None:
+        state = self.state
+        if entry.type not in MESSAGE_TYPES:
+            self.reading.skip("unknown_type" if entry.type else "malformed", entry.type or "")
+        written = timestamp(entry.timestamp)
+        ts = written or state.started_at or modified_time(self.source.modified_at)
+        key = entry.id or f"{self.origin.session_id}@{written}:{entry.type}"
+        if entry.type == "info" and key.startswith("import-"):
+            state.imported = True
+        copied = state.imported and ts < (state.started_at or "")
+        if entry.model and entry.model != state.model:
+            state.model = entry.model
+            self.refresh()
+        if entry.tokens and self.wants_usage and key != state.last_counted:
+            state.last_counted = key
+            self.take_tokens(entry.tokens, key, ts, copied)
+        if entry.tool_calls and self.wants_calls:
+            for index, call in enumerate(entry.tool_calls):
+                self.take_call(call, key, index, written, ts, copied)
+        if wants_prose and (self.wants_messages or not state.has_conversation):
+            self.take_prose(entry, key, ts, copied)
+
+    def take_tokens(self, tokens: Tokens, key: str, ts: str, copied: bool) -> None:
+        cached = tokens.cached
+        fresh = (tokens.input - cached if tokens.input > cached else 0) + tokens.tool
+        output = tokens.output + tokens.thoughts
+        if fresh or cached or output:
+            self.emit(
+                Usage(
+                    key, self.origin, ts, fresh, cached, 0, output, tokens.thoughts, False, copied
+                )
+            )
+
+    def take_call(
+        self, call: Call, message_key: str, index: int, written: str | None, ts: str, copied: bool
+    ) -> None:
+        name = call.name
+        if not name:
+            self.reading.skip("malformed")
+            return
+        own_key = call.id or f"{index}:{name}:{zlib.crc32(msgspec.json.encode(call.args)):x}"
+        # The message's time is when the call was made, and the call's is when it ended.
+        if not written or ("-" in own_key and _OLD_CALL_ID.search(own_key)):
+            written = timestamp(call.timestamp) or written
+        tool = TOOLS.get(name, name)
+        event = ToolCall(
+            f"{message_key}:{own_key}", self.origin, written or ts, tool, name, call.id
+        )
+        event.ts_approximate = not written
+        event.copied = copied
+        if call.args:
+            describe(event, call.args)
+        try:
+            conclude(event, call)
+        except SHAPE_ERRORS:
+            self.reading.skip("malformed")  # Its output is damaged; its status is not.
+        self.emit(event)
+
+    def take_prose(self, entry: Entry, key: str, ts: str, copied: bool) -> None:
+        state = self.state
+        if entry.type == "user":
+            parts = prose.text_parts(entry)
+            if prose.opens_restatement(parts):
+                state.restating_since = ts
+            words = "" if prose.is_restated(ts, state.restating_since) else prose.typed(parts)
+        elif entry.model:  # Without one, the CLI made the reply up or is repeating an old one.
+            state.restating_since = None
+            words = "".join(prose.text_parts(entry)).strip()
+        else:
+            return
+        if (words or entry.model) and not state.has_conversation:
+            state.has_conversation = True
+            self.refresh()
+        if words and self.wants_messages:
+            role: Literal["user", "assistant"] = "user" if entry.type == "user" else "assistant"
+            self.emit(Message(key, self.origin, ts, role, words, copied))
