@@ -28,7 +28,7 @@ STOPPED_BY_USER = ("The user doesn't want to", "[Request interrupted by user")
 
 _EXIT_CODE = re.compile(r"Exit code (-?\d{1,10})\b\s*")
 # Some models behind a gateway number their calls from 0 in each session: `call_0`, `Bash:3`.
-_COUNTED_ID = re.compile(r"[:_.-]\d{1,4}\Z")
+_COUNTED_ID = re.compile(r"(?!toolu_).*[:_.-]\d{1,4}\Z")
 
 
 class EarlyResult(Struct, array_like=True):
@@ -50,7 +50,7 @@ class Calls(Struct, array_like=True):
     def announce(self, record: Record, origin: Origin, ts: str) -> ToolCall | None:
         """The call of a `call-started` line, unless the assistant line has said it better."""
         call_id = text(record.tool_use_id)
-        if call_id is None or call_id in self.open or not _is_unique(call_id):
+        if call_id is None or call_id in self.open or _COUNTED_ID.match(call_id):
             return None
         self.announced[call_id] = ts
         _trim(self.announced)
@@ -60,7 +60,7 @@ class Calls(Struct, array_like=True):
         self, block: Block, index: int, record: Record, origin: Origin, ts: str, copied: bool
     ) -> ToolCall:
         call_id = text(block.id)
-        if call_id and _is_unique(call_id):
+        if call_id and not _COUNTED_ID.match(call_id):
             key = call_id
         else:  # Copies keep the line's uuid too.
             key = f"{text(record.uuid) or f'{origin.session_id}@{ts}'}/{index}"
@@ -73,8 +73,8 @@ class Calls(Struct, array_like=True):
         return call
 
     def end(self, block: Block, record: Record, events: list[Event]) -> None:
-        call_id = text(block.tool_use_id)
-        if call_id is None:
+        call_id = block.tool_use_id
+        if type(call_id) is not str:
             return
         known = self.open.pop(call_id, None)
         key, copied = known or (call_id, False)
@@ -98,10 +98,6 @@ class Calls(Struct, array_like=True):
                 del self.early[call_id]
                 key, copied = self.open.pop(call_id, (call_id, False))
                 events.append(Outcome(key, result.status, result.exit_code, copied=copied))
-
-
-def _is_unique(call_id: str) -> bool:
-    return call_id.startswith("toolu_") or not _COUNTED_ID.search(call_id)
 
 
 def _trim(table: dict[str, Any]) -> None:

@@ -36,11 +36,11 @@ class Facts:
     def _endings(self) -> list[bytes]:
         return endings_nearby(self._source)
 
-    def observe(self, origin: Origin, started_at: str | None) -> None:
+    def observe(self, origin: Origin, started_at: str | None, is_reply: bool) -> None:
         """Take in a line of the session's own. Its folder stays the one that it started in."""
         last = self._told.origin
         if last and last.session_id == origin.session_id:
-            model = origin.model or last.model
+            model = origin.model if is_reply else last.model
             if (model, origin.parent_session_id) == (last.model, last.parent_session_id):
                 return
             origin = Origin(origin.session_id, last.cwd, model, origin.parent_session_id)

@@ -17,6 +17,8 @@ class Lineage(Struct, array_like=True):
     # When the first prompt was queued, if the file says so ahead of the conversation.
     queued_at: str = ""
     first_at: str = ""
+    # Copies come first, so after a reply of the session's own a line's time says nothing more.
+    has_own_reply: bool = False
     # The session of the latest prompt, while that is a copy.
     prompt_session: str | None = None
     # The session that this one was forked from.
@@ -28,10 +30,12 @@ class Lineage(Struct, array_like=True):
 
     def copied_from(self, record: Record, session_id: str, ts: str) -> str | None:
         """None for an original. For a copy, the session in which it ran, as far as it shows."""
-        if not self.first_at:
+        if not self.first_at and record.type != "call-started":  # That one jumps the queue.
             self.first_at = ts
         owner = self._owner(record, session_id, ts)
-        if owner is not None and owner != (self.file_session or session_id):
+        if owner is None:
+            self.has_own_reply |= record.type == "assistant"
+        elif owner != (self.file_session or session_id):
             self.parent = owner
         return owner
 
@@ -43,14 +47,15 @@ class Lineage(Struct, array_like=True):
         version = record.version if type(record.version) is str else ""
         if version.startswith(("0.", "1.")):
             # Another session's id proves nothing here: after /compact, new lines have one too.
-            return session_id if self._is_restamped(record, ts) else None
+            return None if self.has_own_reply or not self._is_restamped(record, ts) else session_id
         foreign = self.file_session is not None and session_id != self.file_session
         if version.startswith("2.0."):
             if _is_prompt(record):
                 self.prompt_session = session_id if foreign else None
             if self.prompt_session:
                 return self.prompt_session
-        return session_id if foreign or ts < self.queued_at else None
+        inherited = not self.has_own_reply and ts < self.queued_at
+        return session_id if foreign or inherited else None
 
     def _is_restamped(self, record: Record, ts: str) -> bool:
         """A copy made by version 1 has lost its request id, and a prompt has become blocks."""
@@ -64,6 +69,5 @@ def _is_prompt(record: Record) -> bool:
     if record.type != "user" or not isinstance(record.message, Body):
         return False
     content = record.message.content
-    return not isinstance(content, list) or not any(
-        isinstance(block, Block) and block.type == "tool_result" for block in content
-    )
+    blocks = content if isinstance(content, list) else ()
+    return not any(isinstance(block, Block) and block.type == "tool_result" for block in blocks)

@@ -45,7 +45,7 @@ class State(Struct, array_like=True):
     model: str | None = None
     ts: str = ""
     # The message id and the counts last given, since each line of a message repeats them.
-    spent: tuple[str, int, int, int, int, int] | None = None
+    spent: tuple[str, tuple[int, ...]] | None = None
     warming_up: bool = False
 
 
@@ -79,7 +79,10 @@ class _Reader:
         self.ts = ""
         self.approximate = False
         self.copied = False
-        self.place: tuple[object, ...] = ()
+        # Most lines repeat the one before in these, and then there is nothing to work out.
+        self.last_place: tuple[object, ...] = ()
+        self.last_timestamp: object = ()
+        self.last_tokens: tuple[object, ...] = ()
 
     @cached_property
     def parent_call_id(self) -> str | None:
@@ -105,62 +108,91 @@ class _Reader:
                 self.reading.skip("unknown_type", other)
 
     def locate(self, record: Record) -> None:
-        """Work out where and when the line was written, and whether it is a copy."""
+        """Work out when and where the line was written, and whether it is a copy."""
         state = self.state
-        ts = timestamp(record.timestamp)
-        self.approximate = ts is None
-        self.ts = state.ts = ts or state.ts or modified_time(self.source.modified_at)
-        if record.session_id != state.session_id:
-            state.session_id = text(record.session_id) or state.session_id
-        if record.cwd != state.cwd:
-            state.cwd = text(record.cwd) or state.cwd
+        if record.timestamp != self.last_timestamp:
+            self.last_timestamp = record.timestamp
+            ts = timestamp(record.timestamp)
+            self.approximate = ts is None
+            self.ts = state.ts = ts or state.ts or modified_time(self.source.modified_at)
+        place = (
+            record.session_id,
+            record.cwd,
+            record.version,
+            record.is_sidechain,
+            record.request_session_id,
+            record.forked_from,
+            state.model,
+        )
+        if place != self.last_place:
+            self.move(record)
+            self.last_place = place if record.type == "assistant" and not self.copied else ()
+
+    def move(self, record: Record) -> None:
+        state = self.state
+        state.session_id = text(record.session_id) or state.session_id
+        state.cwd = text(record.cwd) or state.cwd
         owner = state.lineage.copied_from(record, state.session_id, self.ts)
         self.copied = owner is not None
         subagent = self.in_subagent_file or record.is_sidechain is True
-        place = (owner, state.session_id, state.cwd, state.model, subagent, state.lineage.parent)
-        if place != self.place:
-            self.place = place
-            cwd = state.cwd or self.facts.project_cwd
-            parent = None if owner or subagent else state.lineage.parent
-            self.origin = Origin(owner or state.session_id, cwd, state.model, parent, subagent)
-        if self.wants_facts and not owner and not subagent:
+        own = not self.copied and not subagent
+        cwd = state.cwd or self.facts.project_cwd
+        parent = state.lineage.parent if own else None
+        origin = Origin(owner or state.session_id, cwd, state.model, parent, subagent)
+        if origin != self.origin:
+            self.origin = origin
+        if self.wants_facts and own:
             # A file that only continues a session does not know when that began.
             began_here = state.lineage.file_session in (None, state.session_id)
-            self.facts.observe(self.origin, ts if began_here else None)
+            started_at = self.ts if began_here and not self.approximate else None
+            self.facts.observe(origin, started_at, is_reply=record.type == "assistant")
 
     def assistant(self, record: Record) -> None:
         body, state = record.message, self.state
-        if not isinstance(body, Body):
+        if type(body) is not Body:
             raise TypeError("an assistant line without a message")
         synthetic = body.model == SYNTHETIC_MODEL
         if body.model != state.model and not synthetic:
             state.model = text(body.model) or state.model
         self.locate(record)
-        if self.wants_calls and isinstance(body.content, list):
+        if self.wants_calls and type(body.content) is list:
             for index, block in enumerate(body.content):
-                if isinstance(block, Block) and block.type == "tool_use":
+                if type(block) is Block and block.type == "tool_use":
                     self.call(
                         state.calls.begin(block, index, record, self.origin, self.ts, self.copied)
                     )
             if state.calls.early:
                 state.calls.release_early(self.ts, self.events)
-        if self.wants_usage and not synthetic and isinstance(body.usage, Tokens):
-            self.usage(text(body.id) or self.line_key(record), body.usage)
-        if self.wants_messages and not synthetic and not state.warming_up:
+        if synthetic:
+            return
+        if self.wants_usage and type(body.usage) is Tokens:
+            tokens = (body.id or record.uuid, body.usage)
+            if tokens != self.last_tokens:
+                self.last_tokens = tokens
+                self.usage(text(body.id) or self.line_key(record), body.usage)
+        if self.wants_messages and not state.warming_up:
             self.say(record, "assistant", "\n\n".join(texts(body.content)).strip())
 
     def user(self, record: Record) -> None:
-        body = record.message
-        if not isinstance(body, Body):
+        body, state = record.message, self.state
+        if type(body) is not Body:
             raise TypeError("a user line without a message")
-        self.locate(record)
-        if self.wants_calls and isinstance(body.content, list):
+        has_result = False
+        if type(body.content) is list:
             for block in body.content:
-                if isinstance(block, Block) and block.type == "tool_result":
-                    self.state.calls.end(block, record, self.events)
+                if type(block) is Block and block.type == "tool_result":
+                    has_result = True
+                    if self.wants_calls:
+                        state.calls.end(block, record, self.events)
+        if not has_result:
+            self.locate(record)
+        elif record.cwd != state.cwd:  # The call changed it, and `call-started` names none.
+            state.cwd, self.last_place = text(record.cwd) or state.cwd, ()
         if self.wants_messages and (prompt := typed_prompt(record, body)):
-            self.state.warming_up = self.origin.subagent and prompt == WARMUP_PROMPT
-            if not self.state.warming_up:
+            if has_result:  # The user added a remark when allowing the call.
+                self.locate(record)
+            state.warming_up = self.origin.subagent and prompt == WARMUP_PROMPT
+            if not state.warming_up:
                 self.say(record, "user", prompt)
 
     def aside(self, record: Record) -> None:
@@ -190,16 +222,15 @@ class _Reader:
 
     def usage(self, key: str, tokens: Tokens) -> None:
         details = tokens.output_tokens_details
-        spent = (
-            key,
+        counts = (
             count(tokens.input_tokens),
             count(tokens.cache_read_input_tokens),
             count(tokens.cache_creation_input_tokens),
             count(tokens.output_tokens),
-            count(details.thinking_tokens) if isinstance(details, OutputDetails) else 0,
+            count(details.thinking_tokens) if type(details) is OutputDetails else 0,
         )
-        if spent != self.state.spent and any(counts := spent[1:]):
-            self.state.spent = spent
+        if (key, counts) != self.state.spent and any(counts):
+            self.state.spent = key, counts
             self.events.append(Usage(key, self.origin, self.ts, *counts, True, self.copied))
 
     def say(self, record: Record, role: Literal["user", "assistant"], said: str) -> None:

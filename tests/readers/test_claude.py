@@ -1,0 +1,311 @@
+import json
+import os
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from agentlogd_exporters.agent import Request
+from agentlogd_exporters.claude import AGENT
+from agentlogd_exporters.discovery import discover
+from agentlogd_exporters.events import Kind, Message, Origin, Outcome, SessionFacts, ToolCall, Usage
+from tests.agents.claude import Simulator
+from tests.readers.reading import read_root
+
+SAMPLE = Path(__file__).parents[1] / "fixtures/claude/.claude"
+PROJECT = "projects/-work-demo"
+OWN = "11111111-1111-4111-8111-111111111111"
+OTHER = "22222222-2222-4222-8222-222222222222"
+
+
+def line(kind, second=0, **fields):
+    common = {"uuid": f"{kind}-{second}", "sessionId": OWN, "cwd": "/work/demo"}
+    return {"type": kind, "timestamp": f"2025-03-01T10:00:{second:02}.000Z", **common, **fields}
+
+
+def reply(*blocks, second=1, body=None, **fields):
+    message = {"id": "msg_a", "model": "sonnet", "content": list(blocks), **(body or {})}
+    return line("assistant", second, message=message, **fields)
+
+
+def use(name="Bash", call_id="toolu_a", **arguments):
+    return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+
+
+def result(content="ok", failed=False, call_id="toolu_a", second=2, **fields):
+    block = {"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": failed}
+    return line("user", second, message={"content": [block]}, **fields)
+
+
+def prompt(content, second=0, **fields):
+    return line("user", second, message={"content": content}, **fields)
+
+
+def started():
+    call = {"toolUseId": "toolu_a", "name": "Bash", "input": {"command": "make"}}
+    return line("call-started", 1, cwd=None, **call)
+
+
+def write(root, *records, name=f"{OWN}.jsonl"):
+    path = root / PROJECT / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(r, separators=(",", ":")) + "\n" for r in records))
+    return path
+
+
+def read(root, *records):
+    """Read the records at once, and check that a line at a time gives the same."""
+    if records:
+        write(root, *records)
+    found = read_root("claude", root)
+    assert read_root("claude", root, budget=1).events == found.events
+    return found
+
+
+def test_the_sample_of_every_generation_gives_each_call_to_one_session():
+    found = read(SAMPLE)
+    originals = {(c.key, c.origin.session_id) for c in found.of(ToolCall) if not c.copied}
+    assert len(originals) == len({c.key for c in found.of(ToolCall)}) == 33
+    assert not found.skipped
+    assert not discover(AGENT.layout, str(SAMPLE)).unknown
+
+
+@pytest.mark.parametrize(
+    ("kind", "types"),
+    [
+        (Kind.CALLS, (ToolCall, Outcome)),
+        (Kind.USAGE, Usage),
+        (Kind.MESSAGES, Message),
+        (Kind.SESSIONS, SessionFacts),
+    ],
+)
+def test_a_kind_asked_for_alone_gives_the_same_events_and_no_others(kind, types):
+    assert read_root("claude", SAMPLE, kinds=kind).events == read(SAMPLE).of(types) != []
+
+
+@pytest.mark.parametrize("style", Simulator.styles)
+def test_a_fork_of_a_fork_shows_its_copies_without_the_files_before_it(tmp_path, style):
+    claude = Simulator(tmp_path, style)
+    first = claude.start()
+    claude.say(first, "old question", "old answer")
+    claude.run(first, "old")
+    second = claude.fork(first)
+    third = claude.fork(second)
+    claude.run(third, "new")
+    claude.delete(first)
+    claude.delete(second)
+    found = read(tmp_path / ".claude")
+    assert [(c.cmd, c.copied) for c in found.of(ToolCall)] == [("old", True), ("new", False)]
+    assert [m.copied for m in found.of(Message)] == [True, True]
+    assert [u.copied for u in found.of(Usage)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [reply(use(), requestSessionId=OTHER)],
+        [reply(use(), forkedFrom={"sessionId": OTHER})],
+        [reply(use(), sessionId=OTHER, version="2.1.50")],
+        [prompt("hi", sessionId=OTHER, version="2.0.77"), reply(use(), version="2.0.77")],
+    ],
+)
+def test_a_copy_belongs_to_the_session_in_which_it_ran(tmp_path, records):
+    found = read(tmp_path, *records, prompt("on", 5, version="2.0.77"))
+    assert [(c.origin.session_id, c.copied) for c in found.of(ToolCall)] == [(OTHER, True)]
+    assert found.of(SessionFacts)[-1].origin.parent_session_id == OTHER
+
+
+def test_version_1_goes_on_in_a_new_file_without_copying_or_starting_again(tmp_path):
+    found = read(tmp_path, reply(use(), sessionId=OTHER, version="1.0.126", requestId="req"))
+    assert [(c.origin.session_id, c.copied) for c in found.of(ToolCall)] == [(OTHER, False)]
+    assert [facts.started_at for facts in found.of(SessionFacts)] == [None]
+
+
+def test_files_are_read_in_the_order_of_their_first_reply(tmp_path):
+    later = write(tmp_path, reply(second=9))
+    earlier = write(tmp_path, reply(second=1), name=f"{OTHER}.jsonl")
+    os.utime(later, (0, 0))
+    ordered = AGENT.order(discover(AGENT.layout, str(tmp_path)).sources)
+    assert [source.path for source in ordered] == [str(earlier), str(later)]
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        (result("No matches"), ("success", None, None)),
+        (result("Exit code 2\nboom", True), ("error", 2, "Exit code 2\nboom")),
+        (result([{"type": "text", "text": "no note"}], True), ("error", None, "no note")),
+        (result("denied", True, toolDenialKind="user-rejected"), ("error", None, "denied")),
+        (
+            result("<tool_use_error>Not found.\nString: private</tool_use_error>", True),
+            ("error", None, "Not found."),
+        ),
+        (result("The user doesn't want to proceed", True), ("cancelled", None, None)),
+        (result("Exit code 137\n[Request interrupted by user]", True), ("cancelled", None, None)),
+        (result("gone", True, toolDenialKind="interrupted"), ("cancelled", None, None)),
+        (result("no", True, toolDenialByPerson=True), ("cancelled", None, None)),
+        (result("no", True, toolCallEnded="stopped_during_run"), ("cancelled", None, None)),
+    ],
+)
+def test_a_result_says_how_the_call_ended(tmp_path, ending, expected):
+    (outcome,) = read(tmp_path, reply(use()), ending).of(Outcome)
+    assert (outcome.status, outcome.exit_code, outcome.error) == expected
+
+
+@pytest.mark.parametrize(
+    ("block", "expected"),
+    [
+        (use("Glob", pattern="*.py", path="src"), {"query": "*.py", "search_root": "src"}),
+        (use("NotebookEdit", notebook_path="a.ipynb"), {"tool": "Edit", "file": "a.ipynb"}),
+        (use("TodoWrite", todos=[{}, {}]), {"tool": "Write", "todo_count": 2}),
+        (use("TaskCreate"), {"tool": "Write"}),
+        (use("Agent"), {"tool": "Task"}),
+        (use("SlashCommand", command="/review"), {"tool": "SlashCommand", "cmd": None}),
+        (use("mcp__notes__find", query="x"), {"native_tool": "mcp__notes__find", "query": "x"}),
+    ],
+)
+def test_arguments_become_the_fields_of_the_record(tmp_path, block, expected):
+    (call,) = read(tmp_path, reply(block)).of(ToolCall)
+    assert {name: getattr(call, name) for name in expected} == expected
+
+
+def test_a_call_known_only_as_started_takes_its_place_from_the_lines_before(tmp_path):
+    before = [reply(use(call_id="toolu_cd")), result(call_id="toolu_cd", cwd="/work/demo/src")]
+    call = read(tmp_path, *before, started()).of(ToolCall)[-1]
+    assert (call.cmd, call.origin) == ("make", Origin(OWN, "/work/demo/src", "sonnet"))
+
+
+def test_a_started_line_never_replaces_the_assistant_line(tmp_path):
+    assert len(read(tmp_path, reply(use()), started()).of(ToolCall)) == 1
+
+
+def test_a_result_waits_for_the_assistant_line_that_it_overtook(tmp_path):
+    found = read(tmp_path, started(), result("Exit code 3", True), reply(use(command="make")))
+    _, better, outcome = found.of((ToolCall, Outcome))
+    assert (better.origin.model, outcome.status, outcome.exit_code) == ("sonnet", "error", 3)
+
+
+def test_a_result_stops_waiting_once_a_later_reply_is_written(tmp_path):
+    found = read(tmp_path, started(), result(), reply(second=3))
+    assert found.of(Outcome) == [Outcome("toolu_a", "success")]
+
+
+def test_lines_that_repeat_a_call_or_a_result_are_passed_over(tmp_path):
+    blob = result() | {"type": "api-request-blob"}
+    found = read(tmp_path, blob, {"type": "declined-call", "call": use()}, {"type": "novel"})
+    assert not found.events
+    assert found.skipped == {("unknown_type", "novel"): 1}
+
+
+@pytest.mark.parametrize("call_id", ["Bash:0", None])
+def test_calls_with_a_reused_id_or_none_stay_apart(tmp_path, call_id):
+    calls = [reply(use(call_id=call_id), second=second) for second in (1, 3)]
+    found = read(tmp_path, calls[0], result(call_id=call_id), calls[1])
+    first, second = found.of(ToolCall)
+    assert first.key != second.key
+    assert [outcome.key for outcome in found.of(Outcome)] == ([first.key] if call_id else [])
+
+
+@pytest.mark.parametrize("odd", [7, "text", [1], {"a": 1}, None, True])
+def test_odd_values_beside_a_call_do_not_lose_it(tmp_path, odd):
+    fields = dict.fromkeys(["cwd", "version", "timestamp", "sessionId", "origin", "input"], odd)
+    body = dict.fromkeys(["usage", "model", "id"], odd)
+    found = read(tmp_path, reply(odd, use(command="ls"), body=body, **fields), result(odd, True))
+    assert [call.cmd for call in found.of(ToolCall)] == ["ls"]
+    assert [outcome.status for outcome in found.of(Outcome)] == ["error"]
+
+
+def test_usage_is_a_running_total_of_its_message(tmp_path):
+    def spent(output, **body):
+        return reply(body={"usage": {"input_tokens": 9, "output_tokens": output}, **body})
+
+    found = read(tmp_path, spent(1), spent(1), spent(80), spent(5, model="<synthetic>"))
+    totals = [(u.key, u.input, u.output, u.running_total) for u in found.of(Usage)]
+    assert totals == [("msg_a", 9, 1, True), ("msg_a", 9, 80, True)]
+
+
+def test_only_what_was_typed_or_said_is_a_message(tmp_path):
+    def queued(said, mode):
+        attachment = {"type": "queued_command", "prompt": said, "commandMode": mode}
+        return line("attachment", attachment=attachment)
+
+    found = read(
+        tmp_path,
+        prompt("<system-reminder>rules</system-reminder>\nFix it."),
+        prompt("injected", isMeta=True),
+        prompt("so far", isCompactSummary=True),
+        prompt("finished", origin={"kind": "task-notification"}),
+        prompt("<command-name>/clear</command-name>"),
+        prompt([{"type": "text", "text": "[Request interrupted by user]"}]),
+        prompt("<bash-input>ls</bash-input>"),
+        queued("Also this.", "prompt"),
+        queued("finished", "task-notification"),
+        reply({"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "Done."}),
+        reply({"type": "text", "text": "API error"}, body={"model": "<synthetic>"}),
+    )
+    assert [m.text for m in found.of(Message)] == ["Fix it.", "!ls", "Also this.", "Done."]
+
+
+def test_a_subagent_works_under_its_parent_and_leaves_the_facts_alone(tmp_path):
+    name = f"{OWN}/subagents/workflows/wf_1/agent-a1"
+    write(tmp_path, reply(use()), name=f"{name}.jsonl")
+    write(tmp_path, {"toolUseId": "toolu_parent"}, name=f"{name}.meta.json")
+    (call,) = read(tmp_path).events
+    assert call.origin == Origin(OWN, "/work/demo", "sonnet", subagent=True)
+    assert call.parent_call_id == "toolu_parent"
+
+
+def test_the_users_title_stands_and_the_folder_is_the_first(tmp_path):
+    titles = [{"type": "custom-title", "customTitle": "Mine"}, {"type": "ai-title", "aiTitle": "A"}]
+    facts = read(tmp_path, prompt("hi"), reply(cwd="/work/demo/src"), *titles).of(SessionFacts)
+    assert facts[-1] == SessionFacts(Origin(OWN, "/work/demo", "sonnet"), "Mine")
+
+
+def test_a_summary_names_the_session_that_it_is_about(tmp_path):
+    write(tmp_path, reply(sessionId=OTHER), name=f"{OTHER}.jsonl")
+    found = read(tmp_path, {"type": "summary", "summary": "Tidy up", "leafUuid": "assistant-1"})
+    assert {facts.origin.session_id for facts in found.of(SessionFacts)} == {OTHER}
+    assert found.of(SessionFacts)[-1].title == "Tidy up"
+
+
+def test_memory_takes_its_folder_from_a_transcript_or_else_from_a_known_folder(tmp_path):
+    transcript = write(tmp_path, line("system"))
+    write(tmp_path, name="memory/notes.md").write_bytes(b"\xef\xbb\xbfUse tabs.\r\n")
+    (memory,) = read(tmp_path).of(Message)
+    assert (memory.role, memory.text, memory.origin.cwd) == ("memory", "Use tabs.", "/work/demo")
+    assert AGENT.resume_command(memory.origin) is None
+    transcript.unlink()
+    (source,) = discover(AGENT.layout, str(tmp_path)).sources
+    request = Request(Kind.MESSAGES, known_folders=("/work/other", "/work/demo"))
+    assert AGENT.read(source, b"", request).events == [memory]
+
+
+def test_a_checkpoint_stays_small_and_holds_no_text(tmp_path):
+    calls = [reply(use(call_id=f"toolu_{n}", command="private")) for n in range(2000)]
+    write(tmp_path, *calls, result("private", True, "toolu_x"))
+    (checkpoint,) = read_root("claude", tmp_path).checkpoints.values()
+    assert len(checkpoint) < 10_000
+    assert b"private" not in checkpoint
+
+
+def test_files_are_sorted_into_sources_sidecars_and_strangers(tmp_path):
+    sources = [f"{OWN}.jsonl", f"{OWN}.jsonl.superseded-1", "agent-a1.jsonl", "memory/a.md"]
+    sidecars = [f"{OWN}/tool-results/b.txt", f"{OWN}/subagents/agent-a1.meta.json"]
+    known = ["sessions-index.json", f"{OWN}/subagents/model-calls/calls.jsonl.record"]
+    for name in [*sources, *sidecars, *known, "novel.db", "../../.credentials.json"]:
+        write(tmp_path, name=name)
+    listing = discover(AGENT.layout, str(tmp_path), sidecars=True)
+    folder = f"{tmp_path}/{PROJECT}/"
+    assert {s.path.removeprefix(folder) for s in listing.sources} == set(sources)
+    assert {s.path.removeprefix(folder) for s in listing.sidecars} == set(sidecars)
+    assert listing.unknown == [f"{folder}novel.db"]
+    assert f"{folder}{OWN}/tool-results" not in discover(AGENT.layout, str(tmp_path)).folders
+
+
+@pytest.mark.parametrize(
+    ("settings", "days"),
+    [('{"cleanupPeriodDays": 400}', 400), ('{"cleanupPeriodDays": "x"}', 30), ("{", 30)],
+)
+def test_retention_follows_the_settings(tmp_path, settings, days):
+    (tmp_path / "settings.json").write_text(settings)
+    assert AGENT.retention(tmp_path) == timedelta(days=days)
