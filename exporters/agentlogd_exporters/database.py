@@ -5,14 +5,19 @@ import shutil
 import sqlite3
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from agentlogd_exporters.agent import BusyError, UnreadableError
 from agentlogd_exporters.discovery import WAL_SUFFIX, stat_source
 
+SHM_SUFFIX = "-shm"
 BUSY_TIMEOUT_SECONDS = 0.2
+# File times advance in ticks. A write within the same tick as the last one would not show.
+CLOCK_TICK_SECONDS = 0.02
 PASSING_FAULTS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL", "SQLITE_READONLY")
 
 
@@ -25,15 +30,21 @@ def read_database(path: str, *, may_copy: bool = True) -> Iterator[sqlite3.Conne
     closing any descriptor drops SQLite's locks.
     """
     path = os.path.realpath(path)  # SQLite keeps its side files beside the target of a link.
-    if not stat.S_ISREG(os.stat(path).st_mode):
+    info = os.stat(path)
+    if not stat.S_ISREG(info.st_mode):
         raise UnreadableError("not a regular file")
+    # Without a -shm file there may be no locks, and then only the stamp shows a torn read. The
+    # wait also lets a writer finish closing, which removes the -shm before the WAL.
+    if not os.path.exists(path + SHM_SUFFIX):
+        age = time.time() - info.st_mtime
+        time.sleep(CLOCK_TICK_SECONDS - age if 0 <= age < CLOCK_TICK_SECONDS else 0)
     before = stat_source("", path).stamp
     with ExitStack() as stack:
         uri, takes_locks = _choose_uri(path, may_copy, stack)
         try:
             connection = sqlite3.connect(uri, uri=True, timeout=BUSY_TIMEOUT_SECONDS)
             with closing(connection):
-                connection.text_factory = lambda data: data.decode(errors="replace")
+                connection.text_factory = partial(str, encoding="utf-8", errors="replace")
                 connection.execute("BEGIN")
                 yield connection
         except (sqlite3.Error, UnicodeError) as error:
@@ -47,13 +58,18 @@ def read_database(path: str, *, may_copy: bool = True) -> Iterator[sqlite3.Conne
 
 def _choose_uri(path: str, may_copy: bool, stack: ExitStack) -> tuple[str, bool]:
     """How to open the database, and whether SQLite's locks then keep the view consistent."""
-    if not os.path.exists(path + WAL_SUFFIX):
+    uri = Path(path).as_uri()
+    try:
+        wal_bytes = os.stat(path + WAL_SUFFIX).st_size
+    except FileNotFoundError:
+        wal_bytes = None
+    if wal_bytes is not None and os.path.exists(path + SHM_SUFFIX):
+        return uri + "?mode=ro&readonly_shm=1", True
+    if not wal_bytes:
         if os.path.exists(path + "-journal"):
-            return Path(path).as_uri() + "?mode=ro", True
+            return uri + "?mode=ro", True
         # With plain mode=ro, SQLite would leave a new -wal and -shm behind.
-        return Path(path).as_uri() + "?immutable=1", False
-    if os.path.exists(path + "-shm"):
-        return Path(path).as_uri() + "?mode=ro&readonly_shm=1", True
+        return uri + "?immutable=1", False
     if not may_copy:
         raise BusyError("the database has a WAL but no -shm file")
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="agentlogd-")), "copy.db")
