@@ -30,7 +30,7 @@ CREATE INDEX IF NOT EXISTS idx_messages_session ON messages(session_id, timestam
 """
 
 
-def request(call_id, name, **arguments):
+def request(call_id, name, /, **arguments):
     function = {"name": name, "arguments": json.dumps(arguments)}
     return {"id": call_id, "call_id": call_id, "type": "function", "function": function}
 
@@ -60,13 +60,15 @@ def shortened(message):
     if message["role"] == "tool" and len(message["content"]) > 200:
         exit_code = json.loads(message["content"])["exit_code"]
         return message | {"content": f"[terminal] ran `it` -> exit {exit_code}, 1 lines output"}
-    if "tool_calls" not in message:
-        return message
-    (call,) = message["tool_calls"]
-    if len(call["function"]["arguments"]) <= 500:
-        return message
-    command = json.loads(call["function"]["arguments"])["command"]
-    return response(request(call["id"], "terminal", command=command[:200] + "...[truncated]"))
+    return response(*map(_cut, message["tool_calls"])) if "tool_calls" in message else message
+
+
+def _cut(call):
+    arguments = call["function"]["arguments"]
+    if len(arguments) <= 500:
+        return call
+    command = json.loads(arguments)["command"][:200] + "...[truncated]"
+    return request(call["id"], "terminal", command=command)
 
 
 class Simulator(SimulatedAgent):

@@ -1,6 +1,7 @@
 """Reading `sessions/session_<id>.json` and the gateway's `sessions/<id>.jsonl`."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -50,6 +51,7 @@ class JsonlState(Struct):
     memory: Memory | None = None
 
 
+_TIME_IN_ID = re.compile(r"(?<![^_])\d{8}_\d{6}(?![^_])")
 _DOCUMENT = Decoder(Document)
 _ROW = Decoder(Row)
 _LINE = Decoder(Line)
@@ -68,15 +70,12 @@ def read_json(source: Source, checkpoint: bytes, request: Request) -> Reading:
         model=known.model or text(document.model),
         subagent=known.subagent or document.platform == "subagent",
     )
-    started = timestamp(document.session_start)
-    was_read = restore(checkpoint, JsonState).was_read
-    if not was_read:  # Resuming resets the start.
-        session.started_at = session.started_at or _epoch(started)
     reading.events += session.events(request.kinds & Kind.SESSIONS)
     transcript = Transcript(session, request.kinds, inheritance)
     # Whatever is new in a file that was read before has only just happened.
-    ts = timestamp(document.last_updated) if was_read else started
-    transcript.default_ts = ts or modified_time(source.modified_at)
+    was_read = restore(checkpoint, JsonState).was_read
+    ts = timestamp(document.last_updated if was_read else document.session_start)
+    transcript.default_ts = ts or modified_time(session.started_at or source.modified_at)
     if request.kinds & (Kind.CALLS | Kind.MESSAGES):
         for row in _rows(document):
             transcript.add(row, reading)
@@ -100,8 +99,6 @@ def read_jsonl(source: Source, checkpoint: bytes, request: Request) -> Reading:
             state.model = line.model
             session.origin = replace(session.origin, model=line.model)
         if ts := timestamp(line.timestamp):
-            if not state.last_ts:
-                session.started_at = session.started_at or _epoch(ts)
             state.last_ts = transcript.default_ts = ts
         transcript.add(line, reading)
 
@@ -110,7 +107,9 @@ def read_jsonl(source: Source, checkpoint: bytes, request: Request) -> Reading:
             transcript = Transcript(session, request.kinds, inheritance)
         else:
             transcript = Transcript(session, request.kinds, memory=state.memory)
-        transcript.default_ts = state.last_ts or modified_time(source.modified_at)
+        transcript.default_ts = state.last_ts or modified_time(
+            session.started_at or source.modified_at
+        )
         tail.feed(_LINE, handle, budget)
         moved, state.position = tail.position() != state.position, tail.position()
     if moved:
@@ -126,7 +125,10 @@ def _id_in_name(source: Source) -> str:
     return stem.removeprefix("session_") if extension == ".json" else stem
 
 
-def _epoch(ts: str | None) -> float:
+def _start_in_id(session_id: str) -> float:
+    """An id holds the local time of the start. The one in a JSON file is reset by resuming."""
+    found = _TIME_IN_ID.search(session_id)
+    ts = timestamp(found[0].replace("_", "T")) if found else None
     return datetime.fromisoformat(ts).timestamp() if ts else 0
 
 
@@ -152,7 +154,7 @@ def _look_up(source: Source, session_id: str) -> tuple[Session, Inheritance | No
         raise
     except (OSError, UnreadableError):
         pass
-    return Session(Origin(session_id)), None
+    return Session(Origin(session_id), _start_in_id(session_id)), None
 
 
 def inheritance_of(session: Session, store: Store, home: str) -> Inheritance | None:

@@ -73,7 +73,7 @@ class Transcript:
         self.session = session
         # What stands in for the time of a row that has none.
         self.default_ts = ""
-        # Whether a call's id has come up twice, and whether a result has found no call.
+        # Whether an id is not random or has come up twice, and whether a result has found no call.
         self.reuses_ids = False
         self.has_stray_result = False
         # Whether a row may be a copy of one that is known only from the memory.
@@ -122,10 +122,10 @@ class Transcript:
         own_ts = timestamp(row.timestamp) if reading else None
         ts = own_ts or self.default_ts
         origin = self.session.origin_at(time)
-        if self._wants_messages and not copied and (words := words_of(row)):
+        if self._wants_messages and (words := words_of(row)):
             signature = digest(row.role, words)
-            key = f"{origin.session_id}:{signature:x}:{self._count(signature, suspect)}"
-            if reading:
+            key = f"{origin.session_id}:{signature:x}:{self._count(signature, copied, suspect)}"
+            if reading and not copied:
                 reading.events.append(Message(key, origin, ts, row.role, words))
         if not (calls and self._wants_calls):
             return
@@ -165,11 +165,10 @@ class Transcript:
         if call is None:
             return OpenCall()
         is_random = call.has_random_id
+        earlier = self._count(call.signature, copied, suspect)
         if copied and not is_random:
             return OpenCall(call.id)  # Its key would not be that of its original.
-        earlier = 0
         if not copied:
-            earlier = self._count(call.signature, suspect)
             self._call_ids[call.id] += 1
             self.reuses_ids |= not is_random or self._call_ids[call.id] > 1
         # Across all sessions a digest of 64 bits would be too little, so the id goes with it.
@@ -178,11 +177,12 @@ class Transcript:
         program = call.name if call.name in RUN_A_PROGRAM else ""
         return OpenCall(call.id, key, program, copied or call.was_cut)
 
-    def _count(self, signature: int, suspect: bool) -> int:
+    def _count(self, signature: int, copied: bool, suspect: bool) -> int:
+        """How many came before. A copy stands for the first, and is noted without counting."""
         earlier = self.memory.counts.get(signature, 0)
-        self.memory.counts[signature] = earlier + 1
+        self.memory.counts[signature] = earlier + (not copied)
         self.is_in_doubt |= suspect and signature in self._remembered
-        return earlier
+        return 0 if copied else earlier
 
     def _add_result(self, row: Row, reading: Reading | None) -> None:
         """Ids repeat, or are empty, so a result is looked for only in the latest response."""
