@@ -53,7 +53,7 @@ def stored_result(call_id, result, is_error=False):
 
 def write_store(path, messages, in_progress=None, **meta):
     """Add the messages to the store, and point its root at exactly these."""
-    blobs = [json.dumps(message, ensure_ascii=False).encode() for message in messages]
+    blobs = [json.dumps(message).encode() for message in messages]
     root = b"".join(_protobuf_field(1, hashlib.sha256(blob).digest()) for blob in blobs)
     if in_progress:
         root += _protobuf_field(4, json.dumps(in_progress).encode())

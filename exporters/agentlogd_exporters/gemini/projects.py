@@ -42,7 +42,7 @@ def guess(data: bytes, project_hash: str) -> str | None:
     """The path among those that a record mentions, and their parents."""
     # Encoding it again leaves one spelling for each character.
     data = msgspec.json.encode(load_object(data) or plain_value(data))
-    for path in islice(_mentioned_paths(data), MAX_GUESSES):
+    for path in islice(_mentioned_paths(data), min(len(data), MAX_GUESSES)):
         if sha256(path).hexdigest() == project_hash:
             return path.decode(errors="replace")
     return None
