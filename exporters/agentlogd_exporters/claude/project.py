@@ -80,9 +80,14 @@ def project_cwd(source: Source, known_folders: Iterable[str]) -> str | None:
     def fits(folder: str) -> bool:
         return re.sub(r"[^A-Za-z0-9]", "-", folder)[:MAX_SLUG_LENGTH] == slug
 
+    def transcripts() -> Iterator[Source]:
+        if not is_memory(source):
+            yield source  # It usually knows, which saves listing a folder of thousands.
+        yield from _neighbours(source)
+
     fallback = None
-    for neighbour in _neighbours(source):
-        cwd = next((r.cwd for r in _opening(neighbour) if text(r.cwd)), None)
+    for transcript in transcripts():
+        cwd = next((r.cwd for r in _opening(transcript) if text(r.cwd)), None)
         if cwd and fits(cwd):
             return str(cwd)
         fallback = fallback or cwd

@@ -96,8 +96,10 @@ class _Reader:
                 self.assistant(record)
             case "user":
                 self.user(record)
-            case "attachment" | "system":
-                self.aside(record)
+            case "attachment":
+                self.attachment(record)
+            case "system":
+                self.locate(record)
             case "call-started":
                 self.call_started(record)
             case "queue-operation":
@@ -195,10 +197,10 @@ class _Reader:
             if not state.warming_up:
                 self.say(record, "user", prompt)
 
-    def aside(self, record: Record) -> None:
-        self.locate(record)
-        if self.wants_messages and record.type == "attachment":
-            self.say(record, "user", queued_prompt(record))
+    def attachment(self, record: Record) -> None:
+        if self.wants_messages and (prompt := queued_prompt(record)):
+            self.locate(record)
+            self.say(record, "user", prompt)
 
     def call_started(self, record: Record) -> None:
         """This line is written at once, so after a kill it may be the only trace of a call."""

@@ -51,7 +51,7 @@ def describe(key: str, use: Block | NestedCall, origin: Origin, ts: str) -> Tool
 def outcome(key: str, failure: str | None, duration: object, copied: bool) -> Outcome:
     """`failure` is the output of a call that failed. Only its last words say how."""
     ended = Outcome(key, "success", copied=copied)
-    if isinstance(duration, int | float) and 0 <= duration < LARGEST_INTEGER:
+    if isinstance(duration, (int, float)) and 0 <= duration < LARGEST_INTEGER:
         ended.duration_ms = round(duration)
     if failure is None:
         return ended

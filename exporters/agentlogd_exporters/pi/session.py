@@ -94,15 +94,14 @@ class _Reader:
         body = entry.message
         if not isinstance(body, Body):
             raise TypeError("a message entry without a message")
-        written_at = timestamp(entry.timestamp) or timestamp(body.timestamp) or ""
         match body.role:
             case "assistant":
-                self.assistant(body, written_at)
+                self.assistant(body, _written_at(entry, body))
             case "toolResult":
-                self.result(body, written_at)
+                self.result(entry, body)
             case "user" | "bashExecution":
                 if self.wants_messages:
-                    self.say("user", _typed(body), written_at)
+                    self.say("user", _typed(body), _written_at(entry, body))
             case other if other not in IRRELEVANT_ROLES:
                 self.reading.skip("unknown_type", f"message/{text(other)}")
 
@@ -138,7 +137,7 @@ class _Reader:
         return self.locate(lineage[0].started_at if lineage else "", self.state.model)[0]
 
     def use_model(self, model: object) -> None:
-        if model != self.state.model and text(model):
+        if text(model):
             self.state.model = text(model)
             if self.wants_facts:
                 self.events.append(SessionFacts(self.own()))
@@ -152,7 +151,8 @@ class _Reader:
             self.state.title = self.request.redact(title)
 
     def assistant(self, body: Body, written_at: str) -> None:
-        self.use_model(body.model)
+        if body.model != self.state.model:
+            self.use_model(body.model)
         if self.wants_messages:
             self.say("assistant", body.text().strip(), written_at)
         if self.wants_calls and body.stop_reason not in BROKEN_OFF:
@@ -175,10 +175,10 @@ class _Reader:
         state.open_calls[:0] = opened
         del state.open_calls[max(MAX_OPEN_CALLS, len(opened)) :]
 
-    def result(self, body: Body, written_at: str) -> None:
+    def result(self, entry: Entry, body: Body) -> None:
         call_id = text(body.tool_call_id)
         if body.usage is not None:
-            self.spend(body.usage, written_at, call_id or "toolResult")
+            self.spend(body.usage, _written_at(entry, body), call_id or "toolResult")
         if not self.wants_calls:
             return
         for index, call in enumerate(self.state.open_calls):
@@ -189,6 +189,7 @@ class _Reader:
                 self.events.append(calls.outcome(call.key, failure, body.duration_ms, copied))
                 break
         else:  # The assistant's line was damaged, but the calls made inside still ran.
+            written_at = _written_at(entry, body)
             call = OpenCall(call_id, f"{call_id}@{written_at}", written_at, self.state.model)
         if body.nested_calls is not None or body.tool_name == "codemode":
             self.nested(body, call)
@@ -232,6 +233,10 @@ class _Reader:
             origin, ts, copied = self.locate(written_at, self.state.model)
             key = f"{role}@{written_at}/{zlib.crc32(said.encode()):08x}"
             self.events.append(Message(key, origin, ts, role, said, copied))
+
+
+def _written_at(entry: Entry, body: Body) -> str:
+    return timestamp(entry.timestamp) or timestamp(body.timestamp) or ""
 
 
 def _typed(body: Body) -> str:
