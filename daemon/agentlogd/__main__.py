@@ -1,0 +1,3 @@
+from agentlogd.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""One module per subcommand, named after it. Each defines `command`, and is imported on use."""

@@ -1,0 +1,103 @@
+"""The entry point: the daemon, `--once`, and the way to the subcommands."""
+
+import io
+import os
+import pkgutil
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agentlogd import __version__
+from agentlogd.cli import commands, options
+from agentlogd.cli.output import say
+from agentlogd.core.config import parse_listen
+from agentlogd.core.errors import AgentlogdError, explain
+
+PRIVATE_UMASK = 0o077
+ONLY_WITH_ONCE = ("dry_run", "everything", "repo", "textfile", "as_json")
+
+
+class LazyGroup(click.Group):
+    """Finds subcommands as modules, and imports only the one that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(
+    cls=LazyGroup,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@options.config_option
+@options.output_option
+@click.option(
+    "--listen",
+    type=options.Parsed("address", lambda text: parse_listen(text) or text),
+    metavar="HOST:PORT|off",
+    help="Where the daemon serves /, /metrics and /healthz.",
+)
+@click.option("--once", is_flag=True, help="Export what is new, then exit.")
+@options.provider_option
+@click.option("--dry-run", is_flag=True, help="Say what would be written, and create nothing.")
+@click.option("--all", "everything", is_flag=True, help="Read everything again; correct the log.")
+@click.option(
+    "--repo",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="PATH",
+    help="Only this repository's sessions, to PATH/logs/orchestrator.",
+)
+@click.option(
+    "--settle-after",
+    type=options.DURATION,
+    help="Write a call that has no result as pending once it is this old.",
+)
+@click.option("--textfile", type=options.PATH, metavar="FILE", help="Also write metrics to FILE.")
+@options.json_option
+@click.version_option(__version__, prog_name="agentlogd", message="%(prog)s %(version)s")
+@click.pass_context
+def agentlogd(context: click.Context, /, once: bool, listen: Any, **given: Any) -> None:
+    """Write every tool call of your coding agents exactly once, with its outcome, to JSONL.
+
+    With no command, run the daemon in the foreground.
+    """
+    if context.invoked_subcommand:
+        hint = f"does not go before the command {context.invoked_subcommand}"
+        _refuse(context, ("once", "listen", *given), hint)
+    elif once:
+        from agentlogd.cli.once import run_once
+
+        context.exit(run_once(**given))
+    else:
+        from agentlogd.cli.daemon import run_daemon
+
+        _refuse(context, ONLY_WITH_ONCE, "needs --once")
+        run_daemon(listen, given["providers"], given["settle_after"])
+
+
+def _refuse(context: click.Context, names: tuple[str, ...], reason: str) -> None:
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name in names and source is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[0]} {reason}.")
+
+
+def main() -> None:
+    os.umask(PRIVATE_UMASK)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        agentlogd(prog_name="agentlogd")
+    except (AgentlogdError, OSError) as error:
+        failure = explain(error) if isinstance(error, OSError) else error
+        say(f"agentlogd: {failure}")
+        sys.exit(failure.exit_code)

@@ -1,0 +1,118 @@
+"""`agentlogd --once`: export what is new, and sum it up."""
+
+import gc
+from pathlib import Path
+
+import msgspec
+
+from agentlogd.cli import options
+from agentlogd.cli.output import print_json, print_text, progress_bar, warn
+from agentlogd.core import paths
+from agentlogd.core.config import load_config
+from agentlogd.core.units import format_count
+from agentlogd.export.conclusion import export_result
+from agentlogd.export.exporter import ExportOptions
+from agentlogd.export.facts import ProviderFacts
+from agentlogd.export.report import Report
+from agentlogd.export.runs import Run, export_once
+
+MAX_WARNINGS_PER_AGENT = 10
+
+
+def run_once(
+    providers: tuple[str, ...],
+    dry_run: bool,
+    everything: bool,
+    repo: Path | None,
+    settle_after: float | None,
+    textfile: Path | None,
+    as_json: bool,
+) -> int:
+    gc.set_threshold(100_000)  # An export makes millions of objects and next to no cycles.
+    config = load_config(options.config_path())
+    if settle_after is not None:
+        config = msgspec.structs.replace(config, settle_after=settle_after)
+    try:
+        with progress_bar("Exporting") as progress:
+            repository = paths.absolute(repo) if repo else None
+            export_options = ExportOptions(providers, repository, dry_run, progress=progress)
+            run = export_once(
+                config, export_options, output=options.output_override(), revise=everything
+            )
+    finally:
+        if textfile and not dry_run:
+            from agentlogd.runtime.metrics import write_textfile
+
+            write_textfile(options.current_config(), textfile)
+    for report in run.reports.values():
+        _warn_about(report)
+    if as_json:
+        print_json(_as_json(run, dry_run))
+    else:
+        print_text(_summary(run, dry_run))
+    return export_result(run.facts).exit_code
+
+
+def _warnings(report: Report) -> list[str]:
+    return [*map(str, dict.fromkeys(report.notices))]
+
+
+def _warn_about(report: Report) -> None:
+    warnings = _warnings(report)
+    for warning in warnings[:MAX_WARNINGS_PER_AGENT]:
+        warn(warning)
+    if (more := len(warnings) - MAX_WARNINGS_PER_AGENT) > 0:
+        warn(f"and {more} more; --json lists them all.")
+
+
+def _as_json(run: Run, dry_run: bool) -> dict[str, object]:
+    providers = {}
+    for name, report in run.reports.items():
+        facts = run.facts[name]
+        providers[name] = {
+            "installed": facts.installed,
+            "roots": facts.roots,
+            "sources": facts.sources,
+            "calls": report.calls,
+            "pending": report.pending,
+            "usage_records": report.usage_records,
+            "corrected": report.corrected,
+            "replaced_old_lines": report.replaced_old_lines,
+            "held_calls": facts.held_calls,
+            "skipped_records": dict(report.skipped),
+            "unreadable_sources": facts.unreadable,
+            "warnings": _warnings(report),
+        }
+    return {"output": run.output, "dry_run": dry_run, "providers": providers}
+
+
+def _summary(run: Run, dry_run: bool) -> str:
+    lines = [
+        f"{name:<8}{_describe(report, run.facts[name])}" for name, report in run.reports.items()
+    ]
+    where = paths.abbreviated(run.output)
+    calls = format_count(sum(report.calls for report in run.reports.values()), "call")
+    if not any(facts.installed for facts in run.facts.values()):
+        lines.append(
+            "No agent was found. If one keeps its files elsewhere, set `roots` in the config."
+        )
+    elif dry_run:
+        lines.append(f"Would write {calls} to {where}; nothing was written.")
+    else:
+        lines.append(f"Wrote {calls} to {where}")
+    return "\n".join(lines)
+
+
+def _describe(report: Report, facts: ProviderFacts) -> str:
+    if not facts.installed:
+        return f"not found in {', '.join(map(paths.abbreviated, facts.roots))}"
+    asides = {
+        "written as pending": report.pending,
+        "held for a result": facts.held_calls,
+        "corrected": report.corrected,
+        "old lines replaced": report.replaced_old_lines,
+        "skipped": report.skipped.total(),
+        "unreadable": len(facts.unreadable),
+    }
+    found = f"{format_count(report.calls, 'new call')} in {format_count(facts.sources, 'file')}"
+    return ", ".join([found, *(f"{number:,} {what}" for what, number in asides.items() if number)])

@@ -1,0 +1,112 @@
+"""Options and argument types that several commands share."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from agentlogd.core import paths
+from agentlogd.core.config import Config, load_config
+from agentlogd.core.units import (
+    MOMENT_HINT,
+    format_time,
+    parse_duration,
+    parse_time,
+)
+from agentlogd_exporters import PROVIDERS
+
+
+class Parsed(click.ParamType[Any]):
+    """An argument that a function parses, raising ValueError with the message to show."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _parse_moment(text: str) -> str:
+    with suppress(ValueError, OverflowError, OSError):
+        return format_time(max(time.time() - parse_duration(text), 0))
+    with suppress(ValueError, OverflowError, OSError):
+        return format_time(parse_time(text))
+    raise ValueError(f"{text!r} is not {MOMENT_HINT}")
+
+
+def _parse_end(text: str) -> str:
+    """A day as the end of a period includes that day."""
+    with suppress(ValueError, OverflowError):
+        text = (date.fromisoformat(text) + timedelta(days=1)).isoformat()
+    return _parse_moment(text)
+
+
+DURATION = Parsed("duration", parse_duration)
+PATH = Parsed("path", paths.absolute)
+
+
+def _remember(context: click.Context, option: click.Parameter, value: Path | None) -> None:
+    if value is not None:
+        context.meta[f"agentlogd.{option.name}"] = value
+
+
+# These two are taken before or after the subcommand, and read back by `current_config`.
+config_option = click.option(
+    "--config",
+    type=PATH,
+    metavar="FILE",
+    callback=_remember,
+    expose_value=False,
+    help="Config file, in place of ~/.config/agentlogd/config.toml.",
+)
+output_option = click.option(
+    "--output",
+    type=PATH,
+    metavar="DIR",
+    callback=_remember,
+    expose_value=False,
+    help="Folder of the log, in place of the configured one.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+provider_option = click.option(
+    "--provider",
+    "providers",
+    multiple=True,
+    type=click.Choice(PROVIDERS),
+    help="Only this agent. May be repeated.",
+)
+# Both give a `ts`. A period runs from `since` up to, but not including, `until`.
+since_option = click.option(
+    "--since",
+    type=Parsed("when", _parse_moment),
+    help="From this local date or time, or this long ago (7d).",
+)
+until_option = click.option(
+    "--until",
+    type=Parsed("when", _parse_end),
+    help="Up to this time, or to the end of this date.",
+)
+
+
+def config_path() -> Path | None:
+    """The file named by `--config`, if any."""
+    return click.get_current_context().meta.get("agentlogd.config")
+
+
+def output_override() -> Path | None:
+    return click.get_current_context().meta.get("agentlogd.output")
+
+
+def current_config() -> Config:
+    """The config, with `--output` applied."""
+    config = load_config(config_path())
+    return msgspec.structs.replace(config, output=output_override() or config.output)

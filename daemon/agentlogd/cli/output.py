@@ -1,0 +1,86 @@
+"""Printing. Data goes to stdout, everything else to stderr, and no text can steer a terminal."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+import msgspec
+
+from agentlogd.core.errors import UsageError
+from agentlogd.core.text import one_line, printable
+
+PROGRESS_DELAY_SECONDS = 1.0
+
+Progress = Callable[[int, int], None]
+
+
+def print_json(value: object) -> None:
+    """Print plain values, Structs, dataclasses and paths. ASCII only, so it is safe to look at."""
+    print(json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=2).replace("\x7f", r"\u007f"))
+
+
+def print_text(text: str) -> None:
+    print(printable(text))
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
+def format_table(header: Sequence[str], rows: Sequence[Sequence[str | int]]) -> str:
+    """Columns of one-line cells. Those that hold numbers are set to the right."""
+    numeric = [any(isinstance(row[n], int) for row in rows) for n in range(len(header))]
+    cells = [
+        [f"{cell:,}" if isinstance(cell, int) else one_line(cell) for cell in row]
+        for row in (header, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.rjust(width) if right else cell.ljust(width)
+            for cell, width, right in zip(row, widths, numeric, strict=True)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Return only if the user agrees, on a terminal or by `--yes`."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise UsageError("there is no terminal to ask on, so nothing was done", "Add --yes.")
+    click.confirm(question, abort=True, err=True)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Progress]:
+    """A function to call with (done, total). A bar appears on a terminal once work takes long."""
+    started = time.monotonic()
+    bar = None
+
+    def update(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is None:
+            if time.monotonic() - started < PROGRESS_DELAY_SECONDS or not sys.stderr.isatty():
+                return
+            from rich.console import Console
+            from rich.progress import Progress as Bar
+
+            bar = Bar(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            bar.add_task(label)
+            bar.start()
+        bar.update(bar.task_ids[0], completed=done, total=total)
+
+    try:
+        yield update
+    finally:
+        if bar is not None:
+            bar.stop()

@@ -1,0 +1,207 @@
+"""The optional config file. `config/config.example.toml` describes every key."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from msgspec import Struct, field
+
+from agentlogd.core import paths
+from agentlogd.core.schema import Allowed, TableOf, load_toml
+from agentlogd.core.units import DURATION_HINT, SIZE_HINT, parse_duration, parse_size
+from agentlogd_exporters import PROVIDERS
+from agentlogd_exporters.agent import Agent
+
+MINUTE, HOUR, DAY = 60.0, 3600.0, 86_400.0
+HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+HOST_HINT = "up to 63 letters, digits, dots, dashes and underscores"
+LISTEN_HINT = 'HOST:PORT, such as "127.0.0.1:19477", or "off"'
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_listen(text: str) -> Address | None:
+    if text == "off":
+        return None
+    host, _, port = text.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 1 << 16):
+        raise ValueError(f"{text!r} is not {LISTEN_HINT}")
+    return Address(host.strip("[]"), int(port))
+
+
+def parse_host(text: str) -> str:
+    if not HOST_NAME.fullmatch(text):
+        raise ValueError(f"{text!r} is not {HOST_HINT}")
+    return text
+
+
+def _parse_path(text: str) -> Path:
+    # A relative path would mean one thing in a shell and another under a service manager.
+    if not os.path.isabs(os.path.expanduser(text)) or "\0" in text:
+        raise ValueError(text)
+    return paths.absolute(text)
+
+
+def _parse_glob(text: str) -> str:
+    return text if text.startswith("*") else str(_parse_path(text))
+
+
+def _parse_pattern(text: str) -> str:
+    try:
+        if re.compile(text).fullmatch(""):
+            raise ValueError(text)
+    except re.error:
+        raise ValueError(text) from None
+    return text
+
+
+def _positive(number: float) -> float:
+    if number <= 0:
+        raise ValueError(number)
+    return number
+
+
+def _parse_command(command: str | list[str]) -> list[str]:
+    if not command:
+        raise ValueError(command)
+    return ["/bin/sh", "-c", command] if isinstance(command, str) else command
+
+
+def _parse_preset(name: str) -> str:
+    if name != "claude":
+        raise ValueError(name)
+    return name
+
+
+_PATH = Allowed("a path that starts with / or ~", str, _parse_path)
+_PATHS = Allowed(
+    "a list of paths that start with / or ~", list[str], lambda texts: [*map(_parse_path, texts)]
+)
+_GLOBS = Allowed(
+    "a list of folders or glob patterns that start with /, ~ or *",
+    list[str],
+    lambda texts: [*map(_parse_glob, texts)],
+)
+_PATTERNS = Allowed(
+    "a list of valid regular expressions, none of which matches empty text",
+    list[str],
+    lambda texts: [*map(_parse_pattern, texts)],
+)
+_COMMAND = Allowed("a shell command, or a list of its words", str | list[str], _parse_command)
+
+Duration = Annotated[float, Allowed(DURATION_HINT, str | int, lambda x: parse_duration(str(x)))]
+Interval = Annotated[
+    float,
+    Allowed("a duration above 0, such as 30s or 5m", str, lambda x: _positive(parse_duration(x))),
+]
+Size = Annotated[int, Allowed(SIZE_HINT, str | int, lambda x: parse_size(str(x)))]
+Count = Annotated[int, Allowed("a whole number above 0", int, _positive)]
+
+
+class ProviderConfig(Struct, frozen=True):
+    enabled: bool = True
+    roots: Annotated[list[Path] | None, _PATHS] = None
+    ignore_types: list[str] = []
+
+
+class IndexConfig(Struct, frozen=True):
+    enabled: bool = True
+    interval: Interval = MINUTE
+
+
+class RepoConfig(Struct, frozen=True):
+    path: Annotated[Path, _PATH]
+    rules: Annotated[Path | None, _PATH] = None
+    interval: Interval = DAY
+
+
+class ArchiveConfig(Struct, frozen=True):
+    remote: str = ""
+    path: Annotated[Path, _PATH] = field(default_factory=lambda: paths.data_folder() / "archive")
+    sparse: bool = False
+    ingest: bool = False
+    interval: Interval = HOUR
+    redact: bool = True
+    max_source_size: Size = 500 * 10**6
+    min_free_disk: Size = 2 * 10**9
+    after_sync: Annotated[list[str] | None, _COMMAND] = None
+
+
+class WikiConfig(Struct, frozen=True):
+    interval: Interval = DAY
+
+
+class SummarizerConfig(Struct, frozen=True):
+    preset: Annotated[str | None, Allowed('"claude"', str, _parse_preset)] = None
+    command: Annotated[list[str] | None, _COMMAND] = None
+    timeout: Interval = 5 * MINUTE
+    quiet_after: Duration = 6 * HOUR
+    daily_limit: Count = 20
+
+
+class DoctorConfig(Struct, frozen=True):
+    enabled: bool = True
+    interval: Interval = DAY
+    paths: Annotated[list[Path], _PATHS] = []
+
+
+class Config(Struct, frozen=True):
+    host: Annotated[str | None, Allowed(HOST_HINT, str, parse_host)] = None
+    output: Annotated[Path, _PATH] = field(default_factory=lambda: paths.data_folder() / "logs")
+    listen: Annotated[Address | None, Allowed(LISTEN_HINT, str, parse_listen)] = Address(
+        "127.0.0.1", 19477
+    )
+    watch: bool = True
+    poll_interval: Interval = 0.5
+    sweep_interval: Interval = MINUTE
+    settle_after: Duration = DAY
+    exclude_projects: Annotated[list[str], _GLOBS] = []
+    redact_patterns: Annotated[list[str], _PATTERNS] = []
+    providers: Annotated[dict[str, ProviderConfig], TableOf(PROVIDERS)] = {}
+    index: IndexConfig = IndexConfig()
+    repos: list[RepoConfig] = []
+    archive: ArchiveConfig = field(default_factory=ArchiveConfig)
+    wiki: WikiConfig = WikiConfig()
+    summarizer: SummarizerConfig = SummarizerConfig()
+    doctor: DoctorConfig = field(default_factory=DoctorConfig)
+
+    def provider(self, name: str) -> ProviderConfig:
+        return self.providers.get(name) or ProviderConfig()
+
+    def enabled_providers(self) -> list[str]:
+        return [name for name in PROVIDERS if self.provider(name).enabled]
+
+    def schedules(self, task: str) -> bool:
+        """Whether the daemon runs this task. One that it does not run raises no alarm."""
+        return {
+            "export": True,
+            "index": self.index.enabled,
+            "audit": bool(self.repos),
+            "archive": bool(self.archive.remote),
+            "wiki": bool(self.archive.remote) and self.archive.ingest,
+            "doctor": self.doctor.enabled,
+        }.get(task, False)
+
+    def roots(self, agent: Agent) -> list[Path]:
+        """Where to look for an agent. Its own variables add to the default or configured roots."""
+        roots = self.provider(agent.name).roots
+        if roots is None:
+            roots = [Path.home() / root for root in agent.default_roots]
+        distinct: dict[str, Path] = {}
+        for root in map(paths.absolute, [*roots, *agent.override_roots(os.environ)]):
+            distinct.setdefault(os.path.realpath(root), root)
+        return list(distinct.values())
+
+
+def load_config(path: Path | None = None) -> Config:
+    """The config at `path`, or the default file if there is one. Raises UsageError."""
+    if path is None and not paths.config_file().exists():
+        return Config()
+    return load_toml(path or paths.config_file(), Config)

@@ -1,0 +1,48 @@
+"""Failures that the user should read about, and the exit codes that go with them."""
+
+import errno
+
+EXIT_FAILED = 1
+EXIT_USAGE = 2
+EXIT_LOCKED = 75
+
+
+class AgentlogdError(Exception):
+    """`problem` names what failed and where; `next_step` is a sentence that says what to do."""
+
+    def __init__(self, problem: str, next_step: str, exit_code: int = EXIT_FAILED) -> None:
+        super().__init__(f"{problem}. {next_step}")
+        self.problem = problem
+        self.next_step = next_step
+        self.exit_code = exit_code
+
+
+class UsageError(AgentlogdError):
+    def __init__(self, problem: str, next_step: str) -> None:
+        super().__init__(problem, next_step, EXIT_USAGE)
+
+
+class LockedError(AgentlogdError):
+    def __init__(self, problem: str, next_step: str) -> None:
+        super().__init__(problem, next_step, EXIT_LOCKED)
+
+
+class NewerFormatError(AgentlogdError):
+    def __init__(self, path: object, found: object, supported: int) -> None:
+        super().__init__(
+            f"{path} has format version {found}, and this agentlogd reads up to {supported}",
+            "Upgrade agentlogd; the file was left as it is.",
+        )
+
+
+def explain(error: OSError, path: object = None) -> AgentlogdError:
+    """An operating system error as advice. `path` is used if the error names none."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        next_step = "Free some disk space; nothing is lost meanwhile."
+    elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        next_step = "Check its owner and permissions."
+    else:
+        next_step = "Check the path and its file system, then try again."
+    where = error.filename or path
+    problem = error.strerror or str(error)
+    return AgentlogdError(f"cannot use {where}: {problem}" if where else problem, next_step)

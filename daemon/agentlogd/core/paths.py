@@ -1,0 +1,48 @@
+"""Where agentlogd keeps its own files. The XDG variables are honoured on macOS too."""
+
+import os
+from pathlib import Path
+
+XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+
+
+def _xdg_folder(variable: str, default: str) -> Path:
+    value = os.environ.get(variable, "")
+    return (Path(value) if os.path.isabs(value) else Path.home() / default) / "agentlogd"
+
+
+def config_file() -> Path:
+    return _xdg_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
+
+
+def data_folder() -> Path:
+    return _xdg_folder("XDG_DATA_HOME", ".local/share")
+
+
+def state_folder() -> Path:
+    return _xdg_folder("XDG_STATE_HOME", ".local/state")
+
+
+def daemon_log() -> Path:
+    return state_folder() / "agentlogd.log"
+
+
+def shipped_file(name: str) -> Path:
+    """A file of `config/`, `systemd/` or `launchd/`: in the wheel, or else in the checkout."""
+    package = Path(__file__).parent.parent
+    shipped = package / "shipped"
+    return (shipped if shipped.is_dir() else package.parent.parent) / name
+
+
+def absolute(path: str | Path) -> Path:
+    """A path as the user wrote it, with `~` expanded and symbolic links left alone."""
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def abbreviated(path: str | Path) -> str:
+    """A path for people to read, with `~` for the home."""
+    return (
+        f"~/{Path(path).relative_to(home)}"
+        if (home := Path.home()) in Path(path).parents
+        else str(path)
+    )

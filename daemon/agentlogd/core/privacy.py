@@ -1,0 +1,79 @@
+"""What may be stored. The export, the index and the archive all ask here."""
+
+import glob
+import os
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from agentlogd.core import projects
+from agentlogd.core.config import Config
+from agentlogd.core.forgotten import Forgotten, load_forgotten
+from agentlogd.core.redaction import Redactor
+from agentlogd_exporters.events import Origin
+
+
+class Privacy:
+    def __init__(
+        self, exclude_projects: list[str], redact_patterns: list[str], forgotten: Forgotten
+    ) -> None:
+        self.exclude_projects = exclude_projects
+        self.forgotten = forgotten
+        finders = [forgotten.redact] if forgotten.secrets else []
+        self.redact = Redactor(redact_patterns, finders).redact
+        self._excluded_by_folder: dict[str, bool] = {}
+
+    @property
+    def excludes_projects(self) -> bool:
+        return bool(self.exclude_projects or self.forgotten.projects)
+
+    def excludes(self, origin: Origin) -> bool:
+        """Whether a session is in an excluded project, or it or its parent was forgotten."""
+        sessions = (origin.session_id, origin.parent_session_id)
+        if any(self.forgotten.has_session(session) for session in sessions if session):
+            return True
+        if origin.project_hash and (
+            self.forgotten.has_project(origin.project_hash)
+            or origin.project_hash in self._excluded_hashes
+        ):
+            return True
+        return origin.cwd is not None and self.excludes_folder(origin.cwd)
+
+    def excludes_folder(self, folder: str) -> bool:
+        if not self.excludes_projects:
+            return False
+        if folder not in self._excluded_by_folder:
+            names = {folder, projects.repository_of(folder) or folder}
+            if os.path.isabs(folder) and os.path.exists(folder):
+                names.add(os.path.realpath(folder))
+            self._excluded_by_folder[folder] = any(
+                self._matches(parent) for name in names for parent in projects.lineage(name)
+            )
+        return self._excluded_by_folder[folder]
+
+    @cached_property
+    def excluded_folders(self) -> list[str]:
+        """Excluded folders that can be named, for agents that store only a hash of theirs."""
+        found = []
+        for pattern in self._patterns:
+            if os.path.isabs(pattern):
+                found += glob.glob(pattern, include_hidden=True) or [pattern]
+        return projects.with_subfolders(found)
+
+    @cached_property
+    def _excluded_hashes(self) -> set[str]:
+        return set(map(projects.project_hash, self.excluded_folders))
+
+    @cached_property
+    def _patterns(self) -> list[str]:
+        # Agents store the real path of a folder, and the user may know it by a link.
+        real = [os.path.realpath(name) for name in self.exclude_projects if os.path.isabs(name)]
+        return list(dict.fromkeys([*self.exclude_projects, *real]))
+
+    def _matches(self, folder: str) -> bool:
+        return self.forgotten.has_project(projects.project_hash(folder)) or any(
+            folder == pattern or fnmatchcase(folder, pattern) for pattern in self._patterns
+        )
+
+
+def load_privacy(config: Config) -> Privacy:
+    return Privacy(config.exclude_projects, config.redact_patterns, load_forgotten())

@@ -1,0 +1,95 @@
+"""Writing agentlogd's own files: private, atomic, and versioned."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import msgspec
+
+from agentlogd.core.errors import NewerFormatError
+
+T = TypeVar("T")
+
+FOLDER_MODE = 0o700
+FILE_MODE = 0o600
+TEMPORARY_SUFFIX = ".tmp"
+
+
+def make_folder(path: Path) -> Path:
+    """Create a folder and its missing parents, all private."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(FOLDER_MODE, exist_ok=True)
+    return path
+
+
+def private_opener(path: str, flags: int) -> int:
+    return os.open(path, flags, FILE_MODE)
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True, mode: int = FILE_MODE) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` whole, or not at all.
+
+    With `durable`, it also survives a power cut once this returns.
+    """
+    descriptor, temporary = tempfile.mkstemp(
+        TEMPORARY_SUFFIX, f".{path.name}.", make_folder(path.parent)
+    )
+    try:
+        with open(descriptor, "wb") as file:
+            os.fchmod(descriptor, mode)
+            yield file
+            file.flush()
+            if durable:
+                os.fsync(descriptor)
+        os.replace(temporary, path)
+    except BaseException as error:
+        with suppress(OSError):
+            os.unlink(temporary)
+        if isinstance(error, OSError) and error.filename is None:
+            error.filename = str(path)
+        raise
+    if durable:
+        sync_folder(path.parent)
+
+
+def write_file(path: Path, data: bytes, *, durable: bool = True, mode: int = FILE_MODE) -> None:
+    with replacing(path, durable=durable, mode=mode) as file:
+        file.write(data)
+
+
+def write_json(path: Path, value: object, *, durable: bool = True) -> None:
+    write_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n", durable=durable)
+
+
+class _Versioned(msgspec.Struct):
+    v: int = 1
+
+
+def read_json(path: Path, value_type: type[T], version: int) -> T | None:
+    """A JSON file whose `v` is its format version. None if it is missing or garbled."""
+    try:
+        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        if (found := msgspec.json.decode(data, type=_Versioned).v) > version:
+            raise NewerFormatError(path, found, version)
+        return msgspec.json.decode(data, type=value_type)
+    except (
+        FileNotFoundError,
+        NotADirectoryError,
+        msgspec.DecodeError,
+        UnicodeError,
+        RecursionError,
+    ):
+        return None

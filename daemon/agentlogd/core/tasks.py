@@ -1,0 +1,65 @@
+"""`latest.json`: how the last run of each task ended."""
+
+import time
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from agentlogd.core import paths
+from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.locks import locked
+from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.units import format_time
+
+FORMAT_VERSION = 1
+LOCK_WAIT_SECONDS = 10
+
+TaskName = Literal["export", "index", "audit", "archive", "wiki", "doctor"]
+
+
+class TaskResult(Struct):
+    """How a run ended. It is private to this machine, and holds no transcript text."""
+
+    phase: str = "done"  # Or the phase in which it stopped.
+    exit_code: int = 0
+    # A check that ran and found something exits 1, but has not failed.
+    failed: bool = False
+    problem: str = ""
+    next_step: str = ""
+    warnings: list[str] = []
+    # Numbers for the metrics. They carry over until a later run gives new ones.
+    figures: dict[str, float] = {}
+    # `record_task` fills in the rest.
+    finished_at: str = ""
+    last_success_at: str | None = None
+    failures: int = 0
+
+
+class _Latest(Struct):
+    v: int = FORMAT_VERSION
+    tasks: dict[str, TaskResult] = {}
+
+
+def failure(error: AgentlogdError, phase: str) -> TaskResult:
+    return TaskResult(phase, error.exit_code, True, error.problem, error.next_step)
+
+
+def latest_file() -> Path:
+    return paths.state_folder() / "latest.json"
+
+
+def read_tasks() -> dict[str, TaskResult]:
+    return (read_json(latest_file(), _Latest, FORMAT_VERSION) or _Latest()).tasks
+
+
+def record_task(name: TaskName, result: TaskResult) -> None:
+    lock = paths.state_folder() / "latest.lock"
+    with locked(lock, "another run", wait_seconds=LOCK_WAIT_SECONDS):
+        tasks = read_tasks()
+        before = tasks.get(name, TaskResult())
+        result.finished_at = format_time(time.time())
+        result.last_success_at = before.last_success_at if result.failed else result.finished_at
+        result.failures = before.failures + result.failed
+        result.figures = result.figures or before.figures
+        write_json(latest_file(), _Latest(tasks=tasks | {name: result}), durable=False)

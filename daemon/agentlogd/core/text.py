@@ -1,0 +1,33 @@
+"""Untrusted text on its way to a terminal or into Markdown, where it must stay text."""
+
+import re
+
+# C0 and C1 controls, line separators, marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKDOWN_SYNTAX = re.compile(
+    r"[\\`*_\[\]|~#$!%=^]|(?<=\w):(?=//)|(?<=www)\.|@|^[-+]|(?<=\d)[.)](?= )"
+)
+_HTML_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, as `\\x1b`. Newlines and tabs stay."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    """Printable text on one line, cut to `width` characters."""
+    line = " ".join(printable(text).split())
+    return line if width is None or len(line) <= width else line[: max(width - 1, 0)] + "…"
+
+
+def markdown_text(text: str, width: int | None = None) -> str:
+    """One line that Markdown shows as it is: in a heading, a list, a link's label or a table."""
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(text, width)).translate(_HTML_ENTITIES)
+
+
+def markdown_block(text: str, language: str = "text") -> str:
+    """A fenced block that nothing in `text` can close."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"

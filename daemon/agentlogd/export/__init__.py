@@ -1,0 +1,1 @@
+"""One pass: discover, read, deduplicate, redact, append; and reading the log back."""

@@ -1,0 +1,106 @@
+"""Making the cache agree with the day files, which are the truth.
+
+Whatever a file holds beyond its recorded length is adopted, and a torn last line is cut. That one
+step recovers from a crash, a full disk and a lost cache, and takes in the older scripts' files.
+"""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from agentlogd.export.counting import Counts
+from agentlogd.export.days import DayFiles
+from agentlogd.export.log import Record, day_of, parse_line, read_lines, read_records, record_id
+from agentlogd.export.records import tally_of
+from agentlogd.export.report import Notice, Report
+from agentlogd.export.tables import FileState, Tables
+
+RECORDS_PER_BATCH = 20_000
+
+
+@dataclass
+class Adoption:
+    days: DayFiles
+    tables: Tables
+    counts: Counts
+    report: Report
+    tick: Callable[[], object]
+    found_records: bool = False
+    found_old_lines: bool = False
+
+    def note_deleted_days(self, on_disk: dict[str, FileState]) -> None:
+        for day in self.days.listed_days() - set(map(day_of, on_disk)):
+            self.tables.add_ids(self.days.listed_ids(day))
+            self.days.mark_deleted(day)
+
+    def has_lost_records(self, on_disk: dict[str, FileState]) -> bool:
+        """Whether a day that is still there lacks records that were written to it."""
+        present = set(map(day_of, on_disk))
+        for name, recorded in self.tables.files().items():
+            now, day = on_disk.get(name), day_of(name)
+            if now and now.inode == recorded.inode and now.length >= recorded.length:
+                continue
+            self.tables.drop_file(name)
+            if day in present:  # It was cut or replaced, or else gzipped or unpacked.
+                paths = [self.days.path / other for other in on_disk if day_of(other) == day]
+                ids = set(map(record_id, read_records(paths)))
+                if not ids >= self.days.listed_ids(day) or (now and now.length < recorded.length):
+                    return True
+        return False
+
+    def adopt(self, on_disk: dict[str, FileState]) -> None:
+        recorded = self.tables.files()
+        for name, now in on_disk.items():
+            if recorded.get(name) == now:
+                continue
+            if name.endswith(".gz"):
+                self._adopt_file(name, 0)
+                self.tables.save_file(name, now)
+            else:
+                start = recorded[name].length if name in recorded else 0
+                self.tables.save_file(name, FileState(now.inode, self._adopt_file(name, start)))
+
+    def _adopt_file(self, name: str, length: int) -> int:
+        """Take in the lines from `length` on. Returns the length of the file after that."""
+        path = self.days.path / name
+        records: dict[bytes, Record] = {}
+        for line in read_lines(path, length):
+            record = parse_line(line, path)
+            if not line.endswith(b"\n") and path.suffix != ".gz":
+                self.days.end_last_line(name, length, keep=record is not None)
+                if record is None:
+                    problem = "its last line was torn, by a crash or a full disk, and has been cut"
+                    self.report.notices.append(
+                        Notice("repaired", str(path), problem, "Nothing is lost.")
+                    )
+                    break
+                length += 1
+            length += len(line)
+            if record and (identity := record_id(record)):
+                records[identity] = record
+            elif record and record.get("hook") == "post":
+                self.found_old_lines = True
+            if len(records) >= RECORDS_PER_BATCH:
+                self._adopt_records(day_of(name), records)
+        self._adopt_records(day_of(name), records)
+        return length
+
+    def _adopt_records(self, day: str, records: dict[bytes, Record]) -> None:
+        self.tick()
+        if not records:
+            return
+        self.found_records = True
+        self.days.list_ids(day, records.keys() - self.days.listed_ids(day))
+        new = records.keys() - self.tables.known(list(records))
+        self.tables.add_ids(new)
+        for identity in new:
+            record = records[identity]
+            if ("hook" in record) == day.startswith("usage"):
+                continue  # Someone put it in the wrong kind of file.
+            tally = tally_of(record)
+            self.counts.add(day, tally)
+            if series := record_id({"id": record.get("series")}):
+                total = map(operator.add, self.counts.total(series), tally[1:])
+                self.counts.set_total(series, tuple(total))
+        self.counts.save()
+        records.clear()

@@ -1,0 +1,60 @@
+"""What records add to the counters and running totals, between two commits."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from agentlogd.core.units import format_time
+from agentlogd.export.records import TOKEN_KINDS
+from agentlogd.export.tables import CounterKey, Tables
+
+ACTIVITY_SECONDS = 7 * 86_400
+LAG_BUCKETS = (0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0, float("inf"))
+
+
+class Counts:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self.call_tallies: list[tuple[Any, ...]] = []
+        self.usage_tallies: list[tuple[Any, ...]] = []
+        self._others: Counter[CounterKey] = Counter()
+        self._totals: dict[bytes, tuple[int, ...]] = {}
+
+    def add(self, day: str, tally: tuple[Any, ...]) -> None:
+        (self.usage_tallies if day.startswith("usage") else self.call_tallies).append(tally)
+
+    def add_skipped(self, reason: str, number: int) -> None:
+        self._others["skipped", reason, ""] += number
+
+    def add_lag(self, seconds: float) -> None:
+        bucket = next(limit for limit in LAG_BUCKETS if seconds <= limit)
+        self._others["lag", str(bucket), ""] += 1
+        self._others["lag_ms", "", ""] += round(seconds * 1000)
+
+    def total(self, series: bytes) -> tuple[int, ...]:
+        """The token counts that the log has for a running total."""
+        return self._totals.get(series) or self._tables.total(series)
+
+    def set_total(self, series: bytes, counts: tuple[int, ...]) -> None:
+        self._totals[series] = counts
+
+    def save(self) -> None:
+        amounts = self._others
+        first_hour = format_time(time.time() - ACTIVITY_SECONDS)[:13]
+        for (tool, status, hour), number in Counter(self.call_tallies).items():
+            amounts["calls", tool, status] += number
+            if hour >= first_hour:
+                amounts["hour", hour, status] += number
+        by_model: dict[str, list[tuple[Any, ...]]] = {}
+        for tally in self.usage_tallies:
+            by_model.setdefault(tally[0], []).append(tally)
+        for model, tallies in by_model.items():
+            _, *columns = zip(*tallies, strict=True)
+            for kind, column in zip(TOKEN_KINDS, columns, strict=True):
+                amounts["tokens", model, kind] += sum(column)
+        if amounts:
+            self._tables.add_to_counters(amounts)
+            self._tables.drop_counters_before("hour", first_hour)
+        self._tables.save_totals(self._totals)
+        for pending in (self.call_tallies, self.usage_tallies, self._others, self._totals):
+            pending.clear()

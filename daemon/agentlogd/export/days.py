@@ -1,0 +1,130 @@
+"""Appending to a provider's day files, and remembering the days that the user deletes.
+
+Beside each day, a list of its ids is kept apart from the cache. When the day's file is deleted,
+the list is all that keeps those calls from being exported again after a rebuild.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from agentlogd.core.storage import make_folder, private_opener, sync_folder
+from agentlogd.export.folder import LogFolder
+from agentlogd.export.log import day_file_names
+from agentlogd.export.tables import FileState
+
+ID_BYTES = 16
+# Syncs that wait at the same time share one trip to the disk.
+PARALLEL_SYNCS = 8
+
+
+class DayFiles:
+    """With `read_only`, every change is left undone."""
+
+    def __init__(self, folder: LogFolder, provider: str, read_only: bool = False) -> None:
+        self.path = folder.path / provider
+        self.read_only = read_only
+        self._lists = folder.kept / "ids-v1" / provider
+        self._deleted = folder.kept / "deleted-v1" / provider
+        self._undeleted = False
+
+    def on_disk(self) -> dict[str, FileState]:
+        found = {}
+        for name in day_file_names(self.path):
+            with suppress(FileNotFoundError):
+                found[name] = _state(os.stat(f"{self.path}/{name}"))
+        return found
+
+    def append(self, lines_by_day: dict[str, list[bytes]]) -> dict[str, FileState]:
+        """Add lines and sync them. Returns the state of each file that was written to."""
+        if self.read_only or not lines_by_day:
+            return {}
+        is_new = not self.path.exists()
+        make_folder(self.path)
+        states = {}
+        for day, lines in lines_by_day.items():
+            name = f"{day}.jsonl"
+            states[name] = _append(f"{self.path}/{name}", b"".join(lines))
+        written = [self.path, *(self.path / name for name in states)]
+        if is_new:
+            written.append(self.path.parent)
+        with ThreadPoolExecutor(PARALLEL_SYNCS) as threads:
+            list(threads.map(sync_folder, written))
+        return states
+
+    def end_last_line(self, name: str, length: int, keep: bool) -> None:
+        """Deal with a last line that starts at `length` and has no newline: finish or cut it."""
+        if self.read_only:
+            return
+        if keep:
+            _append(f"{self.path}/{name}", b"\n")
+        else:
+            os.truncate(self.path / name, length)
+
+    def listed_days(self) -> set[str]:
+        return (
+            set() if self._undeleted or not self._lists.is_dir() else set(os.listdir(self._lists))
+        )
+
+    def listed_ids(self, day: str) -> set[bytes]:
+        return set(_read_ids(self._lists / day))
+
+    def list_ids(self, day: str, ids: Iterable[bytes]) -> None:
+        """The lists are not synced: at worst, a call of a deleted day is exported once more."""
+        if not self.read_only:
+            _append(f"{make_folder(self._lists)}/{day}", b"".join(ids))
+
+    def drop_lists(self) -> None:
+        if not self.read_only:
+            shutil.rmtree(self._lists, ignore_errors=True)
+
+    def mark_deleted(self, day: str) -> None:
+        if not self.read_only:
+            # A day can be deleted, get new calls, and be deleted again.
+            os.rename(
+                self._lists / day, make_folder(self._deleted) / f"{day}.{os.urandom(4).hex()}"
+            )
+
+    def deleted_ids(self) -> Iterator[list[bytes]]:
+        for path in () if self._undeleted else self._deleted.glob("*"):
+            yield _read_ids(path)
+
+    def undelete(self) -> None:
+        """Let the calls of deleted days be exported again."""
+        self._undeleted = True
+        self.drop_lists()
+        if not self.read_only:
+            shutil.rmtree(self._deleted, ignore_errors=True)
+
+
+def _state(info: os.stat_result) -> FileState:
+    return FileState(str(info.st_ino), info.st_size)
+
+
+def _append(path: str, data: bytes) -> FileState:
+    """All of `data` is added, or none: a full disk leaves no torn line for a reader to meet."""
+    descriptor = private_opener(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    try:
+        before = os.fstat(descriptor)
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+        except OSError as error:
+            os.ftruncate(descriptor, before.st_size)
+            error.filename = path
+            raise
+    finally:
+        os.close(descriptor)
+    return FileState(str(before.st_ino), before.st_size + len(data))
+
+
+def _read_ids(path: Path) -> list[bytes]:
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return []
+    return [data[end - ID_BYTES : end] for end in range(ID_BYTES, len(data) + 1, ID_BYTES)]

@@ -1,0 +1,194 @@
+"""The export pass: discover, read, deduplicate, redact, append."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentlogd.core.config import Config
+from agentlogd.core.host import host_name
+from agentlogd.core.privacy import load_privacy
+from agentlogd.export.backlog import HelpersOnDemand
+from agentlogd.export.cache import CacheDiscardedError, copy_of_cache, open_cache
+from agentlogd.export.extraction import Extractor, Selection
+from agentlogd.export.facts import ProviderFacts, read_facts, write_facts
+from agentlogd.export.feed import Feed
+from agentlogd.export.folder import PASS_WAIT_SECONDS, LogFolder
+from agentlogd.export.held import Held
+from agentlogd.export.ledger import Ledger
+from agentlogd.export.report import Report
+from agentlogd.export.revision import correct_log
+from agentlogd.export.survey import surveying
+from agentlogd.export.takeover import match_old_lines
+from agentlogd_exporters import load_agent
+
+
+def _ignore_progress(done_bytes: int, total_bytes: int) -> None:
+    pass
+
+
+def _never_asleep(since: float) -> float:
+    return 0
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    providers: Sequence[str] = ()  # Empty for all that are enabled.
+    repository: Path | None = None
+    dry_run: bool = False
+    lock_wait_seconds: float = PASS_WAIT_SECONDS
+    # Called often while work goes on.
+    progress: Callable[[int, int], object] = _ignore_progress
+    # For how many seconds the machine has slept since a given time.
+    asleep_since: Callable[[float], float] = _never_asleep
+
+
+class Exporter:
+    """Exports into `config.output`. It holds no lock and no file between passes."""
+
+    def __init__(self, config: Config, options: ExportOptions) -> None:
+        self.folder = LogFolder(config.output)
+        self.facts: dict[str, ProviderFacts] = {}
+        self._config = config
+        self._options = options
+        self._helpers = HelpersOnDemand()
+        self._host = host_name(config, remember=not options.dry_run)
+        self._largest_backlog = 0
+        names = dict.fromkeys(options.providers or config.enabled_providers())
+        self.feeds = [Feed(load_agent(name), config, self._helpers) for name in names]
+        # What has been done since `take_reports`, even by a pass that then failed.
+        self._reports = {name: Report() for name in names}
+
+    @property
+    def has_work(self) -> bool:
+        return any(feed.has_work for feed in self.feeds)
+
+    def next_retry(self) -> float | None:
+        """When a source that was busy should be tried again, by `time.monotonic()`."""
+        return min(
+            (due for feed in self.feeds for due in feed.faults.retries().values()), default=None
+        )
+
+    def take_reports(self) -> dict[str, Report]:
+        reports, self._reports = self._reports, {name: Report() for name in self._reports}
+        return reports
+
+    def close(self) -> None:
+        self._helpers.close()
+
+    def run_pass(self, seconds: float) -> None:
+        """Do what there is to do, leaving a backlog for later once `seconds` have passed."""
+        with self._locked() as database:
+            self._work(database, time.monotonic() + seconds)
+
+    def run_to_end(self, *, revise: bool = False) -> None:
+        """Export all that there is. With `revise`, first correct the log from the sources."""
+        try:
+            self._run_to_end(revise)
+        except CacheDiscardedError:
+            self._run_to_end(revise)
+
+    def _run_to_end(self, revise: bool) -> None:
+        with self._locked() as database:
+            if revise:
+                for feed in self.feeds:
+                    self._revise(database, feed)
+            self._work(database, None)
+            while (retry_at := self.next_retry()) or self.has_work:
+                time.sleep(max((retry_at or 0) - time.monotonic(), 0))
+                self._work(database, None)
+
+    @contextmanager
+    def _locked(self) -> Iterator[sqlite3.Connection]:
+        with ExitStack() as stack:
+            if self._options.dry_run:
+                database = stack.enter_context(copy_of_cache(self.folder))
+            else:
+                stack.enter_context(self.folder.pass_lock(self._options.lock_wait_seconds))
+                database = stack.enter_context(open_cache(self.folder))
+            try:
+                yield database
+            except BaseException:
+                # What was read since the last commit is void, and so is all that follows on it.
+                for feed in self.feeds:
+                    feed.restart()
+                raise
+            finally:
+                if not any(feed.has_backlog for feed in self.feeds):
+                    self._helpers.close()
+                    self._largest_backlog = 0
+
+    def _work(self, database: sqlite3.Connection, deadline: float | None) -> None:
+        selection = self._selection()
+        ledgers: dict[Feed, Ledger] = {}
+        for feed in self.feeds:
+            feed.notice_due_retries()
+        # Live sessions come first. A ledger is committed before the next is touched, since they
+        # share one transaction.
+        for feed in sorted(self.feeds, key=lambda feed: not feed.has_news):
+            if not feed.has_work:
+                continue
+            extractor = Extractor(feed.agent.name, self._host, selection)
+            ledger = ledgers[feed] = self._open_ledger(database, feed, extractor)
+            if feed.has_news:
+                feed.read_news(ledger, extractor)
+            if feed.wants_sweep and not feed.has_backlog:
+                feed.sweep(ledger, extractor)
+            ledger.commit()
+        if any(feed.has_backlog for feed in ledgers):
+            self._publish(ledgers)
+        for feed, ledger in ledgers.items():
+            feed.read_backlog(ledger, deadline, self._tick)
+            if waiting := next((other for other in ledgers if other.has_backlog), None):
+                waiting.read_ahead(ledgers[waiting])
+            feed.settle(ledger, self._is_overdue)
+            ledger.commit()
+        self._publish(ledgers)
+
+    def _selection(self) -> Selection:
+        """Made anew for each pass, since the user may have had something forgotten meanwhile."""
+        repository = self._options.repository
+        return Selection(load_privacy(self._config), str(repository) if repository else None)
+
+    def _new_ledger(self, database: sqlite3.Connection, feed: Feed) -> Ledger:
+        report = self._reports[feed.agent.name]
+        return Ledger(self.folder, database, feed.agent, report, self._options.dry_run)
+
+    def _open_ledger(
+        self, database: sqlite3.Connection, feed: Feed, extractor: Extractor
+    ) -> Ledger:
+        ledger = self._new_ledger(database, feed)
+        ledger.catch_up(extractor.selection, self._tick)
+        feed.join(ledger)
+        if ledger.state.has_unmatched_old_lines:
+            with surveying(extractor, feed.roots, self._options.progress) as survey:
+                ledger.mark_logged(match_old_lines(ledger.days.path, survey.calls()).values())
+            ledger.state.has_unmatched_old_lines = False
+            ledger.commit()
+        return ledger
+
+    def _revise(self, database: sqlite3.Connection, feed: Feed) -> None:
+        extractor = Extractor(feed.agent.name, self._host, self._selection())
+        ledger = self._new_ledger(database, feed)
+        ledger.start_over(self._tick)
+        if ledger.days.on_disk() and not self._options.dry_run:
+            with surveying(extractor, feed.roots, self._options.progress) as survey:
+                correct_log(ledger, survey)
+
+    def _is_overdue(self, held: Held) -> bool:
+        waited = time.time() - held.since - self._options.asleep_since(held.since)
+        return max(waited, 0) >= self._config.settle_after
+
+    def _tick(self) -> None:
+        left = sum(feed.backlog_bytes for feed in self.feeds)
+        self._largest_backlog = max(self._largest_backlog, left)
+        self._options.progress(self._largest_backlog - left, self._largest_backlog)
+
+    def _publish(self, ledgers: dict[Feed, Ledger]) -> None:
+        self.facts |= read_facts(self.folder.path) if not self._options.dry_run else {}
+        for feed, ledger in ledgers.items():
+            feed.update_facts(self.facts.setdefault(feed.agent.name, ProviderFacts()), ledger)
+        if not self._options.dry_run:
+            write_facts(self.folder.path, self.facts)

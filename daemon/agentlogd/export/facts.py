@@ -1,0 +1,79 @@
+"""The stored facts behind `status`, the metrics and the heartbeat.
+
+A pass publishes them as one small file, so that nobody who asks has to wait for the cache.
+"""
+
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from agentlogd.core.storage import read_json, write_file
+from agentlogd.export.folder import LogFolder
+from agentlogd.export.tables import CounterKey
+
+FORMAT_VERSION = 1
+UNKNOWN_TYPE_MEMORY_SECONDS = 86_400
+MAX_UNKNOWN_TYPES = 50
+
+
+class ProviderFacts(Struct):
+    roots: list[str] = []
+    installed: bool = False  # Whether any of the roots exists.
+    sources: int = 0
+    first_seen: float | None = None
+    last_success: float | None = None
+    backlog_files: int = 0
+    backlog_bytes: int = 0
+    held_calls: int = 0
+    unreadable: dict[str, str] = {}  # Path to reason.
+    unknown_types: dict[str, float] = {}  # Name to the time when it was last seen.
+    calls: dict[str, dict[str, int]] = {}  # By tool and status.
+    hours: dict[str, dict[str, int]] = {}  # Calls of the last week, by `ts[:13]` and status.
+    tokens: dict[str, dict[str, int]] = {}  # By model and kind.
+    skipped: dict[str, int] = {}
+    lag_buckets: dict[str, int] = {}  # By upper limit in seconds; not cumulative.
+    lag_seconds: float = 0
+
+    @property
+    def total_calls(self) -> int:
+        return sum(sum(by_status.values()) for by_status in self.calls.values())
+
+    def recent_unknown_types(self, ignored: list[str]) -> list[str]:
+        start = time.time() - UNKNOWN_TYPE_MEMORY_SECONDS
+        seen = self.unknown_types
+        return sorted(name for name in seen if seen[name] > start and name not in ignored)
+
+    def note_unknown_types(self, seen: dict[str, float]) -> None:
+        by_time = sorted((self.unknown_types | seen).items(), key=lambda item: item[1])
+        self.unknown_types = dict(by_time[-MAX_UNKNOWN_TYPES:])
+
+    def set_counters(self, counters: dict[CounterKey, float]) -> None:
+        tables: dict[str, dict[str, dict[str, int]]] = {}
+        for (name, first, second), value in counters.items():
+            tables.setdefault(name, {}).setdefault(first, {})[second] = int(value)
+        self.calls = tables.get("calls", {})
+        self.hours = tables.get("hour", {})
+        self.tokens = tables.get("tokens", {})
+        self.skipped = {reason: row[""] for reason, row in tables.get("skipped", {}).items()}
+        self.lag_buckets = {limit: row[""] for limit, row in tables.get("lag", {}).items()}
+        self.lag_seconds = counters.get(("lag_ms", "", ""), 0) / 1000
+
+
+class _Facts(Struct):
+    v: int = FORMAT_VERSION
+    providers: dict[str, ProviderFacts] = {}
+
+
+def _facts_file(output: Path) -> Path:
+    return LogFolder(output).cache / "facts.json"
+
+
+def read_facts(output: Path) -> dict[str, ProviderFacts]:
+    """By provider. One that no pass has looked at yet is absent."""
+    return (read_json(_facts_file(output), _Facts, FORMAT_VERSION) or _Facts()).providers
+
+
+def write_facts(output: Path, providers: dict[str, ProviderFacts]) -> None:
+    write_file(_facts_file(output), msgspec.json.encode(_Facts(providers=providers)), durable=False)

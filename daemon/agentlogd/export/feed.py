@@ -1,0 +1,233 @@
+"""One agent's way into the log: what is known to be new, and what is done about it in a pass."""
+
+import heapq
+import os
+import time
+from collections.abc import Callable
+
+from agentlogd.core.config import Config
+from agentlogd.core.projects import is_within
+from agentlogd.export.backlog import Backlog, HelpersOnDemand
+from agentlogd.export.checkpoints import source_key
+from agentlogd.export.extraction import Extract, Extractor
+from agentlogd.export.facts import ProviderFacts
+from agentlogd.export.faults import Faults
+from agentlogd.export.held import Held
+from agentlogd.export.ledger import Ledger
+from agentlogd.export.report import Notice
+from agentlogd.export.slices import Failure, Slice, list_sources, read_slice
+from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.discovery import Listing, Source, discover_path
+
+# More than this at once is a backlog, and must not hold up other live sessions.
+MAX_LIVE_BYTES = 16 << 20
+MAX_LIVE_SOURCES = 64
+RECENT_SOURCES = 256
+SKIP_ADVICE = {
+    "malformed": ("damaged, and skipped", "Whole records around them were exported."),
+    "oversize": ("too large, and skipped", "The records after them were exported."),
+}
+
+
+class Feed:
+    def __init__(self, agent: Agent, config: Config, helpers: HelpersOnDemand) -> None:
+        self.agent = agent
+        self.roots = config.roots(agent)
+        self.faults = Faults()
+        # The sources written to most recently, by path: what is worth watching and polling.
+        self.recent: dict[str, Source] = {}
+        self.wants_sweep = True
+        self._ignored_types = config.provider(agent.name).ignore_types
+        self._helpers = helpers
+        self._started_at = time.time()
+        self._generation = ""
+        self._backlog: Backlog[Extract] | None = None
+        self._queued: set[str] = set()
+        self._noticed: dict[str, Source] = {}
+        self._must_settle = False
+        self._source_count: int | None = None
+        self._unknown_types: dict[str, float] = {}
+
+    @property
+    def backlog_bytes(self) -> int:
+        return self._backlog.bytes if self._backlog else 0
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._queued)
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._noticed)
+
+    @property
+    def has_work(self) -> bool:
+        may_settle = self._must_settle and not self.faults.retries()
+        return self.wants_sweep or self.has_news or self.has_backlog or may_settle
+
+    def notice(self, path: str) -> None:
+        """Hear that a file or folder may have changed."""
+        for root in map(str, self.roots):
+            if is_within(path, root):
+                for source in discover_path(self.agent.layout, root, path).sources:
+                    self._noticed[source.path] = source
+
+    def notice_due_retries(self) -> None:
+        for path, due in self.faults.retries().items():
+            if due <= time.monotonic():
+                self.notice(path)
+                if path not in self._noticed:
+                    self.faults.clear(path)
+
+    def restart(self) -> None:
+        """Drop all work in hand. It builds on checkpoints that no longer hold."""
+        self._backlog = None
+        self._queued.clear()
+        self._must_settle = False
+        self.wants_sweep = True
+
+    def join(self, ledger: Ledger) -> None:
+        if ledger.state.generation != self._generation:
+            self._generation = ledger.state.generation
+            self.restart()
+
+    def read_news(self, ledger: Ledger, extractor: Extractor) -> None:
+        """Read the sources that were noticed, ahead of any backlog."""
+        noticed, self._noticed = self._noticed, {}
+        self._remember_recent([*(self.recent | noticed).values()])
+        changed = [*filter(ledger.checkpoints.has_changed, noticed.values())]
+        for path in noticed.keys() - {source.path for source in changed}:
+            self.faults.clear(path)  # Another run has read it.
+        budget = MAX_LIVE_BYTES
+        for number, source in enumerate(self._in_order(changed)):
+            unread_bytes = ledger.checkpoints.unread_bytes(source)
+            if unread_bytes > budget or number >= MAX_LIVE_SOURCES:
+                self._enqueue(source, unread_bytes, extractor)
+                continue
+            budget -= unread_bytes
+            result = read_slice(extractor, source, ledger.checkpoints.load(source))
+            self._take(result, ledger)
+            if isinstance(result, Slice) and result.remaining_bytes:
+                self._enqueue(source, result.remaining_bytes, extractor)
+
+    def sweep(self, ledger: Ledger, extractor: Extractor) -> None:
+        """Look at every source, and queue those that have changed."""
+        listing = list_sources(self.agent, self.roots)
+        self._source_count = len(listing.sources)
+        self._remember_recent(listing.sources)
+        ledger.report.notices += self.faults.update(listing)
+        self._count_unknown_files(listing, ledger)
+        for source in self._in_order(ledger.checkpoints.sweep(listing.sources)):
+            self._enqueue(source, ledger.checkpoints.unread_bytes(source), extractor)
+        self.wants_sweep, self._must_settle = False, True
+
+    def read_backlog(
+        self, ledger: Ledger, deadline: float | None, tick: Callable[[], object]
+    ) -> None:
+        if self._backlog is None:
+            return
+        for result in self._backlog.read(ledger.checkpoints.load, deadline):
+            if not (isinstance(result, Slice) and result.remaining_bytes):
+                self._queued.discard(path := result.source.path)
+                if self.recent.get(path, result.source).stamp != result.source.stamp:
+                    self.notice(path)  # It changed again while it waited.
+            self._take(result, ledger)
+            tick()
+        if not self._queued:
+            self._backlog = None
+
+    def read_ahead(self, ledger: Ledger) -> None:
+        if self._backlog:
+            self._backlog.read_ahead(ledger.checkpoints.load)
+
+    def settle(self, ledger: Ledger, is_overdue: Callable[[Held], bool]) -> None:
+        """Once a sweep has been read to its end, write what has nothing left to wait for."""
+        if not self._must_settle or self.has_backlog or self.faults.retries():
+            return
+        self._must_settle = False
+        if not ledger.waitlist.held:
+            return
+        # The agent may have moved a file or written a result since the sweep, so look again.
+        listing = list_sources(self.agent, self.roots)
+        changed = ledger.checkpoints.sweep(listing.sources)
+        present = {source_key(source.path) for source in listing.sources}
+        unread = [source for source in changed if not ledger.checkpoints.load(source)]
+        saw_everything = not (unread or listing.unreadable)
+
+        def is_due(held: Held) -> bool:
+            is_gone = present.isdisjoint(held.sources)
+            return is_overdue(held) or (saw_everything and (held.has_ended or is_gone))
+
+        ledger.settle(is_due)
+
+    def update_facts(self, facts: ProviderFacts, ledger: Ledger) -> None:
+        facts.roots = [os.fsencode(root).decode(errors="replace") for root in self.roots]
+        facts.installed = any(map(os.path.exists, self.roots))
+        facts.first_seen = (facts.first_seen or time.time()) if facts.installed else None
+        facts.backlog_files = len(self._queued)
+        facts.backlog_bytes = self.backlog_bytes
+        facts.held_calls = sum("hook" in held.record for held in ledger.waitlist.held.values())
+        facts.set_counters(ledger.tables.counters())
+        facts.note_unknown_types(self._unknown_types)
+        self._unknown_types.clear()
+        if self._source_count is not None:
+            facts.sources = self._source_count
+            facts.unreadable = self.faults.unreadable()
+            if not (self.wants_sweep or self.has_backlog):
+                facts.last_success = time.time()
+
+    def _in_order(self, sources: list[Source]) -> list[Source]:
+        worth_trying = [*filter(self.faults.is_worth_trying, sources)]
+        return self.agent.order(worth_trying) if len(worth_trying) > 1 else worth_trying
+
+    def _enqueue(self, source: Source, unread_bytes: int, extractor: Extractor) -> None:
+        if source.path not in self._queued:
+            self._queued.add(source.path)
+            self._backlog = self._backlog or Backlog(extractor, self._helpers)
+            self._backlog.add(source, unread_bytes)
+
+    def _remember_recent(self, sources: list[Source]) -> None:
+        newest = heapq.nlargest(RECENT_SOURCES, sources, key=lambda source: source.modified_at)
+        self.recent = {source.path: source for source in newest}
+
+    def _take(self, result: Slice[Extract] | Failure, ledger: Ledger) -> None:
+        source = result.source
+        if isinstance(result, Failure):
+            if notice := self.faults.add(result):
+                ledger.report.notices.append(notice)
+            return
+        self.faults.clear(source.path)
+        ledger.admit(result.found, source)
+        ledger.checkpoints.save(source, result.checkpoint, result.remaining_bytes, result.final)
+        self._count_skipped(result, ledger)
+        if source.modified_at > self._started_at and (
+            result.found.entries or result.found.outcomes
+        ):
+            ledger.counts.add_lag(max(time.time() - source.modified_at, 0))
+        if ledger.is_full:
+            ledger.commit()
+
+    def _count_skipped(self, result: Slice[Extract], ledger: Ledger) -> None:
+        for (reason, name), number in result.skipped.items():
+            if reason == "unknown_type":
+                if name in self._ignored_types:
+                    continue
+                self._unknown_types[name] = time.time()
+                problem = f"{self.agent.title} writes records of the unknown type {name!r}"
+                next_step = "Upgrade agentlogd; if they are harmless, add it to ignore_types."
+                notice = Notice(reason, result.source.root, problem, next_step)
+            else:
+                what, next_step = SKIP_ADVICE.get(reason, SKIP_ADVICE["malformed"])
+                notice = Notice(reason, result.source.path, f"some records are {what}", next_step)
+            ledger.counts.add_skipped(reason, number)
+            ledger.report.skipped[reason] += number
+            ledger.report.notices.append(notice)
+
+    def _count_unknown_files(self, listing: Listing, ledger: Ledger) -> None:
+        if listing.unknown and (new := ledger.tables.note_unknown_files(listing.unknown)):
+            ledger.counts.add_skipped("unknown_file", len(new))
+            ledger.report.skipped["unknown_file"] += len(new)
+            others = f" (nor are {len(new) - 1} more)" if len(new) > 1 else ""
+            problem = f"not a known file of {self.agent.title}{others}"
+            next_step = "If the agent made it, its format may have changed: upgrade agentlogd."
+            ledger.report.notices.append(Notice("unknown_file", new[0], problem, next_step))

@@ -1,0 +1,199 @@
+"""The one place where records enter a provider's log, each exactly once."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import orjson
+
+from agentlogd.export.adoption import Adoption
+from agentlogd.export.checkpoints import Checkpoints
+from agentlogd.export.counting import Counts
+from agentlogd.export.days import DayFiles
+from agentlogd.export.extraction import Extract, Selection
+from agentlogd.export.folder import LogFolder
+from agentlogd.export.held import Held, load_waitlist, save_waitlist
+from agentlogd.export.records import TOKEN_KINDS, Entry, entry_of, origin_of
+from agentlogd.export.report import Notice, Report
+from agentlogd.export.tables import ProviderState, Tables
+from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.discovery import Source
+
+BATCH_RECORDS = 50_000
+BATCH_BYTES = 24 << 20
+
+
+class Ledger:
+    """Lives for one pass, under the pass lock. Nothing it was given counts until `commit`."""
+
+    def __init__(
+        self,
+        folder: LogFolder,
+        database: sqlite3.Connection,
+        agent: Agent,
+        report: Report,
+        dry_run: bool,
+    ) -> None:
+        self.report = report
+        self.tables = Tables(database, agent.name)
+        self.checkpoints = Checkpoints(database, agent)
+        self.counts = Counts(self.tables)
+        self.days = DayFiles(folder, agent.name, read_only=dry_run)
+        self.waitlist = load_waitlist(folder, agent.name)
+        self.state = self.tables.state() or ProviderState()
+        self._folder = folder
+        self._database = database
+        self._provider = agent.name
+        self._saved_serial = self.waitlist.serial
+        self._batch: dict[bytes, Entry] = {}
+        self._batch_bytes = 0
+
+    def catch_up(self, selection: Selection, tick: Callable[[], object]) -> None:
+        """Take in whatever happened to the log and its state since the last commit."""
+        adoption = Adoption(self.days, self.tables, self.counts, self.report, tick)
+        on_disk = self.days.on_disk()
+        adoption.note_deleted_days(on_disk)
+        if self.tables.state() is None or adoption.has_lost_records(on_disk):
+            self._rebuild(adoption)
+        else:
+            adoption.adopt(on_disk)
+            if adoption.found_old_lines:
+                self.state.has_unmatched_old_lines = True
+                problem = "an older export script or hook still writes here, and repeats calls"
+                next_step = "Remove it from cron or the agent's settings, then run with --all."
+                self.report.notices.append(
+                    Notice("old_writer", str(self.days.path), problem, next_step)
+                )
+        lost_held_calls = self.waitlist.serial < self.state.held_serial
+        if lost_held_calls or selection.signature != self.state.selection:
+            self.checkpoints.clear()
+            self.state.generation = ProviderState().generation
+            self.state.selection = selection.signature
+            self._release(lambda held: not selection.includes(origin_of(held.record)))
+        if adoption.found_records:
+            self.mark_logged([])
+        self.commit()
+
+    def start_over(self, tick: Callable[[], object]) -> None:
+        """Know only what the day files hold now: not the deleted days, nor what has been read."""
+        self.days.undelete()
+        self._rebuild(Adoption(self.days, self.tables, self.counts, self.report, tick))
+        self.commit()
+
+    def drop_cache(self) -> None:
+        """Call before changing day files by other means. The next ledger rebuilds the cache."""
+        self.tables.clear()
+        self._database.commit()
+        self.days.drop_lists()
+
+    def _rebuild(self, adoption: Adoption) -> None:
+        listed = self.days.listed_days()
+        self.tables.clear()
+        self.state = ProviderState()
+        self.days.drop_lists()
+        adoption.adopt(self.days.on_disk())
+        self.state.has_unmatched_old_lines = adoption.found_old_lines
+        for ids in self.days.deleted_ids():
+            self.tables.add_ids(ids)
+        if listed:
+            problem = "the cache was missing or did not fit this log, and has been rebuilt from it"
+            next_step = "Every source is read once more; nothing is lost or repeated."
+            self.report.notices.append(Notice("rebuilt", str(self.days.path), problem, next_step))
+
+    def mark_logged(self, ids: Iterable[bytes]) -> None:
+        """Count these as written, and stop holding whatever is."""
+        self.tables.add_ids(ids)
+        logged = self.tables.known([*map(bytes.fromhex, self.waitlist.held)])
+        for identity in logged:
+            self.waitlist.remove(identity.hex())
+
+    def admit(self, extract: Extract, source: Source) -> None:
+        """Write, hold or drop what was found in a slice."""
+        known = self.tables.known([entry.id for entry in extract.entries])
+        held = self.waitlist.held
+        for entry in extract.entries:
+            if entry.series and not entry.copied:
+                self._write_growth(entry, already_written=entry.id in known)
+            elif entry.id in known or entry.id in self._batch:
+                continue
+            elif entry.pending or entry.copied or (held and entry.id.hex() in held):
+                self._write(self.waitlist.offer(entry, source))
+            else:
+                self._write(entry)
+        for outcome in extract.outcomes:
+            self._write(self.waitlist.complete(outcome))
+
+    def settle(self, is_due: Callable[[Held], bool]) -> None:
+        """Write the held records that are due, as they are."""
+        for held in self._release(is_due):
+            entry = entry_of(held.settled())
+            if series := held.record.get("series"):
+                entry.series = bytes.fromhex(series)
+                self._write_growth(entry, already_written=self._has(entry))
+            elif self.write_if_new(entry):
+                self.report.pending += not held.has_ended
+
+    def write_if_new(self, entry: Entry) -> bool:
+        if is_new := not self._has(entry):
+            self._write(entry)
+        return is_new
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._batch) >= BATCH_RECORDS or self._batch_bytes >= BATCH_BYTES
+
+    def commit(self) -> None:
+        """The order is the guarantee: the log first, then the held calls, and the cache last.
+
+        A crash after the log was synced leaves lines that the next pass adopts. A crash before it
+        leaves the old checkpoints, so the same calls are read again.
+        """
+        lines: dict[str, list[bytes]] = defaultdict(list)
+        ids: dict[str, list[bytes]] = defaultdict(list)
+        for entry in self._batch.values():
+            lines[entry.day].append(entry.line)
+            ids[entry.day].append(entry.id)
+            self.counts.add(entry.day, entry.tally)
+        written = self.days.append(lines)
+        self.report.calls += len(self.counts.call_tallies)
+        self.report.usage_records += len(self.counts.usage_tallies)
+        for day in ids:
+            self.days.list_ids(day, ids[day])
+        if self.waitlist.serial != self._saved_serial and not self.days.read_only:
+            save_waitlist(self._folder, self._provider, self.waitlist)
+        self._saved_serial = self.state.held_serial = self.waitlist.serial
+        for name, state in written.items():
+            self.tables.save_file(name, state)
+        self.tables.add_ids(self._batch)
+        self.counts.save()
+        self.tables.save_state(self.state)
+        self._database.commit()
+        self._batch.clear()
+        self._batch_bytes = 0
+
+    def _has(self, entry: Entry) -> bool:
+        return entry.id in self._batch or bool(self.tables.known([entry.id]))
+
+    def _write(self, entry: Entry | None) -> None:
+        if entry is not None:
+            self._batch[entry.id] = entry
+            self._batch_bytes += len(entry.line)
+
+    def _write_growth(self, entry: Entry, already_written: bool) -> None:
+        """Of a running total, write only what the log does not have yet."""
+        assert entry.series
+        before, counts = self.counts.total(entry.series), entry.tally[1:]
+        after = tuple(map(max, before, counts))
+        if after == before:
+            return
+        self.counts.set_total(entry.series, after)
+        if already_written:
+            return  # On a day that the user has deleted.
+        if any(before):
+            growth = {kind: a - b for kind, a, b in zip(TOKEN_KINDS, after, before, strict=True)}
+            entry = entry_of(orjson.loads(entry.line) | growth)
+        self._write(entry)
+
+    def _release(self, wanted: Callable[[Held], bool]) -> list[Held]:
+        names = [name for name, held in self.waitlist.held.items() if wanted(held)]
+        return [self.waitlist.remove(name) for name in names]

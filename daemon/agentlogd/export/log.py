@@ -1,0 +1,106 @@
+"""Reading the log back, and rewriting one of its files."""
+
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import orjson
+
+from agentlogd.core.errors import NewerFormatError
+from agentlogd.core.storage import replacing
+from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.files import BLANK
+
+Record = dict[str, Any]
+FileKind = Literal["session", "usage"]
+
+RECORD_VERSION = 1
+# The older scripts did not always put a date in the name.
+DAY_FILE = re.compile(r"((session|usage)_[^./]+)\.jsonl(?:\.gz)?")
+RECORD_ID = re.compile(r"[0-9a-f]{32}")
+
+
+def day_file_names(folder: Path) -> list[str]:
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    # A gzipped file holds the earlier part of its day.
+    return sorted(filter(DAY_FILE.fullmatch, names), key=lambda name: (day_of(name), -len(name)))
+
+
+def day_of(name: str) -> str:
+    """`session_20260301` for that day's file, gzipped or not."""
+    return name.partition(".")[0]
+
+
+def day_files(output: Path, provider: str, kind: FileKind | None = None) -> list[Path]:
+    """A provider's files, the oldest day first."""
+    names = day_file_names(output / provider)
+    return [output / provider / name for name in names if name.startswith(kind or "")]
+
+
+def read_lines(path: Path, offset: int = 0) -> Iterator[bytes]:
+    """Lines with their newline, which the last lacks while it is being written.
+
+    A file that has just been removed is empty, and a `.gz` ends where it stops making sense.
+    """
+    with (
+        suppress(FileNotFoundError, EOFError, gzip.BadGzipFile, zlib.error),
+        gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
+    ):
+        file.seek(offset)
+        yield from file
+
+
+def parse_line(line: bytes, path: Path) -> Record | None:
+    """The record on a line, old or new; None if there is none. Raises NewerFormatError."""
+    try:
+        record = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        record = load_object(line)
+    if not record or not isinstance(record, dict):
+        return None
+    if type(version := record.get("v")) is int and version > RECORD_VERSION:
+        raise NewerFormatError(path, version, RECORD_VERSION)
+    return record
+
+
+def is_blank(line: bytes) -> bool:
+    return not line.strip(BLANK)
+
+
+def record_id(record: Record) -> bytes | None:
+    """The id of one of agentlogd's records. The older scripts' lines have none."""
+    text = record.get("id")
+    return bytes.fromhex(text) if isinstance(text, str) and RECORD_ID.fullmatch(text) else None
+
+
+def read_records(paths: Iterable[Path]) -> Iterator[Record]:
+    for path in paths:
+        for line in read_lines(path):
+            if record := parse_line(line, path):
+                yield record
+
+
+def to_line(record: Record) -> bytes:
+    # Adding the newline makes a copy that fits; orjson's own result keeps a 4 KiB buffer.
+    return orjson.dumps(record) + b"\n"
+
+
+def rewrite_file(path: Path, revise: Callable[[bytes], bytes]) -> None:
+    """Swap in a file with every line passed through `revise`, which returns b"" to drop one."""
+    compressed = path.suffix == ".gz"
+    with replacing(path) as raw, gzip.open(raw, "wb") if compressed else nullcontext(raw) as new:
+        # Unlike `read_lines`, this must fail on a damaged file, or it would drop the rest.
+        try:
+            with gzip.open(path) if compressed else path.open("rb") as old:
+                for line in old:
+                    new.write(revise(line))
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise OSError(0, "the compressed data is damaged", str(path)) from error

@@ -1,0 +1,200 @@
+"""Turning events into redacted records of the log."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import Struct
+
+from agentlogd.core import projects
+from agentlogd.core.privacy import Privacy
+from agentlogd.export.log import RECORD_VERSION, Record, to_line
+from agentlogd_exporters.events import COMMON_TOOLS, Origin, Outcome, ToolCall, Usage
+from agentlogd_exporters.values import count
+
+MAX_ERROR_CHARACTERS = 500
+MAX_COMMAND_BYTES = 64 << 10
+MAX_VALUE_CHARACTERS = 64 << 10
+MAX_NAME_CHARACTERS = 1024
+TOKEN_KINDS = ("input", "cache_read", "cache_write", "output", "reasoning")
+OUTCOME_KEYS = ("tool_status", "exit_code", "duration_ms", "error")
+STATUSES = ("success", "error", "cancelled", "pending", "unknown")
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """A record that is ready to append, with all that the ledger needs without parsing it."""
+
+    id: bytes
+    day: str  # The name of its file, without the extension.
+    line: bytes
+    # What it adds to the counters. A call: tool, status and hour. Usage: model and token counts.
+    tally: tuple[Any, ...]
+    # A pending call, a copy or a running total cannot simply be appended.
+    pending: bool = False
+    copied: bool = False
+    series: bytes | None = None
+
+
+def make_id(provider: str, kind: str, key: str) -> bytes:
+    """Never change this: every log would get each of its calls a second time."""
+    return blake2b(f"{provider}\0{kind}\0{key}".encode(errors="replace"), digest_size=16).digest()
+
+
+def tally_of(record: Record) -> tuple[Any, ...]:
+    """See `Entry.tally`. The record may come from a file that someone has edited."""
+    if "hook" not in record:
+        return (str(record.get("model", "")), *(count(record.get(kind)) for kind in TOKEN_KINDS))
+    tool, status = record.get("tool"), record.get("tool_status")
+    return (
+        tool if tool in COMMON_TOOLS else "other",
+        status if status in STATUSES else "unknown",
+        str(record.get("ts"))[:13],
+    )
+
+
+def day_name(kind: str, ts: str) -> str:
+    return f"{kind}_{ts[:4]}{ts[5:7]}{ts[8:10]}"
+
+
+def entry_of(record: Record) -> Entry:
+    day = day_name("session" if "hook" in record else "usage", record["ts"])
+    return Entry(bytes.fromhex(record["id"]), day, to_line(record), tally_of(record))
+
+
+def outcome_of(record: Record) -> Record:
+    return {key: record[key] for key in OUTCOME_KEYS if key in record}
+
+
+def origin_of(record: Record) -> Origin:
+    """As much of a record's origin as decides whether it may be stored."""
+    keys = ("session_id", "cwd", "parent_session_id", "project_hash")
+    values = {key: record[key] for key in keys if isinstance(record.get(key), str)}
+    return Origin(**{"session_id": "", **values})
+
+
+def without_empty(record: Record) -> Record:
+    return {key: value for key, value in record.items() if value is not None and value != ""}
+
+
+@dataclass
+class Place:
+    """The keys that all the records of one origin share."""
+
+    call_keys: Record
+    usage_keys: Record
+
+
+class RecordMaker:
+    """Makes the records of one source."""
+
+    def __init__(self, provider: str, host: str, path: str, privacy: Privacy) -> None:
+        self._provider = provider
+        self._host = host
+        self._redact = privacy.redact
+        self._path = self._redact(path.encode(errors="replace").decode())
+        self._native_key = f"{provider}_tool"
+        self._names: dict[str, str] = {}
+
+    def place(self, origin: Origin, repository: str | None) -> Place:
+        project = origin.cwd and projects.folder_name(origin.cwd)
+        names = {
+            "model": origin.model,
+            "project": project,
+            "repo": projects.folder_name(repository) if repository else project,
+        }
+        shared = {"provider": self._provider, "host": self._host, "session_id": origin.session_id}
+        shared |= {key: self._name(name) for key, name in names.items() if name}
+        summary = origin.session_summary
+        call_keys = {
+            "cwd": origin.cwd and self._redact(origin.cwd, MAX_VALUE_CHARACTERS),
+            "parent_session_id": origin.parent_session_id,
+            "subagent": origin.subagent or None,
+            "project_hash": origin.project_hash,
+            "session_kind": origin.session_kind and self._name(origin.session_kind),
+            "session_summary": summary and self._name(summary),
+            "native_session_file": self._path,
+        }
+        return Place(without_empty(shared | call_keys), without_empty(shared))
+
+    def call(self, call: ToolCall, place: Place) -> Entry:
+        identity = make_id(self._provider, "call", call.key)
+        native_tool = self._name(call.native_tool)
+        record: Record = {
+            "v": RECORD_VERSION,
+            "id": identity.hex(),
+            "ts": call.ts,
+            "hook": "post",
+            "tool": self._name(call.tool),
+            self._native_key: native_tool,
+            "native_tool": native_tool,
+        }
+        self.add_outcome(record, call)
+        self._add_arguments(record, call)
+        if call.call_id:
+            record["tool_call_id"] = call.call_id
+        if call.parent_call_id:
+            record["parent_call_id"] = call.parent_call_id
+        if call.ts_approximate:
+            record["ts_approximate"] = True
+        record |= place.call_keys
+        tally = (call.tool if call.tool in COMMON_TOOLS else "other", call.status, call.ts[:13])
+        day = day_name("session", call.ts)
+        return Entry(identity, day, to_line(record), tally, call.status == "pending", call.copied)
+
+    def add_outcome(self, record: Record, outcome: Outcome | ToolCall) -> Record:
+        record["tool_status"] = outcome.status
+        if outcome.exit_code is not None:
+            record["exit_code"] = outcome.exit_code
+        if outcome.duration_ms is not None:
+            record["duration_ms"] = outcome.duration_ms
+        if outcome.error:
+            record["error"] = self._redact(outcome.error, MAX_ERROR_CHARACTERS)
+        return record
+
+    def _add_arguments(self, record: Record, call: ToolCall) -> None:
+        if call.cmd:
+            record["cmd"] = command = self._redact(call.cmd)
+            if len(data := command.encode()) > MAX_COMMAND_BYTES:
+                record["cmd"] = data[:MAX_COMMAND_BYTES].decode(errors="ignore")
+                record["cmd_truncated"] = True
+        if call.file:
+            record["file"] = self._redact(call.file, MAX_VALUE_CHARACTERS)
+        if call.files and len(call.files) > 1:
+            record["files"] = [self._redact(file, MAX_VALUE_CHARACTERS) for file in call.files]
+        if call.query:
+            record["query"] = self._redact(call.query, MAX_VALUE_CHARACTERS)
+        if call.search_root:
+            record["search_root"] = self._redact(call.search_root, MAX_VALUE_CHARACTERS)
+        if call.todo_count is not None:
+            record["todo_count"] = call.todo_count
+        if call.extra:
+            for key, value in without_empty(call.extra).items():
+                is_text = isinstance(value, str)
+                record[key] = self._redact(value, MAX_VALUE_CHARACTERS) if is_text else value
+
+    def usage(self, usage: Usage, place: Place) -> Entry:
+        identity = make_id(self._provider, "usage", usage.key)
+        record = {
+            "v": RECORD_VERSION,
+            "id": identity.hex(),
+            "ts": usage.ts,
+            **place.usage_keys,
+            "input": usage.input,
+            "cache_read": usage.cache_read,
+            "cache_write": usage.cache_write,
+            "output": usage.output,
+            "reasoning": usage.reasoning,
+        }
+        counts = (usage.input, usage.cache_read, usage.cache_write, usage.output, usage.reasoning)
+        series = None
+        if usage.running_total:
+            series, identity = identity, make_id(self._provider, "total", f"{usage.key}\0{counts}")
+            record |= {"id": identity.hex(), "series": series.hex()}
+        tally = (record.get("model", ""), *counts)
+        day = day_name("usage", usage.ts)
+        return Entry(identity, day, to_line(record), tally, False, usage.copied, series)
+
+    def _name(self, name: str) -> str:
+        if name not in self._names:
+            self._names[name] = self._redact(name, MAX_NAME_CHARACTERS)
+        return self._names[name]

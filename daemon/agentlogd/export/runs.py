@@ -1,0 +1,57 @@
+"""One whole export, as `--once`, the queries and the scheduled audit run it."""
+
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError, LockedError, explain
+from agentlogd.core.tasks import failure, record_task
+from agentlogd.export.conclusion import enabled_facts, export_result, renew_heartbeat
+from agentlogd.export.exporter import Exporter, ExportOptions
+from agentlogd.export.facts import ProviderFacts
+from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
+from agentlogd.export.report import Report
+
+
+@dataclass
+class Run:
+    output: Path
+    reports: dict[str, Report]
+    facts: dict[str, ProviderFacts]
+
+
+def export_once(
+    config: Config, options: ExportOptions, *, output: Path | None = None, revise: bool = False
+) -> Run:
+    """Export all that is new. Raises AgentlogdError.
+
+    Only a run of all sessions into the configured output counts as the `export` task.
+    """
+    if output is None and options.repository:
+        output = options.repository / REPOSITORY_LOGS
+    output = output or config.output
+    counts = output.resolve() == config.output.resolve() and not options.dry_run
+    try:
+        run = _export(msgspec.structs.replace(config, output=output), options, revise)
+    except (AgentlogdError, OSError) as error:
+        problem = explain(error, output) if isinstance(error, OSError) else error
+        if counts and not isinstance(error, LockedError):
+            with suppress(OSError):  # The disk may be full.
+                record_task("export", failure(problem, "export"))
+        raise problem from None
+    if counts and not options.repository:
+        record_task("export", export_result(enabled_facts(config)))
+        renew_heartbeat(config)
+    return run
+
+
+def _export(config: Config, options: ExportOptions, revise: bool) -> Run:
+    if options.repository and not options.dry_run:
+        LogFolder(config.output).prepare_in_repository()
+    with closing(Exporter(config, options)) as exporter:
+        exporter.run_to_end(revise=revise)
+    reports = exporter.take_reports()
+    return Run(config.output, reports, {name: exporter.facts[name] for name in reports})

@@ -1,0 +1,121 @@
+"""One provider's rows in the cache, apart from its checkpoints."""
+
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from agentlogd.export.checkpoints import source_key
+from agentlogd_exporters import PROVIDERS
+
+IDS_PER_QUERY = 500
+NO_TOKENS = (0, 0, 0, 0, 0)
+
+# A counter's name and its two labels.
+CounterKey = tuple[str, str, str]
+
+
+class FileState(NamedTuple):
+    inode: str  # As text, since an inode number need not fit SQLite's integers.
+    length: int
+
+
+class ProviderState(msgspec.Struct):
+    # Changes whenever the checkpoints are dropped, which voids all reading done ahead of time.
+    generation: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
+    selection: str = ""
+    held_serial: int = 0
+    has_unmatched_old_lines: bool = False
+
+
+class Tables:
+    def __init__(self, database: sqlite3.Connection, provider: str) -> None:
+        self._database = database
+        self._provider = provider
+        self._number = PROVIDERS.index(provider)  # Shorter, in the one table that gets large.
+
+    def state(self) -> ProviderState | None:
+        row = self._select("SELECT state FROM providers WHERE provider = ?").fetchone()
+        try:
+            return msgspec.json.decode(row[0], type=ProviderState) if row else None
+        except (msgspec.DecodeError, TypeError, UnicodeError):
+            return None
+
+    def save_state(self, state: ProviderState) -> None:
+        if state != self.state():
+            self._replace("providers", [(msgspec.json.encode(state),)])
+
+    def files(self) -> dict[str, FileState]:
+        rows = self._select("SELECT name, inode, length FROM files WHERE provider = ?")
+        return {name: FileState(inode, length) for name, inode, length in rows}
+
+    def save_file(self, name: str, state: FileState) -> None:
+        self._replace("files", [(name, *state)])
+
+    def drop_file(self, name: str) -> None:
+        self._select("DELETE FROM files WHERE provider = ? AND name = ?", name)
+
+    def known(self, ids: Sequence[bytes]) -> set[bytes]:
+        found: set[bytes] = set()
+        for start in range(0, len(ids), IDS_PER_QUERY):
+            some = ids[start : start + IDS_PER_QUERY]
+            query = f"SELECT id FROM ids WHERE provider = ? AND id IN ({'?,' * (len(some) - 1)}?)"
+            found.update(row[0] for row in self._database.execute(query, (self._number, *some)))
+        return found
+
+    def add_ids(self, ids: Iterable[bytes]) -> None:
+        ordered = sorted(ids)  # So that each page of the table is visited once.
+        for start in range(0, len(ordered), IDS_PER_QUERY):
+            some = ordered[start : start + IDS_PER_QUERY]
+            rows = ",".join([f"({self._number}, ?)"] * len(some))
+            self._database.execute(f"INSERT OR IGNORE INTO ids VALUES {rows}", some)
+
+    def total(self, series: bytes) -> tuple[int, ...]:
+        query = "SELECT counts FROM totals WHERE provider = ? AND series = ?"
+        row = self._select(query, series).fetchone()
+        return tuple(msgspec.msgpack.decode(row[0])) if row else NO_TOKENS
+
+    def save_totals(self, totals: dict[bytes, tuple[int, ...]]) -> None:
+        rows = [(series, msgspec.msgpack.encode(totals[series])) for series in sorted(totals)]
+        self._replace("totals", rows)
+
+    def counters(self) -> dict[CounterKey, float]:
+        rows = self._select("SELECT name, first, second, value FROM counters WHERE provider = ?")
+        return {(name, first, second): value for name, first, second, value in rows}
+
+    def add_to_counters(self, amounts: Counter[CounterKey]) -> None:
+        self._database.executemany(
+            "INSERT INTO counters VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT (provider, name, first, second) DO UPDATE SET value = value + excluded.value",
+            [(self._provider, *key, float(amount)) for key, amount in amounts.items() if amount],
+        )
+
+    def drop_counters_before(self, name: str, first: str) -> None:
+        self._select(
+            "DELETE FROM counters WHERE provider = ? AND name = ? AND first < ?", name, first
+        )
+
+    def note_unknown_files(self, paths: list[str]) -> list[str]:
+        """Those of `paths` that had not been noted before."""
+        noted = {
+            row[0] for row in self._select("SELECT file FROM unknown_files WHERE provider = ?")
+        }
+        new = [path for path in paths if source_key(path) not in noted]
+        self._replace("unknown_files", [(source_key(path),) for path in new])
+        return new
+
+    def clear(self) -> None:
+        self._database.execute("DELETE FROM ids WHERE provider = ?", (self._number,))
+        for table in ("providers", "files", "totals", "counters", "unknown_files"):
+            self._select(f"DELETE FROM {table} WHERE provider = ?")
+
+    def _select(self, statement: str, *values: object) -> sqlite3.Cursor:
+        return self._database.execute(statement, (self._provider, *values))
+
+    def _replace(self, table: str, rows: Sequence[tuple[object, ...]]) -> None:
+        if rows:
+            statement = f"INSERT OR REPLACE INTO {table} VALUES (?{', ?' * len(rows[0])})"
+            self._database.executemany(statement, [(self._provider, *row) for row in rows])

@@ -1,0 +1,38 @@
+import os
+import shutil
+import time
+
+import pytest
+from hypothesis import settings
+
+from tests.home import Home
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+KEPT_VARIABLES = ("CI", "PYTEST_")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """A scratch home. Code that runs in the test's own process sees it too."""
+    scratch = Home(tmp_path / "home")
+    for name in list(os.environ):
+        if not name.startswith(KEPT_VARIABLES):
+            monkeypatch.delenv(name)
+    for name, value in scratch.env.items():
+        monkeypatch.setenv(name, value)
+    time.tzset()
+    return scratch
+
+
+@pytest.fixture
+def require():
+    """Skip for a contributor whose machine lacks something. In CI, fail."""
+
+    def check(program=None, *, met=True, reason=None):
+        if not met or (program and not shutil.which(program)):
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(reason or f"needs {program}")
+
+    return check

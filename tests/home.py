@@ -1,0 +1,78 @@
+"""A scratch home in which the real program runs, with a cleared environment."""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.agents import simulator
+
+PROGRAM = str(Path(sys.executable).with_name("agentlogd"))
+
+
+class Home:
+    def __init__(self, path):
+        self.path = Path(path)
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.env = {"HOME": str(path), "PATH": os.environ["PATH"], "TZ": "UTC"}
+        self.data = self.path / ".local/share/agentlogd"
+        self.state = self.path / ".local/state/agentlogd"
+        self.output = self.data / "logs"
+        self.config_file = self.path / ".config/agentlogd/config.toml"
+
+    def agent(self, provider, style=None, seed=0):
+        return simulator(provider)(self.path, style, seed)
+
+    def configure(self, text):
+        self.config_file.parent.mkdir(parents=True, exist_ok=True)
+        self.config_file.write_text(text)
+
+    def run(self, *words, code=0, stdin="", cwd=None):
+        """Run agentlogd and check its exit code, unless `code` is None."""
+        done = subprocess.run(
+            [PROGRAM, *map(str, words)],
+            env=self.env,
+            cwd=cwd or self.path,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert code in (None, done.returncode), f"exit {done.returncode}: {done.stderr}"
+        return done
+
+    def json(self, *words, code=0):
+        return json.loads(self.run(*words, "--json", code=code).stdout)
+
+    def records(self, kind="session", output=None):
+        """Every record of the log. Fails if a line is torn."""
+        found = []
+        for path in sorted((output or self.output).glob(f"*/{kind}_*.jsonl*")):
+            data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+            assert data.endswith(b"\n") or not data, f"{path} ends in a torn line"
+            found += [json.loads(line) for line in data.split(b"\n")[:-1]]
+        return found
+
+    def commands(self):
+        return sorted(record["cmd"] for record in self.records() if "cmd" in record)
+
+    def tasks(self):
+        return json.loads((self.state / "latest.json").read_bytes())["tasks"]
+
+
+def snapshot(folder):
+    """The bytes of every file under `folder`, by path."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def wait_for(condition, seconds=30):
+    """The first true value of `condition()`. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
