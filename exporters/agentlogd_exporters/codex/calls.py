@@ -69,8 +69,9 @@ class Calls:
         state = self._state
         name = text(item.name) or item.type
         call_id = text(item.call_id) or text(item.id) or ""
-        call = self._new_call(self._key(call_id, item), call_id, name, line)
-        opened = OpenCall(call.key, call_id, name)
+        key = call_id if is_random(call_id) else self._positional_key(call_id, item)
+        call = self._new_call(key, call_id, name, line)
+        opened = OpenCall(key, call_id, name)
         if name in COMMON_NAMES or name in FOLLOW_UPS:
             arguments = _arguments(item)
             describe(call, arguments)
@@ -79,7 +80,7 @@ class Calls:
         elif name == CELL_TOOL:
             add_cell(state.cells, call_id, text(item.input) or "", call.ts)
         self._thread.emit(call)
-        if call.key != call_id and call_id in state.waiting:
+        if key != call_id and call_id in state.waiting:
             state.waiting[call_id] = [*state.waiting[call_id], opened][-MAX_OPEN_CALLS:]
         else:
             _remember(state.waiting, call_id, [opened])
@@ -87,7 +88,7 @@ class Calls:
     def read_hosted_call(self, item: ResponseItem, line: Line) -> None:
         # A fork may leave out the report, so an id that stands only there is no part of the key.
         call_id = text(item.id) or ""
-        key = self._key(call_id, item)
+        key = call_id if is_random(call_id) else self._positional_key(call_id, item)
         call = self._new_call(key, call_id or self._state.hosted_id, item.type, line)
         self._state.hosted_id = None
         describe(call, _arguments(item))
@@ -159,10 +160,8 @@ class Calls:
         call.copied = thread.state.copied
         return call
 
-    def _key(self, call_id: str, item: ResponseItem) -> str:
-        """A random id, or else what a fork and a migration both keep: turn, place and content."""
-        if is_random(call_id):
-            return call_id
+    def _positional_key(self, call_id: str, item: ResponseItem) -> str:
+        """For want of a random id, what a fork and a migration keep: turn, place and content."""
         state, scope = self._state, self._thread.scope
         state.counted = state.counted + 1 if scope == state.scope else 1
         state.scope = scope
@@ -214,7 +213,7 @@ class Calls:
 
 
 def _arguments(item: ResponseItem) -> dict[str, Any]:
-    return {"input": item.input} if item.input else load_object(item.arguments or item.action)
+    return load_object(item.arguments) or load_object(item.action) or {"input": item.input}
 
 
 def _is_made_up(call: OpenCall, words: str) -> bool:

@@ -92,19 +92,24 @@ def _router(
         record: Any = line.payload
         if record is None:
             name, record = _read_bare(line)
-        elif name == "event_msg" or name == "response_item":
+        elif name == "event_msg":
             name = record.type
             if name == "item_completed":
-                if thread.is_foreign(record):
+                if not (context.copied or thread.is_own(record)):
                     return
                 record = record.item
                 name = record.type
+        elif name == "response_item":
+            name = record.type
         if context.has_base and name in MODEL_OUTPUT:
             tokens.under_way = True
-        if handler := handlers.get(name):
-            handler(record, line)
-        elif name not in handlers:
+        try:
+            handler = handlers[name]
+        except KeyError:
             reading.skip("unknown_type" if text(name) else "malformed", text(name) or "")
+            return
+        if handler:
+            handler(record, line)
 
     return route
 

@@ -26,7 +26,9 @@ _RELEASE = re.compile(r"(\d{1,6})\.(\d{1,6})\.(\d{1,6})")
 
 def is_random(identifier: str) -> bool:
     """False for ids such as `call_0` or `functions.exec_command:12`, which come again."""
-    return len(identifier) >= SHORTEST_RANDOM_ID and not _COUNTER_AT_END.search(identifier[-7:])
+    end = identifier[-7:]
+    numbered = not end.isalnum() and _COUNTER_AT_END.search(end)
+    return len(identifier) >= SHORTEST_RANDOM_ID and not numbered
 
 
 class ThreadState(Struct):
@@ -72,11 +74,11 @@ class Thread:
             state.time = timestamp(line.timestamp) or state.time
         return state.time
 
-    def is_foreign(self, payload: Payload) -> bool:
-        """A reviewer's events are written to its parent's file too."""
+    def is_own(self, event: Payload) -> bool:
+        """False for a copy, and for a reviewer's events, which its parent's file has too."""
         state = self.state
-        thread_id = payload.thread_id
-        return thread_id != state.own.session_id and bool(text(thread_id)) and not state.copied
+        named = event.thread_id
+        return not state.copied and (named == state.own.session_id or not text(named))
 
     def read_header(self, header: Payload, line: Line) -> None:
         state = self.state
@@ -105,7 +107,7 @@ class Thread:
         )
 
     def read_name(self, event: Payload, line: Line) -> None:
-        if not self.state.copied and not self.is_foreign(event):
+        if self.is_own(event):
             self.emit(SessionFacts(self.origin, title=text(event.thread_name)))
 
     def move_to(self, cwd: str) -> None:

@@ -1,26 +1,46 @@
 """Token usage: a record per response in recent files, and a repeated running total in all."""
 
-from typing import Any
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from agentlogd_exporters.codex.records import Line, Payload
 from agentlogd_exporters.codex.thread import Thread, is_random
-from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.decoding import decode
 from agentlogd_exporters.events import Origin, Usage
-from agentlogd_exporters.values import count, text
+from agentlogd_exporters.values import LARGEST_INTEGER, text
 
 FIRST_RELEASE_WITH_RECORDS = (0, 153, 4)
 MODEL_OUTPUT = ("function_call", "custom_tool_call", "reasoning", "AgentMessage")
+
+Count = Annotated[int, Meta(ge=0, lt=LARGEST_INTEGER)]
+
+
+class _Counts(Struct, gc=False):
+    """The input includes the cache, and the output includes reasoning."""
+
+    input_tokens: Count = 0
+    cached_input_tokens: Count | None = None
+    cache_write_input_tokens: Count | None = None
+    output_tokens: Count = 0
+    reasoning_output_tokens: Count | None = None
+
+
+class _Totals(Struct, gc=False):
+    total_token_usage: _Counts
+    last_token_usage: _Counts
+
+
+_COUNTS = Decoder(_Counts)
+_TOTALS: Decoder[_Totals | None] = Decoder(_Totals | None)
 
 
 class TokenState(Struct):
     has_record: bool = False
     turn_of_record: str | None = None
     total: int = 0
-    # When the total last started again or stepped back. Since then it has named each response.
-    counting_since: str | None = None
     # The model has answered in this file, or a total has been seen.
     under_way: bool = False
 
@@ -36,43 +56,39 @@ class Tokens:
         origin = thread.origin
         if record.model != origin.model and (model := text(record.model)):
             origin = replace(origin, model=model)
-        copied = thread.state.copied or thread.is_foreign(record)
+        copied = not thread.is_own(record)
         ts = thread.time(line)
         key = text(record.response_id) or ""
         if not is_random(key):
             if copied:
                 return
             key = f"{origin.session_id}:{ts}:{key}"
-        self._spend(key, origin, ts, record.usage, copied)
+        self._spend(key, origin, ts, decode(_COUNTS, record.usage), copied)
 
     def read_total(self, event: Payload, line: Line) -> None:
         state, thread = self._state, self._thread
         context = thread.state
-        if context.release >= FIRST_RELEASE_WITH_RECORDS or not (info := load_object(event.info)):
+        if context.release >= FIRST_RELEASE_WITH_RECORDS:
             return
-        totals = info["total_token_usage"]
-        spent_in, spent_out = count(totals.get("input_tokens")), count(totals.get("output_tokens"))
-        before, state.total = state.total, spent_in + spent_out
-        if state.total < before:
-            state.counting_since = thread.time(line)
+        if not (info := decode(_TOTALS, event.info)):
+            return
+        totals = info.total_token_usage
+        before, state.total = state.total, totals.input_tokens + totals.output_tokens
+        # A file that goes on from another may open by repeating that one's total.
         inherited = context.has_base and not state.under_way
         state.under_way = True
         recorded = state.has_record and state.turn_of_record == context.turn
         if state.total == before or inherited or recorded or context.copied:
             return
-        # No turn in the key: a turn opens by repeating the total, and once migration has dropped
-        # a rolled-back turn, that repeat looks like a new response.
-        since = state.counting_since or context.started_at
-        key = f"{context.own.session_id}:{since}:{spent_in}:{spent_out}"
-        self._spend(key, thread.origin, thread.time(line), info["last_token_usage"], copied=False)
+        ts = thread.time(line)
+        place = context.turn or f"{context.own.session_id}:{ts}"
+        self._spend(f"{place}:{state.total}", thread.origin, ts, info.last_token_usage, False)
 
-    def _spend(self, key: str, origin: Origin, ts: str, used: dict[str, Any], copied: bool) -> None:
-        get = used.get
-        sent, output = count(get("input_tokens")), count(get("output_tokens"))
-        read, written = count(get("cached_input_tokens")), count(get("cache_write_input_tokens"))
-        if sent or output:
-            fresh = max(sent - read - written, 0)
-            reasoning = count(get("reasoning_output_tokens"))
+    def _spend(self, key: str, origin: Origin, ts: str, used: _Counts, copied: bool) -> None:
+        if used.input_tokens or used.output_tokens:
+            read, written = used.cached_input_tokens or 0, used.cache_write_input_tokens or 0
+            fresh = max(used.input_tokens - read - written, 0)
+            output, reasoning = used.output_tokens, used.reasoning_output_tokens or 0
             self._thread.emit(
-                Usage(key, origin, ts, fresh, read, written, output, reasoning, copied=copied)
+                Usage(key, origin, ts, fresh, read, written, output, reasoning, False, copied)
             )
