@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from hashlib import sha256
 from typing import Literal
+
+from msgspec import Struct, field
 
 from agentlogd_exporters.cursor.tools import Action
 from agentlogd_exporters.events import Status
@@ -25,8 +26,7 @@ _CLOCK = re.compile(
 _INJECTED_BLOCK = re.compile(r"\s*<(timestamp|rules|[a-z]+(?:_[a-z]+)+)(?: [^<>]{0,500})?>")
 
 
-@dataclass
-class Speech:
+class Speech(Struct):
     key: str
     turn: int
     role: Role
@@ -37,8 +37,7 @@ class Speech:
         return self.role
 
 
-@dataclass
-class Call:
+class Call(Struct):
     key: str
     turn: int
     action: Action
@@ -52,8 +51,7 @@ class Call:
         return self.action.tool
 
 
-@dataclass
-class Conversation:
+class Conversation(Struct):
     """Keys are made of the stem, the content and the number of equal things so far."""
 
     stem: str

@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from hashlib import md5
 from itertools import chain
 from typing import Any
 
+from msgspec import Struct
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from agentlogd_exporters.agent import Reading, UnreadableError
 from agentlogd_exporters.discovery import Source, stat_source
@@ -24,8 +25,7 @@ _OBJECT = Decoder(dict[str, Any])
 _SEPARATORS = re.compile(r"[\W_]+")
 
 
-@dataclass
-class Place:
+class Place(Struct):
     root: str
     stem: str  # A sub-agent's own id, or else the session's.
     session_id: str

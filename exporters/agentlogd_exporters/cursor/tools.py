@@ -1,8 +1,7 @@
 """What a Cursor tool call was about, and what makes two calls equal."""
 
-from dataclasses import dataclass
-
 import msgspec
+from msgspec import Struct
 
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.values import patch_paths, text
@@ -30,8 +29,7 @@ TOOLS = {
 REMARKS = frozenset({"description", "explanation", "block_until_ms"})
 
 
-@dataclass
-class Action:
+class Action(Struct):
     name: str
     tool: str
     # Equal for the same call in any store. It holds file contents: export only a hash of it.

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
@@ -78,8 +78,9 @@ def _noted_paths(root: str, stamps: tuple[str, ...]) -> dict[str, str]:
             folders = os.listdir(f"{root}/{parent}")
             paths += filter(None, (_read_marker(f"{root}/{parent}/{name}") for name in folders))
     by_slug = {slug: path for path, slug in registry.items() if isinstance(slug, str)}
-    return _by_hash(paths) | by_slug
+    return _by_hash(tuple(paths)) | by_slug
 
 
-def _by_hash(paths: Iterable[str]) -> dict[str, str]:
+@lru_cache(maxsize=4)
+def _by_hash(paths: tuple[str, ...]) -> dict[str, str]:
     return {sha256(os.fsencode(path)).hexdigest(): path for path in paths}
