@@ -1,13 +1,15 @@
 """`latest.json`: how the last run of each task ended."""
 
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from agentlogd.core import paths
-from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.locks import locked
 from agentlogd.core.storage import read_json, write_json
 from agentlogd.core.units import format_time
@@ -63,3 +65,21 @@ def record_task(name: TaskName, result: TaskResult) -> None:
         result.failures = before.failures + result.failed
         result.figures = result.figures or before.figures
         write_json(latest_file(), _Latest(tasks=tasks | {name: result}), durable=False)
+
+
+def run_task(name: TaskName, work: Callable[[], TaskResult]) -> TaskResult:
+    """Do a task's work and record how it ended. An error is recorded, and raised again.
+
+    Finding the lock taken is no failure: the run that holds it records its own result.
+    """
+    try:
+        result = work()
+    except LockedError:
+        raise
+    except (AgentlogdError, OSError) as error:
+        problem = explain(error) if isinstance(error, OSError) else error
+        with suppress(OSError):  # The disk may be full.
+            record_task(name, failure(problem, name))
+        raise problem from None
+    record_task(name, result)
+    return result

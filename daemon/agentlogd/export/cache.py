@@ -36,7 +36,7 @@ CREATE TABLE counters (
     provider TEXT, name TEXT, first TEXT, second TEXT, value REAL NOT NULL,
     PRIMARY KEY (provider, name, first, second)
 ) WITHOUT ROWID;
-CREATE TABLE unknown_files (provider TEXT, file INTEGER, PRIMARY KEY (provider, file)) WITHOUT ROWID;
+CREATE TABLE unknown_files (provider TEXT, file INTEGER, PRIMARY KEY (provider, file));
 {checkpoints.SCHEMA}
 COMMIT;
 """

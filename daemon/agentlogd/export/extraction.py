@@ -85,7 +85,8 @@ class Extractor:
         forgotten_until = self.selection.privacy.forgotten.host_until(self.host)
         places: dict[Origin, Place | None] = {}
         extract = Extract()
-        for event in (*calls, *usages):
+        wanted: list[ToolCall | Usage] = [*calls, *usages]
+        for event in wanted:
             origin = event.origin
             if (place := places.get(origin)) is None and origin not in places:
                 if self.selection.includes(origin):

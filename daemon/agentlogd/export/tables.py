@@ -89,7 +89,8 @@ class Tables:
     def add_to_counters(self, amounts: Counter[CounterKey]) -> None:
         self._database.executemany(
             "INSERT INTO counters VALUES (?, ?, ?, ?, ?)"
-            " ON CONFLICT (provider, name, first, second) DO UPDATE SET value = value + excluded.value",
+            " ON CONFLICT (provider, name, first, second)"
+            " DO UPDATE SET value = value + excluded.value",
             [(self._provider, *key, float(amount)) for key, amount in amounts.items() if amount],
         )
 
