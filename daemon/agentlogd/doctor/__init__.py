@@ -1,0 +1,1 @@
+"""Read-only audits of agents' live state, and of agentlogd's own."""

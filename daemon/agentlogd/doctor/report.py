@@ -1,0 +1,124 @@
+"""An examination as text for people and as JSON for programs."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from agentlogd.core.paths import abbreviated
+from agentlogd.core.text import one_line
+from agentlogd.core.units import format_count
+from agentlogd.doctor.examination import Examination
+from agentlogd.doctor.model import Audit, Finding, Fix, Severity
+
+FINDING_KEYS = ("store", "code", "severity", "concern", "path", "count", "message")
+PLAN_HEADINGS = {
+    Fix.CODE: "Code and settings",
+    Fix.DATA: "Data",
+    Fix.APPROVAL: "Needs your approval",
+}
+MAX_PATHS_PER_STEP = 3
+
+
+def as_json(examination: Examination) -> dict[str, object]:
+    findings = examination.findings
+    return {
+        "stores": [
+            {key: getattr(audit, key) for key in ("store", "home", "summary", "counts", "checks")}
+            for audit in examination.audits
+        ],
+        "findings": [{key: getattr(found, key) for key in FINDING_KEYS} for found in findings],
+        "repair_plan": {fix.value: _steps(findings, fix) for fix in Fix},
+    }
+
+
+def _steps(findings: list[Finding], fix: Fix) -> list[dict[str, object]]:
+    return [
+        {
+            "store": group[0].store,
+            "finding": group[0].code,
+            "paths": [finding.path for finding in group],
+            "action": group[0].advice,
+            "commands": _commands(group),
+        }
+        for group in _alike(findings, fix)
+    ]
+
+
+def _alike(findings: list[Finding], fix: Fix) -> list[list[Finding]]:
+    """Findings that one step of the plan deals with."""
+    groups: dict[tuple[str, str, str], list[Finding]] = {}
+    for finding in findings:
+        if finding.fix == fix and finding.advice:
+            groups.setdefault((finding.store, finding.code, finding.advice), []).append(finding)
+    return list(groups.values())
+
+
+def _commands(group: list[Finding]) -> list[str]:
+    return list(dict.fromkeys(command for finding in group for command in finding.commands))
+
+
+def as_text(examination: Examination) -> str:
+    sections = [
+        *map(_opening, examination.audits),
+        _absent(examination),
+        _issues(examination.findings),
+        _plan(examination.findings),
+        _checks(examination.audits),
+        iter([verdict(examination)]),
+    ]
+    return "\n\n".join(filter(None, map("\n".join, sections)))
+
+
+def _opening(audit: Audit) -> Iterator[str]:
+    yield f"{audit.store}  {one_line(abbreviated(audit.home))}"
+    for heading, text in audit.summary.items():
+        yield f"  {heading:<11} {one_line(text)}"
+
+
+def _absent(examination: Examination) -> Iterator[str]:
+    found = {audit.store for audit in examination.audits}
+    if absent := [store for store in examination.stores if store not in found]:
+        yield f"Not found: {', '.join(absent)}"
+
+
+def _issues(findings: list[Finding]) -> Iterator[str]:
+    if findings:
+        yield "Issues"
+    heading = ""
+    for finding in findings:
+        is_problem = finding.severity != Severity.INFO
+        group = f"{finding.severity}: {finding.concern}" if is_problem else "information"
+        if group != heading:
+            yield f"  {(heading := group).capitalize()}"
+        times = f" ({finding.count:,})" if finding.count > 1 else ""
+        yield f"    {finding.code}{times}  {one_line(abbreviated(finding.path))}"
+        yield f"      {one_line(finding.message)}"
+
+
+def _plan(findings: list[Finding]) -> Iterator[str]:
+    if any(finding.advice for finding in findings):
+        yield "Repair plan (doctor has changed nothing)"
+    for fix, heading in PLAN_HEADINGS.items():
+        if groups := _alike(findings, fix):
+            yield f"  {heading}"
+        for group in groups:
+            yield f"    {group[0].store} {group[0].code}: {one_line(group[0].advice)}"
+            for command in _commands(group[:MAX_PATHS_PER_STEP]):
+                yield f"      $ {command}"
+            if _commands(group) != _commands(group[:MAX_PATHS_PER_STEP]):
+                yield "      --json has the commands for the other paths."
+
+
+def _checks(audits: list[Audit]) -> Iterator[str]:
+    by_store: dict[str, dict[str, None]] = {}
+    for audit in audits:
+        by_store.setdefault(audit.store, {}).update(dict.fromkeys(audit.checks))
+    if by_store:
+        yield "Read-only checks"
+    for store, checks in by_store.items():
+        yield f"  {store:<11} {'; '.join(checks)}"
+
+
+def verdict(examination: Examination) -> str:
+    tally = Counter(finding.severity for finding in examination.problems)
+    found = " and ".join(format_count(number, severity) for severity, number in tally.items())
+    return f"Found {found or 'no problems'} in {format_count(len(examination.audits), 'store')}."

@@ -1,0 +1,1 @@
+"""One module per store. Each has `audit(scope)`, and a row in `examination.STORES`."""
