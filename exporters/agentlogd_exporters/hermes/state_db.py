@@ -20,6 +20,8 @@ from agentlogd_exporters.values import restore, save, text
 
 MAX_REMEMBERED_SESSIONS = 8
 MAX_LANDMARK_ID_LENGTH = 128
+# Content that is not asked for still has to be stepped over, at the cost of about a page.
+UNREAD_CONTENT_BYTES = 4096
 
 
 class Landmark(Struct, array_like=True, gc=False):
@@ -119,7 +121,7 @@ def _size(row: Row) -> int:
     content, calls = row.content, row.tool_calls
     return (
         ROW_OVERHEAD_BYTES
-        + (len(content) if isinstance(content, str | bytes) else 0)
+        + (len(content) if isinstance(content, str | bytes) else UNREAD_CONTENT_BYTES)
         + (len(calls) if isinstance(calls, str | bytes) else 0)
     )
 

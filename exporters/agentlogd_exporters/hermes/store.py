@@ -70,7 +70,9 @@ class Store:
         if not kinds & (Kind.CALLS | Kind.MESSAGES):
             selected = "role, timestamp"
         elif Kind.CALLS not in kinds:
-            selected = selected.replace("content", "CASE role WHEN 'tool' THEN '' ELSE content END")
+            selected = selected.replace(
+                "content", "CASE role WHEN 'tool' THEN NULL ELSE content END"
+            )
         query = f"SELECT rowid, session_id, {selected} FROM messages WHERE rowid > ? ORDER BY rowid"
         for found in self._execute(query, (row_id,)):
             yield found[0], found[1], Row(*found[2:])
