@@ -1,0 +1,139 @@
+"""Removing sessions and text from the index so that no byte of them stays in its files."""
+
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from agentlogd.core.config import Config
+from agentlogd.core.errors import LockedError
+from agentlogd.history.database import (
+    THIS_MACHINE,
+    index_file,
+    reading_index,
+    save_setting,
+    setting,
+    writing_index,
+)
+from agentlogd.history.summaries import summarise_stale
+from agentlogd_exporters.events import Origin
+
+WAIT_SECONDS = 600.0
+# By table: the column that names the session, and those that hold text from a transcript.
+TEXTS = {
+    "steps": ("session", "text", "query", "files", "error", "tool"),
+    "sessions": ("id", "given_title", "title", "cwd", "project", "repo", "model"),
+    "places": ("session", "cwd"),
+    "usage": ("session", "model"),
+}
+
+
+class Eraser:
+    """Looks through the index and, if it came from `erasing`, removes things from it."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def remove(self, is_unwanted: Callable[[str, Origin], bool]) -> None:
+        """Remove each session for which this holds of its host and any of its origins."""
+        self._remove_rows({row for row, *where in origins(self._database) if is_unwanted(*where)})
+
+    def remove_feed(self, name: str) -> None:
+        execute = self._database.execute
+        for (feed,) in execute("SELECT id FROM feeds WHERE name = ?", (name,)).fetchall():
+            sessions = execute("SELECT id FROM sessions WHERE feed = ?", (feed,))
+            self._remove_rows({row for (row,) in sessions})
+            execute("DELETE FROM checkpoints WHERE provider GLOB ?", (f"{feed}/*",))
+            execute("DELETE FROM feeds WHERE id = ?", (feed,))
+            self._note_traces()
+
+    def redact(self, redact: Callable[[str], str]) -> None:
+        for table, (session, *columns) in TEXTS.items():
+            for column in columns:
+                changes = changed_texts(self._database, table, session, column, redact)
+                rows = [(new, old, row) for row, old, new in changes]
+                self._database.executemany(
+                    f"UPDATE OR REPLACE {table} SET {column} = ?"
+                    f" WHERE {column} = ? AND {session} = ?",
+                    rows,
+                )
+                for *_, row in rows:
+                    self._database.execute("INSERT OR IGNORE INTO stale VALUES (?)", (row,))
+                    self._note_traces()
+
+    def drop_checkpoints(self) -> None:
+        """They are masked, but can hold a folder or a title. Everything is then read again."""
+        self._database.execute("DELETE FROM checkpoints")
+        self._note_traces()
+
+    def finish(self) -> None:
+        """Wipe what was removed, by this run or by one that was cut short."""
+        database = self._database
+        if setting(database, "has_traces") != "yes":
+            return
+        deque(summarise_stale(database), maxlen=0)
+        # FTS5 only notes a deletion, and SQLite only marks a page as free.
+        database.execute("INSERT INTO words (words) VALUES ('rebuild')")
+        database.commit()
+        database.execute("VACUUM")
+        if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            problem = f"another program is reading {index_file()}, so it cannot be wiped yet"
+            raise LockedError(problem, "Close that program, and run this command again.")
+        save_setting(database, "has_traces", "no")
+
+    def _remove_rows(self, sessions: set[int]) -> None:
+        for statement in (
+            "DELETE FROM words WHERE rowid IN (SELECT id FROM pages WHERE session = ?)",
+            *(f"DELETE FROM {table} WHERE session = ?" for table in ("pages", "stale")),
+            *(f"DELETE FROM {table} WHERE {names[0]} = ?" for table, names in TEXTS.items()),
+        ):
+            self._database.executemany(statement, [(row,) for row in sessions])
+        if sessions:
+            self._note_traces()
+
+    def _note_traces(self) -> None:
+        save_setting(self._database, "has_traces", "yes")
+
+
+def changed_texts(
+    database: sqlite3.Connection,
+    table: str,
+    session: str,
+    column: str,
+    redact: Callable[[str], str],
+) -> Iterator[tuple[int, str, str]]:
+    for row, old in database.execute(
+        f"SELECT {session}, {column} FROM {table} WHERE {column} > ''"
+    ):
+        if (new := redact(old)) != old:
+            yield row, old, new
+
+
+def origins(database: sqlite3.Connection) -> Iterator[tuple[int, str, Origin]]:
+    """Each session's row and host, with each folder that it has worked in."""
+    for row, host, session_id, cwd, parent, project_hash in database.execute(
+        "SELECT id, host, session_id, nullif(places.cwd, ''), parent_session_id, project_hash"
+        " FROM sessions LEFT JOIN places ON session = id"
+    ):
+        yield row, host, Origin(session_id, cwd, None, parent, project_hash=project_hash or None)
+
+
+@contextmanager
+def erasing() -> Iterator[Eraser]:
+    with writing_index(WAIT_SECONDS) as database:
+        yield (eraser := Eraser(database))
+        eraser.finish()
+
+
+def indexed_hosts() -> list[str]:
+    """The other hosts that the index holds."""
+    with reading_index() as database:
+        query = "SELECT name FROM feeds WHERE name != ? ORDER BY name"
+        return [name for (name,) in database.execute(query, (THIS_MACHINE,))]
+
+
+def drop_host(config: Config, host: str) -> None:
+    """Take out all that `index_other_host` has added for `host`, leaving no trace."""
+    if host != THIS_MACHINE and index_file().exists():
+        with erasing() as eraser:
+            eraser.remove_feed(host)

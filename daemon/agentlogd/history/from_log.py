@@ -1,0 +1,200 @@
+"""Calls and usage, from an exported log. A file that is deleted takes nothing with it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from agentlogd.core.privacy import Privacy
+from agentlogd.export.log import RECORD_VERSION, day_file_names, parse_line, read_lines
+from agentlogd.history.writer import Row, Writer, place_of, short_key
+from agentlogd_exporters.agent import Agent, Reading, UnreadableError
+from agentlogd_exporters.decoding import SHAPE_ERRORS
+from agentlogd_exporters.discovery import Source, stat_source
+from agentlogd_exporters.events import Origin
+from agentlogd_exporters.files import Position, open_tail
+from agentlogd_exporters.values import LARGEST_INTEGER, restore, save
+
+BATCH_BYTES = 4 << 20
+BATCH_LINES = 8000
+
+Number = Annotated[int, Meta(gt=-LARGEST_INTEGER, lt=LARGEST_INTEGER)]
+
+
+class _Record(Struct, gc=False):
+    """The keys that the index needs. The older scripts' lines have no id, and are left out."""
+
+    id: str
+    ts: str
+    session_id: str
+    v: Annotated[int, Meta(le=RECORD_VERSION)] = RECORD_VERSION
+    host: str | None = None
+    cwd: str | None = None
+    project_hash: str | None = None
+    repo: str | None = None
+    model: str | None = None
+    parent_session_id: str | None = None
+    subagent: bool = False
+    tool: str | None = None
+    tool_status: str = "unknown"
+    cmd: str | None = None
+    query: str | None = None
+    file: str | None = None
+    files: list[str] | None = None
+    search_root: str | None = None
+    exit_code: Number | None = None
+    duration_ms: Number | None = None
+    error: str | None = None
+    ts_approximate: bool = False
+    series: str | None = None
+    input: Number = 0
+    cache_read: Number = 0
+    cache_write: Number = 0
+    output: Number = 0
+    reasoning: Number = 0
+
+
+_DECODER = msgspec.json.Decoder(_Record)
+
+
+class LogFeed:
+    """The day files of one provider that have changed."""
+
+    def __init__(
+        self, writer: Writer, agent: Agent, output: Path, privacy: Privacy, redact: bool
+    ) -> None:
+        self._writer = writer
+        self._provider = agent.name
+        self._privacy = privacy
+        self._redact = redact
+        self._checkpoints = writer.checkpoints(agent, "log")
+        folder = str(output / agent.name)
+        files = []
+        for name in day_file_names(output / agent.name):
+            with suppress(FileNotFoundError):
+                files.append(stat_source(folder, f"{folder}/{name}"))
+        self._changed = self._checkpoints.sweep(files)
+        self.bytes = sum(map(self._checkpoints.unread_bytes, self._changed))
+
+    def read(self) -> Iterator[None]:
+        """Add their records, and pause after each batch."""
+        for source in self._changed:
+            unread_bytes = self._checkpoints.unread_bytes(source)
+            try:
+                yield from self._read_file(source)
+            except FileNotFoundError:
+                pass  # It has just been gzipped or deleted.
+            except (OSError, UnreadableError) as error:
+                self._writer.cannot_read(source.path, getattr(error, "strerror", str(error)))
+            self.bytes -= unread_bytes
+
+    def _read_file(self, source: Source) -> Iterator[None]:
+        path = Path(source.path)
+        if path.suffix == ".gz":
+            lines = read_lines(path)
+            while batch := list(islice(lines, BATCH_LINES)):
+                self._add(batch, path)
+                yield
+            self._checkpoints.save(source, b"", 0, final=True)
+            return
+        position = restore(self._checkpoints.load(source), Position)
+        remaining_bytes = 1
+        while remaining_bytes:
+            with open_tail(source, position, reading := Reading()) as tail:
+                self._add(list(tail.lines(BATCH_BYTES)), path)
+                position, remaining_bytes = tail.position(), reading.remaining_bytes
+            self._checkpoints.save(source, save(position), remaining_bytes, not remaining_bytes)
+            yield
+
+    def _add(self, lines: list[bytes], path: Path) -> None:
+        calls: list[Row] = []
+        usage: list[Row] = []
+        sessions: dict[Row, int | None] = {}
+        forgotten = self._privacy.forgotten
+        for line in lines:
+            if (record := _decode(line, path)) is None:
+                continue
+            host = self._writer.feed_name or record.host or self._writer.host
+            if forgotten.hosts and record.ts <= forgotten.host_until(host):
+                continue
+            origin = (record.session_id, record.cwd, record.project_hash, host)
+            if origin not in sessions:
+                sessions[origin] = self._admit(record, host)
+            if (session := sessions[origin]) is None:
+                continue
+            try:
+                if record.tool is None:
+                    usage.append(_usage_row(session, record))
+                else:
+                    calls.append(self._call_row(session, record))
+            except ValueError:
+                continue  # Its id is not one of ours.
+        self._writer.add_calls(calls)
+        self._writer.add_usage(usage)
+
+    def _admit(self, record: _Record, host: str) -> int | None:
+        """The row of the record's session, unless it is left out."""
+        origin = Origin(
+            record.session_id,
+            record.cwd,
+            record.model,
+            record.parent_session_id,
+            project_hash=record.project_hash,
+        )
+        if self._privacy.excludes(origin):
+            return None
+        place = place_of(origin, self._privacy, record.repo)
+        return self._writer.session(self._provider, place, host)
+
+    def _call_row(self, session: int, record: _Record) -> Row:
+        files = "\n".join(record.files) if record.files else record.file or record.search_root
+        cmd, query, error = record.cmd, record.query, record.error
+        if self._redact:
+            cmd, query, files, error = (
+                text and self._privacy.redact(text) for text in (cmd, query, files, error)
+            )
+        return (
+            session,
+            short_key(record.id),
+            record.ts,
+            record.subagent,
+            cmd,
+            record.tool,
+            record.tool_status,
+            query,
+            files,
+            record.exit_code,
+            record.duration_ms,
+            error,
+            record.ts_approximate,
+        )
+
+
+def _decode(line: bytes, path: Path) -> _Record | None:
+    try:
+        return _DECODER.decode(line)
+    except SHAPE_ERRORS:
+        record = parse_line(line, path)  # It takes a BOM, and refuses a newer version.
+    try:
+        return msgspec.convert(record, _Record)
+    except msgspec.ValidationError:
+        return None
+
+
+def _usage_row(session: int, record: _Record) -> Row:
+    return (
+        session,
+        short_key(record.id),
+        record.ts,
+        record.model,
+        record.series and short_key(record.series),
+        record.input,
+        record.cache_read,
+        record.cache_write,
+        record.output,
+        record.reasoning,
+    )

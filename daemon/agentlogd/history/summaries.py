@@ -1,0 +1,109 @@
+"""What is derived from a session's rows: its title, its counts and its searchable pages."""
+
+import sqlite3
+from collections.abc import Iterator
+from hashlib import blake2b
+
+import msgspec
+from msgspec import Struct
+
+from agentlogd.core.text import one_line
+from agentlogd.history.steps import StoredStep, load_steps
+from agentlogd.history.words import BOUNDARY, searchable
+
+MAX_TITLE_CHARACTERS = 120
+PAGE_CHARACTERS = 256 << 10
+SEPARATOR = f" {BOUNDARY} "
+
+
+class Page(Struct):
+    subagent: bool
+    title: str = ""
+    said: list[str] = []
+    done: list[str] = []
+    # The keys of the steps in `said` and in `done`.
+    keys: tuple[list[int], list[int]] = msgspec.field(default_factory=lambda: ([], []))
+
+
+def summarise_stale(database: sqlite3.Connection) -> Iterator[tuple[int, int]]:
+    """Bring every stale session up to date. Gives how many are done, and of how many."""
+    stale = database.execute("SELECT session FROM stale").fetchall()
+    for done, (session,) in enumerate(stale, 1):
+        _summarise(database, session)
+        database.execute("DELETE FROM stale WHERE session = ?", (session,))
+        yield done, len(stale)
+
+
+def _summarise(database: sqlite3.Connection, session: int) -> None:
+    given_title, given_start, given_subagent = database.execute(
+        "SELECT given_title, given_start, given_subagent FROM sessions WHERE id = ?", (session,)
+    ).fetchone()
+    first_spent, last_spent, *tokens = database.execute(
+        "SELECT min(ts), max(ts), total(input), total(cache_read), total(cache_write),"
+        " total(output), total(reasoning) FROM usage WHERE session = ?",
+        (session,),
+    ).fetchone()
+    steps = load_steps(database, [session])
+    own = [step for step in steps if not step.subagent]
+    subagent = bool(given_subagent or (steps and not own))
+    prompt = next((step.text for step in own or steps if step.role == "user"), "")
+    title = one_line((given_title or prompt)[: MAX_TITLE_CHARACTERS * 8], MAX_TITLE_CHARACTERS)
+    times = [steps[0].ts, steps[-1].ts] if steps else [first_spent, last_spent]
+    times = sorted(filter(None, [given_start, *times])) or [None]
+    statuses = [step.status for step in steps if step.role == "call"]
+    content = sorted((step.key, step.status, step.text) for step in steps)
+    database.execute(
+        "UPDATE sessions SET (title, subagent, is_memory, started_at, ended_at, messages, calls,"
+        " failures, fingerprint, input, cache_read, cache_write, output, reasoning)"
+        f" = ({'?, ' * 13}?) WHERE id = ?",
+        (
+            *(title, subagent, bool(steps) and steps[0].role == "memory", times[0], times[-1]),
+            *(len(steps) - len(statuses), len(statuses), statuses.count("error")),
+            *(_digest((title, content)).hex(), *tokens, session),
+        ),
+    )
+    pages = _paginate(own, subagent, given_title) if own or given_title else []
+    if len(own) < len(steps):
+        pages += _paginate([step for step in steps if step.subagent], True, None)
+    _replace_pages(database, session, pages)
+
+
+def _paginate(steps: list[StoredStep], subagent: bool, title: str | None) -> list[Page]:
+    pages = [page := Page(subagent, searchable(title or ""))]
+    size = 0
+    for step in steps:
+        text = step.text
+        if step.query or step.files:
+            text = " ".join(filter(None, (text, step.query, step.files)))
+        if not text:
+            continue
+        if size > PAGE_CHARACTERS:
+            pages.append(page := Page(subagent))
+            size = 0
+        size += len(text)
+        is_call = step.role == "call"
+        (page.done if is_call else page.said).append(searchable(text))
+        page.keys[is_call].append(step.key)
+    return pages
+
+
+def _replace_pages(database: sqlite3.Connection, session: int, pages: list[Page]) -> None:
+    """Only the pages that differ, which for a growing session is the last."""
+    new = {_digest(page): page for page in pages}
+    old = database.execute("SELECT id, digest FROM pages WHERE session = ?", (session,)).fetchall()
+    for row, digest in old:
+        if new.pop(digest, None) is None:
+            database.execute("DELETE FROM pages WHERE id = ?", (row,))
+            database.execute("DELETE FROM words WHERE rowid = ?", (row,))
+    for digest, page in new.items():
+        statement = "INSERT INTO pages (session, subagent, digest) VALUES (?, ?, ?)"
+        row = database.execute(statement, (session, page.subagent, digest)).lastrowid
+        said, done = SEPARATOR.join(page.said), SEPARATOR.join(page.done)
+        database.execute(
+            "INSERT INTO words (rowid, title, said, done, steps) VALUES (?, ?, ?, ?, ?)",
+            (row, page.title, said, done, msgspec.msgpack.encode(page.keys)),
+        )
+
+
+def _digest(value: object) -> bytes:
+    return blake2b(msgspec.msgpack.encode(value), digest_size=12).digest()

@@ -1,0 +1,154 @@
+"""Adding one feed's sessions, steps and usage. Adding anything twice is harmless."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from msgspec import Struct
+
+from agentlogd.core import projects
+from agentlogd.core.privacy import Privacy
+from agentlogd.export.checkpoints import Checkpoints
+from agentlogd.export.records import MAX_NAME_CHARACTERS, MAX_VALUE_CHARACTERS
+from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.events import Origin
+
+COMMIT_SECONDS = 5.0
+
+Row = tuple[Any, ...]
+Progress = Callable[[int, int], object]
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """An origin as it is stored: redacted, and with the names of its project."""
+
+    session_id: str
+    cwd: str | None
+    project_hash: str | None
+    project: str | None
+    repo: str | None
+    model: str | None
+    parent_session_id: str | None
+
+
+def place_of(origin: Origin, privacy: Privacy, repo: str | None) -> Place:
+    def clean(name: str | None, limit: int = MAX_NAME_CHARACTERS) -> str | None:
+        return name and privacy.redact(name.encode(errors="replace").decode(), limit)
+
+    cwd = clean(origin.cwd, MAX_VALUE_CHARACTERS)
+    project = cwd and projects.folder_name(cwd)
+    return Place(
+        origin.session_id.encode(errors="replace").decode(),
+        cwd,
+        origin.project_hash,
+        project,
+        clean(repo),
+        clean(origin.model),
+        origin.parent_session_id,
+    )
+
+
+def short_key(record_id: str) -> int:
+    """The first 63 bits of an id in hexadecimal, which SQLite stores and compares cheaply."""
+    return int(record_id[:16], 16) >> 1
+
+
+class Writer:
+    def __init__(self, database: sqlite3.Connection, feed_name: str, host: str) -> None:
+        self.database = database
+        self.feed_name = feed_name
+        self.host = host
+        self.warnings: list[str] = []
+        database.execute("INSERT OR IGNORE INTO feeds (name) VALUES (?)", (feed_name,))
+        query = "SELECT id FROM feeds WHERE name = ?"
+        self.feed: int = database.execute(query, (feed_name,)).fetchone()[0]
+        self._committed_at = time.monotonic()
+
+    def checkpoints(self, agent: Agent, part: str) -> Checkpoints:
+        return Checkpoints(self.database, replace(agent, name=f"{self.feed}/{agent.name}/{part}"))
+
+    def commit_now_and_then(self) -> None:
+        """Call where the rows and the checkpoints agree."""
+        if time.monotonic() - self._committed_at > COMMIT_SECONDS:
+            self.database.commit()
+            self._committed_at = time.monotonic()
+
+    def cannot_read(self, path: str, reason: str) -> None:
+        self.warnings.append(f"{path.encode(errors='replace').decode()}: cannot be read: {reason}")
+
+    def knows(self, provider: str, session_id: str) -> bool:
+        query = "SELECT 1 FROM sessions WHERE session_id = ? AND provider = ? AND feed = ?"
+        return bool(self.database.execute(query, (session_id, provider, self.feed)).fetchone())
+
+    def session(self, provider: str, place: Place, host: str | None = None) -> int:
+        """The row of a session that is about to change. The first value of each fact stands."""
+        row: int = self.database.execute(
+            "INSERT INTO sessions"
+            " (feed, provider, host, session_id, cwd, project, repo, model, parent_session_id)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session_id, provider, feed)"
+            " DO UPDATE SET cwd = ifnull(cwd, excluded.cwd), host = ifnull(?, host),"
+            " project = ifnull(project, excluded.project), repo = ifnull(repo, excluded.repo),"
+            " model = ifnull(model, excluded.model),"
+            " parent_session_id = ifnull(parent_session_id, excluded.parent_session_id)"
+            " RETURNING id",
+            (
+                *(self.feed, provider, host or self.host, place.session_id, place.cwd),
+                *(place.project, place.repo, place.model, place.parent_session_id, host),
+            ),
+        ).fetchone()[0]
+        self.database.execute("INSERT OR IGNORE INTO stale VALUES (?)", (row,))
+        if place.cwd or place.project_hash:
+            where = (row, place.cwd or "", place.project_hash or "")
+            self.database.execute("INSERT OR IGNORE INTO places VALUES (?, ?, ?)", where)
+        return row
+
+    def add_facts(
+        self, session: int, place: Place, title: str | None, start: str | None, subagent: bool
+    ) -> None:
+        self.database.execute(
+            "UPDATE sessions SET given_title = ifnull(?, given_title), model = ifnull(?, model),"
+            " given_start = ifnull(?, given_start), given_subagent = given_subagent OR ?"
+            " WHERE id = ?",
+            (title, place.model, start, subagent, session),
+        )
+
+    def add_messages(self, rows: list[Row]) -> None:
+        """The first sighting stands, but an original replaces a copy, and a memory its past."""
+        self.database.executemany(
+            "INSERT INTO steps (session, key, ts, subagent, role, text, copied, feed)"
+            f" VALUES (?, ?, ?, ?, ?, ?, ?, {self.feed}) ON CONFLICT (key, feed) DO UPDATE"
+            " SET session = excluded.session, ts = excluded.ts, subagent = excluded.subagent,"
+            " text = excluded.text, copied = excluded.copied"
+            " WHERE copied > excluded.copied OR (role = 'memory' AND text != excluded.text)",
+            rows,
+        )
+
+    def add_calls(self, rows: list[Row]) -> None:
+        """The log's latest word stands, since `--all` corrects records."""
+        columns = (
+            "session, key, ts, subagent, text, tool, status, query, files, exit_code,"
+            " duration_ms, error, approximate"
+        )
+        self.database.executemany(
+            f"INSERT INTO steps ({columns}, role, feed) VALUES ({'?, ' * 13} 'call', {self.feed})"
+            f" ON CONFLICT (key, feed) DO UPDATE {_replacing(columns)}",
+            rows,
+        )
+
+    def add_usage(self, rows: list[Row]) -> None:
+        """The id of a series' record names a total. If it is known, all that growth is counted."""
+        columns = (
+            "session, key, ts, model, series, input, cache_read, cache_write, output, reasoning"
+        )
+        self.database.executemany(
+            f"INSERT INTO usage ({columns}, feed) VALUES ({'?, ' * 10} {self.feed})"
+            f" ON CONFLICT (key, feed) DO UPDATE {_replacing(columns)} AND series IS NULL",
+            rows,
+        )
+
+
+def _replacing(columns: str) -> str:
+    new = ", ".join(f"excluded.{name}" for name in columns.split(", "))
+    return f"SET ({columns}) = ({new}) WHERE ({columns}) IS NOT ({new})"
