@@ -1,0 +1,41 @@
+"""The archive: every host's sessions in one git repository. `docs/archive.md` describes it.
+
+Each name is imported on first use, so that a scrape never loads what a sync needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentlogd.archive.access import WikiFolder as WikiFolder
+    from agentlogd.archive.access import editing_wiki as editing_wiki
+    from agentlogd.archive.catalog import ArchivedSession as ArchivedSession
+    from agentlogd.archive.catalog import archived_sessions as archived_sessions
+    from agentlogd.archive.catalog import is_archived as is_archived
+    from agentlogd.archive.health import HostHealth as HostHealth
+    from agentlogd.archive.health import host_health as host_health
+    from agentlogd.archive.indexing import index_other_hosts as index_other_hosts
+    from agentlogd.archive.layout import archived_logs as archived_logs
+    from agentlogd.archive.remote import check_remote as check_remote
+    from agentlogd.archive.syncing import sync as sync
+
+_MODULES = {
+    "ArchivedSession": "catalog",
+    "HostHealth": "health",
+    "WikiFolder": "access",
+    "archived_logs": "layout",
+    "archived_sessions": "catalog",
+    "check_remote": "remote",
+    "editing_wiki": "access",
+    "host_health": "health",
+    "index_other_hosts": "indexing",
+    "is_archived": "catalog",
+    "sync": "syncing",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,106 @@
+"""Taking the clone for oneself: for a sync, a command, or the wiki."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentlogd.archive import layout, recovery
+from agentlogd.archive.clone import Change, Clone
+from agentlogd.archive.drift import require_shape
+from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, EXIT_NO_ALIAS
+from agentlogd.archive.exchange import Exchange
+from agentlogd.core import paths
+from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError, UsageError
+from agentlogd.core.locks import locked
+
+INIT_COMMAND = "`agentlogd archive init REMOTE --host ALIAS`"
+
+
+def archive_lock(wait_seconds: float = 0) -> AbstractContextManager[None]:
+    lock = paths.data_folder() / "archive.lock"
+    return locked(lock, "another run on the archive", wait_seconds=wait_seconds)
+
+
+def configured_clone(config: Config) -> Clone:
+    if not (config.archive.remote and config.host):
+        problem = "this host has no alias in an archive"
+        raise AgentlogdError(problem, f"Run {INIT_COMMAND}.", EXIT_NO_ALIAS)
+    return Clone(config.archive.path, config.host, config.archive.sparse)
+
+
+def existing_clone(config: Config) -> Clone:
+    clone = configured_clone(config)
+    if not clone.git_folder.is_dir():
+        problem = f"the archive's clone is missing from {clone.path}"
+        raise AgentlogdError(problem, "Run `agentlogd archive check --repair`.")
+    return clone
+
+
+@contextmanager
+def working_in(clone: Clone) -> Iterator[list[Change]]:
+    """With the lock held: recover, refuse anyone else's changes, and give this host's own."""
+    if operation := recovery.operation_in_progress(clone):
+        problem = f"a git {operation} is in progress in {clone.path}"
+        raise AgentlogdError(problem, "Finish or abort it there.", EXIT_FOREIGN_CHANGES)
+    if not clone.branch:
+        problem = f"{clone.path} is on no branch"
+        raise AgentlogdError(problem, "Run `git switch -` there.", EXIT_FOREIGN_CHANGES)
+    recovery.recover(clone)
+    layout.read_manifest(clone.path)
+    changes = clone.changes()
+    own = [change for change in changes if layout.is_own(change.path, clone.host)]
+    foreign = {change.path for change in {*changes} - {*own} if not change.is_ignored}
+    recovery.refuse_foreign(clone, sorted(foreign))
+    (clone.private / recovery.RUNNING).touch()
+    try:
+        recovery.undo_own_changes(clone, own)
+        yield own
+    finally:
+        (clone.private / recovery.RUNNING).unlink(missing_ok=True)
+
+
+@contextmanager
+def exchanging(config: Config, wait_seconds: float = 0) -> Iterator[Exchange]:
+    """Lock the clone and make it ready for commits."""
+    clone = existing_clone(config)
+    with archive_lock(wait_seconds):
+        require_shape(clone, config.archive.remote)
+        with working_in(clone):
+            yield Exchange(clone, config.archive.remote)
+
+
+@dataclass(frozen=True)
+class WikiFolder:
+    path: Path  # It may not exist yet.
+    head: str  # The archive's commit, once it was brought up to date.
+    _exchange: Exchange
+
+    def publish(self, message: str) -> bool:
+        """Commit what changed under `wiki/`, and push. Returns whether anything had changed."""
+        changed = recovery.commit_wiki(self._exchange.clone, message)
+        self._exchange.push()
+        return changed
+
+
+@contextmanager
+def editing_wiki(config: Config, wait_seconds: float = 0) -> Iterator[WikiFolder]:
+    """Lock the archive and bring it up to date. Raises AgentlogdError, with the archive's codes.
+
+    If the caller fails or is killed, the next run commits the pages that it had written.
+    """
+    with exchanging(config, wait_seconds) as exchange:
+        clone = exchange.clone
+        if config.archive.ingest:
+            exchange.pull()
+        holder = layout.read_manifest(clone.path).ingest_host
+        if not config.archive.ingest or clone.sparse or holder != clone.host:
+            raise UsageError(
+                f"the ingest host is {holder or 'not set'}, and this is not set up as it",
+                f"Run this there, or run {INIT_COMMAND} here with --ingest.",
+            )
+        (clone.private / recovery.INGESTING).touch()
+        yield WikiFolder(clone.path / layout.WIKI, clone.resolve("HEAD") or "", exchange)
+        recovery.commit_wiki(clone, "Keep the pages that an ingest left unpublished")
+        (clone.private / recovery.INGESTING).unlink()

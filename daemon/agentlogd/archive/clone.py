@@ -1,0 +1,209 @@
+"""The local clone, driven through git's plumbing so that no setting of the user's steers it."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import NamedTuple
+
+from agentlogd.core.config import HOUR
+from agentlogd.core.git import GitError, complaint, run_git
+from agentlogd.core.storage import make_folder
+
+LONG_TIMEOUT_SECONDS = HOUR
+# These are also written into the clone, to protect whoever runs git there by hand.
+CLONE_SETTINGS = {
+    "core.symlinks": "false",  # A link from the remote becomes a plain file.
+    "core.autocrlf": "false",
+    "core.protectHFS": "true",
+    "index.sparse": "false",
+    # A diffstat would make a blobless clone download other hosts' files.
+    "merge.stat": "false",
+    "rebase.stat": "false",
+    "pack.windowMemory": "128m",
+}
+RUN_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.excludesFile": os.devnull,
+    "core.fsmonitor": "false",
+    "core.splitIndex": "false",
+    "core.fsync": "committed",
+    "core.fsyncMethod": "batch",
+    "init.defaultBranch": "main",
+    "commit.gpgSign": "false",
+    "push.gpgSign": "false",
+    "push.followTags": "false",
+    "submodule.recurse": "false",
+    "fetch.recurseSubmodules": "no",
+    "maintenance.auto": "false",
+    "gc.autoDetach": "false",
+    "protocol.version": "2",
+    "http.lowSpeedLimit": "1",
+    "http.lowSpeedTime": "60",
+}
+# With no protocol allowed, a command cannot fetch a missing blob behind our back.
+OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
+
+_USER_IN_URL = re.compile(r"(?<=://)(?:[^/\s:]*:\S*|(?<!ssh://)[^/\s]+)@")
+
+
+def without_password(text: str) -> str:
+    """Text with the credentials of its URLs hidden. Over HTTP, a lone name may be a token."""
+    return _USER_IN_URL.sub("***@", text)
+
+
+def git_in(
+    folder: Path,
+    *words: str,
+    stdin: bytes = b"",
+    check: bool = True,
+    timeout: float = LONG_TIMEOUT_SECONDS,
+    settings: Mapping[str, str] = {},
+    variables: Mapping[str, str] = {},
+) -> CompletedProcess[bytes]:
+    """Run git with the archive's settings on top of the user's, which hold the credentials."""
+    given = os.environ.get("GIT_CONFIG_COUNT", "")
+    number = int(given) if given.isdecimal() else 0
+    environment = {"GIT_LITERAL_PATHSPECS": "1", **variables}
+    for key, value in {**CLONE_SETTINGS, **RUN_SETTINGS, **settings}.items():
+        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        number += 1
+    environment["GIT_CONFIG_COUNT"] = str(number)
+    done = run_git(folder, *words, stdin=stdin, check=False, timeout=timeout, variables=environment)
+    if check and done.returncode:
+        problem = f"git {words[0]} failed in {folder}: {without_password(complaint(done))}"
+        raise GitError(problem, "Check the disk, and run `agentlogd archive check`.")
+    return done
+
+
+def nul_joined(items: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(item) + b"\0" for item in items)
+
+
+def nul_split(text: str) -> list[str]:
+    return text.split("\0")[:-1]
+
+
+class Change(NamedTuple):
+    state: str  # The two letters of `git status --porcelain`.
+    path: str
+
+    @property
+    def is_ignored(self) -> bool:
+        return self.state == "!!"
+
+    @property
+    def is_untracked(self) -> bool:
+        return self.state in ("??", "!!")
+
+
+class Edit(NamedTuple):
+    """A path's entry before and after a commit: `mode id`, or None where there is no file."""
+
+    path: str
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True)
+class Clone:
+    path: Path
+    host: str
+    sparse: bool = False
+
+    @property
+    def git_folder(self) -> Path:
+        return self.path / ".git"
+
+    @property
+    def private(self) -> Path:
+        """agentlogd's notes on this clone, where no commit can reach them."""
+        return make_folder(self.git_folder / "agentlogd")
+
+    def git(
+        self,
+        *words: str,
+        stdin: bytes = b"",
+        check: bool = True,
+        settings: Mapping[str, str] = {},
+        variables: Mapping[str, str] = {},
+    ) -> str:
+        """The output of a command that may not use the network."""
+        local = {**OFFLINE, "GIT_CEILING_DIRECTORIES": str(self.path.parent), **variables}
+        done = git_in(
+            self.path, *words, stdin=stdin, check=check, settings=settings, variables=local
+        )
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    @cached_property
+    def branch(self) -> str:
+        """The checked-out branch as a full ref; empty if there is none."""
+        return self.git("symbolic-ref", "-q", "HEAD", check=False)
+
+    @property
+    def upstream(self) -> str:
+        return self.branch.replace("refs/heads/", "refs/remotes/origin/", 1)
+
+    def resolve(self, name: str) -> str | None:
+        return self.git("rev-parse", "-q", "--verify", name, check=False) or None
+
+    def setting(self, key: str) -> str:
+        return self.git("config", "--get", key, check=False)
+
+    def changes(self) -> list[Change]:
+        """Everything that differs from HEAD, ignored files too: the remote wrote those rules."""
+        words = ("--porcelain", "-z", "--untracked-files=all", "--ignored", "--no-renames")
+        lines = nul_split(self.git("status", *words, "--ignore-submodules=all"))
+        return [Change(line[:2], line[3:]) for line in lines]
+
+    def edits(self, *commits: str) -> list[Edit]:
+        """What one commit changed, or what differs between two."""
+        words = ("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--no-renames", *commits)
+        fields = nul_split(self.git(*words))
+        edits = []
+        for header, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_id, new_id, kind = header[1:].split()
+            old = None if kind == "A" else f"{old_mode} {old_id}"
+            edits.append(Edit(path, old, None if kind == "D" else f"{new_mode} {new_id}"))
+        return edits
+
+    def commit(self, paths: Iterable[str], message: str) -> bool:
+        """Commit these paths as they are on disk, present or not. False if that changes nothing."""
+        # Told that links exist, git records a file as a file even where the remote had a link.
+        words = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+        self.git(*words, stdin=nul_joined(paths), settings={"core.symlinks": "true"})
+        tree = self.git("write-tree", "--missing-ok")
+        if tree == self.resolve("HEAD^{tree}"):
+            return False
+        self.git("update-ref", "HEAD", self._commit_tree(tree, self.resolve("HEAD"), message, {}))
+        return True
+
+    def commit_aside(
+        self,
+        parent: str | None,
+        entries: Mapping[str, str | None],
+        message: str,
+        author: Mapping[str, str] = {},
+    ) -> str:
+        """A commit of `parent` with these entries changed. Branch, index and files stay."""
+        index = {"GIT_INDEX_FILE": str(self.private / "index")}
+        self.git("read-tree", "--no-sparse-checkout", parent or "--empty", variables=index)
+        absent = f"0 {'0' * len(parent or '')}"
+        lines = nul_joined(f"{entry or absent}\t{path}" for path, entry in entries.items())
+        self.git("update-index", "-z", "--index-info", stdin=lines, variables=index)
+        tree = self.git("write-tree", "--missing-ok", variables=index)
+        return self._commit_tree(tree, parent, message, author)
+
+    def _commit_tree(
+        self, tree: str, parent: str | None, message: str, author: Mapping[str, str]
+    ) -> str:
+        identity = {}
+        for role in ("AUTHOR", "COMMITTER"):
+            identity[f"GIT_{role}_NAME"] = f"agentlogd on {self.host}"
+            identity[f"GIT_{role}_EMAIL"] = f"agentlogd@{self.host}.invalid"
+        words = ("commit-tree", tree, *(("-p", parent) if parent else ()))
+        text = os.fsencode(message.rstrip() + "\n")
+        return self.git(*words, stdin=text, variables={**identity, **author})

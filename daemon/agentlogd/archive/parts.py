@@ -1,0 +1,79 @@
+"""A file of any size in the clone: whole, or in parts that a git host accepts."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, count, takewhile
+from pathlib import Path
+
+from agentlogd.archive.layout import files_under
+from agentlogd.core.storage import make_folder
+
+MAX_BLOB_BYTES = 90 * 10**6
+# Well under the limit, since git stores the last part again whenever the file grows.
+PART_BYTES = 30 * 10**6
+CHUNK_BYTES = 1 << 20
+PART_SUFFIX = re.compile(r"\.agentlogd-part-[0-9]{4,}\Z")
+
+
+def pieces_of(path: Path) -> list[Path]:
+    """The files that hold `path`: itself, its parts in order, or none."""
+    if _is_regular(path):
+        return [path]
+    return list(takewhile(_is_regular, (_part(path, index) for index in count())))
+
+
+def stored_files(folder: Path) -> list[str]:
+    """The relative path of each file under `folder`, as if none were in parts."""
+    return list(dict.fromkeys(PART_SUFFIX.sub("", path) for path in files_under(folder)))
+
+
+def read_joined(path: Path) -> Iterator[bytes]:
+    return chain.from_iterable(map(_read_range, pieces_of(path)))
+
+
+def store(path: Path, chunks: Iterable[bytes], scratch: Path, keep: int = 0) -> list[Path]:
+    """Put `chunks` after the first `keep` bytes of `path`. Returns each file written or removed.
+
+    Nothing changes until the last chunk has come. Parts that lie within `keep` are not touched.
+    """
+    old = pieces_of(path)
+    first = 0 if old == [path] else min(keep // PART_BYTES, max(len(old) - 1, 0))
+    kept = _read_range(old[first], 0, keep - first * PART_BYTES) if keep else ()
+    size = write_chunks(scratch, chain(kept, chunks))
+    make_folder(path.parent)
+    if not first and size <= MAX_BLOB_BYTES:
+        new = [scratch.replace(path)]
+    else:
+        new = []
+        for index, start in enumerate(range(0, size, PART_BYTES), first):
+            new.append(_part(path, index))
+            write_chunks(new[-1], _read_range(scratch, start, PART_BYTES))
+        scratch.unlink()
+    surplus = [piece for piece in old[first:] if piece not in new]
+    for piece in surplus:
+        piece.unlink()
+    return [*new, *surplus]
+
+
+def write_chunks(path: Path, chunks: Iterable[bytes]) -> int:
+    with path.open("wb") as file:
+        file.writelines(chunks)
+        return file.tell()
+
+
+def _part(path: Path, index: int) -> Path:
+    return path.with_name(f"{path.name}.agentlogd-part-{index + 1:04}")
+
+
+def _is_regular(path: Path) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
+
+
+def _read_range(path: Path, start: int = 0, length: int = sys.maxsize) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        file.seek(start)
+        while length and (chunk := file.read(min(length, CHUNK_BYTES))):
+            length -= len(chunk)
+            yield chunk

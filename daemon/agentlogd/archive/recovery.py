@@ -1,0 +1,129 @@
+"""Clearing up after a run that was killed, without touching anything that a person did."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from agentlogd.archive import layout
+from agentlogd.archive.clone import Change, Clone, nul_joined
+from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, name_some
+from agentlogd.archive.exchange import MOVING, check_out
+from agentlogd.core.errors import AgentlogdError, LockedError
+from agentlogd.core.projects import is_within
+from agentlogd.core.storage import TEMPORARY_SUFFIX
+
+# Files in `Clone.private` that outlive only a run that did not end well.
+RUNNING = "running"
+INGESTING = "ingesting"
+GIT_WAIT_SECONDS = 30.0
+POLL_SECONDS = 0.1
+OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "BISECT_LOG": "bisect",
+}
+
+
+def operation_in_progress(clone: Clone) -> str | None:
+    return next((name for f, name in OPERATIONS.items() if (clone.git_folder / f).exists()), None)
+
+
+def git_locks(clone: Clone) -> list[Path]:
+    patterns = ("*.lock", "agentlogd/*.lock", "info/*.lock", "refs/**/*.lock")
+    return [lock for pattern in patterns for lock in clone.git_folder.glob(pattern)]
+
+
+def recover(clone: Clone) -> None:
+    locks = git_locks(clone)
+    if locks or (clone.private / RUNNING).exists():
+        _wait_for_git(clone)
+        for lock in locks:
+            lock.unlink(missing_ok=True)
+    if (clone.private / MOVING).exists():
+        _finish_move(clone)
+    if (clone.private / INGESTING).exists():
+        commit_wiki(clone, "Keep the pages of an ingest that was cut short")
+        (clone.private / INGESTING).unlink()
+
+
+def refuse_foreign(clone: Clone, paths: list[str]) -> None:
+    if paths:
+        raise AgentlogdError(
+            f"{clone.path} has changes that agentlogd did not make: {name_some(paths)}",
+            "Commit them there, or undo them; they were left as they are.",
+            EXIT_FOREIGN_CHANGES,
+        )
+
+
+def undo_own_changes(clone: Clone, changes: list[Change]) -> None:
+    """Go back to HEAD, which is what the ledger describes. The mirror then does the work again."""
+    if tracked := nul_joined(change.path for change in changes if not change.is_untracked):
+        listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
+        clone.git("reset", "-q", *listed, stdin=tracked)
+        missing = (c.path for c in clone.changes() if not c.is_untracked)
+        own = nul_joined(path for path in missing if layout.is_own(path, clone.host))
+        clone.git("checkout-index", "-f", "-u", "-z", "--stdin", stdin=own)
+
+
+def commit_wiki(clone: Clone, message: str) -> bool:
+    pages = []
+    for change in clone.changes():
+        if change.path.startswith(f"{layout.WIKI}/"):
+            if change.is_untracked and change.path.endswith(TEMPORARY_SUFFIX):
+                (clone.path / change.path).unlink()
+            elif not (change.is_ignored and "/." in change.path):  # Such as Obsidian's settings.
+                pages.append(change.path)
+    return bool(pages) and clone.commit(pages, message)
+
+
+def _wait_for_git(clone: Clone) -> None:
+    """Git outlives a killed agentlogd, and its lock files are stale only once it has gone."""
+    deadline = time.monotonic() + GIT_WAIT_SECONDS
+    while process_id := _git_process_in(os.path.realpath(clone.path)):
+        if time.monotonic() > deadline:
+            problem = f"git (process {process_id}) is at work in {clone.path}"
+            raise LockedError(problem, "Wait for it to finish, then try again.")
+        time.sleep(POLL_SECONDS)
+
+
+def _git_process_in(folder: str) -> int | None:
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            is_git = process.name() == "git" and is_within(process.cwd(), folder)
+            # A credential cache or a file monitor lives on, and takes no lock.
+            if is_git and not any("daemon" in word for word in process.cmdline()[:2]):
+                return process.pid
+    return None
+
+
+def _finish_move(clone: Clone) -> None:
+    """The work tree is somewhere between HEAD and the commit that it was moving to."""
+    note = clone.private / MOVING
+    start, _, target = note.read_text().partition(" ")
+    head = clone.resolve("HEAD")
+    if (head or "") == start:  # Otherwise it arrived, or a person has moved the branch since.
+        moved = {edit.path: edit.new for edit in clone.edits(*filter(None, [head, target]))}
+        foreign = [
+            change.path
+            for change in clone.changes()
+            if not (change.is_ignored or layout.is_own(change.path, clone.host))
+            and not (change.path in moved and _is_half_written(clone, change, moved[change.path]))
+        ]
+        refuse_foreign(clone, foreign)
+        check_out(clone, "--reset", target)
+        clone.git("update-ref", "HEAD", target)
+    note.unlink()
+
+
+def _is_half_written(clone: Clone, change: Change, entry: str | None) -> bool:
+    file = clone.path / change.path
+    if not file.is_file():
+        return True
+    blob = clone.git("cat-file", "blob", entry.split()[1], check=False) if entry else ""
+    return os.fsencode(blob + "\n").startswith(file.read_bytes())
