@@ -6,8 +6,11 @@ Paths are strings here: a sweep visits tens of thousands, and `pathlib` would tr
 import os
 import re
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -48,11 +51,18 @@ class Source(Struct, frozen=True, gc=False):
         return self.path[len(self.root) + 1 :]
 
 
+class FolderStamp(NamedTuple):
+    """Differs whenever a name in the folder may have come or gone."""
+
+    inode: int
+    modified_at: float
+
+
 @dataclass
 class Listing:
     sources: list[Source] = field(default_factory=list)
     sidecars: list[Source] = field(default_factory=list)
-    folders: list[str] = field(default_factory=list)
+    folders: dict[str, FolderStamp] = field(default_factory=dict)
     unknown: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # Path to reason.
 
@@ -60,6 +70,14 @@ class Listing:
 def stat_source(root: str, path: str) -> Source:
     """Describe a file as it is now. Raises OSError."""
     return _source(root, path, os.stat(path))
+
+
+def folder_stamp(path: str) -> FolderStamp | None:
+    try:
+        info = os.stat(path)
+    except OSError:
+        return None
+    return FolderStamp(info.st_ino, info.st_mtime) if stat.S_ISDIR(info.st_mode) else None
 
 
 def _source(root: str, path: str, info: os.stat_result) -> Source:
@@ -76,35 +94,43 @@ def _source(root: str, path: str, info: os.stat_result) -> Source:
 
 def discover(layout: Layout, root: str, *, sidecars: bool = False) -> Listing:
     """List everything of the agent's under `root`. A root that does not exist is empty."""
-    walk = _Walk(layout, root, sidecars)
+    walk = _Walk(layout, root, sidecars, {})
     walk.enter(root, ())
     return walk.listing
 
 
-def discover_path(layout: Layout, root: str, path: str) -> Listing:
-    """List what one path under `root` is or holds, as `discover` would."""
-    if path == root:
-        return discover(layout, root)
-    walk = _Walk(layout, root, sidecars=False)
+def discover_path(
+    layout: Layout, root: str, path: str, known_folders: Mapping[str, FolderStamp]
+) -> Listing:
+    """List what one path under `root` is or holds, leaving out folders that have not changed."""
+    walk = _Walk(layout, root, False, known_folders)
     if path.endswith(DATABASE_SUFFIX + WAL_SUFFIX):
         path = path.removesuffix(WAL_SUFFIX)
-    walk.visit(path, in_session_folder=False, above=())
+    if path == root:
+        walk.enter(root, ())
+    else:
+        walk.visit(path, in_session_folder=False, above=())
     return walk.listing
 
 
-class _Walk:
-    def __init__(self, layout: Layout, root: str, sidecars: bool) -> None:
-        def matcher(*patterns: str) -> re.Pattern[str]:
-            return re.compile("|".join(f"(?:{pattern})" for pattern in patterns), re.DOTALL)
+@cache
+def _matcher(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{pattern})" for pattern in patterns), re.DOTALL)
 
+
+class _Walk:
+    def __init__(
+        self, layout: Layout, root: str, sidecars: bool, known_folders: Mapping[str, FolderStamp]
+    ) -> None:
+        self.known_folders = known_folders
         self.root = root
         self.prefix_length = len(root) + 1
         self.listing = Listing()
-        self.sources = matcher(layout.sources)
-        self.sidecars = matcher(layout.sidecars if sidecars else NOTHING)
-        self.folders = matcher(layout.folders, layout.sidecar_folders if sidecars else NOTHING)
-        self.session_folders = matcher(layout.session_folders)
-        self.known = matcher(layout.ignored, layout.sidecars, layout.sidecar_folders)
+        self.sources = _matcher(layout.sources)
+        self.sidecars = _matcher(layout.sidecars if sidecars else NOTHING)
+        self.folders = _matcher(layout.folders, layout.sidecar_folders if sidecars else NOTHING)
+        self.session_folders = _matcher(layout.session_folders)
+        self.known = _matcher(layout.ignored, layout.sidecars, layout.sidecar_folders)
 
     def enter(self, folder: str, above: tuple[tuple[int, int], ...]) -> None:
         try:
@@ -113,11 +139,14 @@ class _Walk:
             if identity in above:
                 self.listing.unreadable[folder] = "a symbolic link leads back to a parent folder"
                 return
+            stamp = FolderStamp(info.st_ino, info.st_mtime)
+            if above and self.known_folders.get(folder) == stamp:
+                return
+            self.listing.folders[folder] = stamp
             names = os.listdir(folder)
         except OSError as error:
             self.failed(folder, error)
             return
-        self.listing.folders.append(folder)
         in_session_folder = bool(self.session_folders.fullmatch(folder[self.prefix_length :]))
         above = (*above, identity)
         for name in names:

@@ -98,6 +98,6 @@ def main() -> None:
     try:
         agentlogd(prog_name="agentlogd")
     except (AgentlogdError, OSError) as error:
-        failure = explain(error) if isinstance(error, OSError) else error
+        failure = explain(error)
         say(f"agentlogd: {failure}")
         sys.exit(failure.exit_code)

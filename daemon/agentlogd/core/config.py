@@ -113,7 +113,7 @@ class ProviderConfig(Struct, frozen=True):
 
 class IndexConfig(Struct, frozen=True):
     enabled: bool = True
-    interval: Interval = MINUTE
+    interval: Interval = 30.0
 
 
 class RepoConfig(Struct, frozen=True):
@@ -162,6 +162,7 @@ class Config(Struct, frozen=True):
     poll_interval: Interval = 0.5
     sweep_interval: Interval = MINUTE
     settle_after: Duration = DAY
+    stuck_after: Interval = 2 * MINUTE
     exclude_projects: Annotated[list[str], _GLOBS] = []
     redact_patterns: Annotated[list[str], _PATTERNS] = []
     providers: Annotated[dict[str, ProviderConfig], TableOf(PROVIDERS)] = {}

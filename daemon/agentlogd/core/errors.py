@@ -1,6 +1,8 @@
 """Failures that the user should read about, and the exit codes that go with them."""
 
 import errno
+import os
+import traceback
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2
@@ -35,14 +37,23 @@ class NewerFormatError(AgentlogdError):
         )
 
 
-def explain(error: OSError, path: object = None) -> AgentlogdError:
-    """An operating system error as advice. `path` is used if the error names none."""
+def explain(error: Exception, path: object = None) -> AgentlogdError:
+    """Any exception as advice. `path` is used if an operating system error names none."""
+    if isinstance(error, AgentlogdError):
+        return error
+    if not isinstance(error, OSError):
+        # Its message is left out, since that may quote a transcript.
+        frames = traceback.extract_tb(error.__traceback__)
+        where = f" at {os.path.basename(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+        return AgentlogdError(
+            f"a bug in agentlogd: {type(error).__name__}{where}", "Please report it."
+        )
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         next_step = "Free some disk space; nothing is lost meanwhile."
     elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         next_step = "Check its owner and permissions."
     else:
         next_step = "Check the path and its file system, then try again."
-    where = error.filename or path
+    path = error.filename or path
     problem = error.strerror or str(error)
-    return AgentlogdError(f"cannot use {where}: {problem}" if where else problem, next_step)
+    return AgentlogdError(f"cannot use {path}: {problem}" if path else problem, next_step)

@@ -106,21 +106,30 @@ RULES = (
         rf"""|sshpass -p ?["']?|mysql\w{{0,8}} (?:[^\n|;]{{0,512}}? )?-p["']?)"""
         rf"{_LITERAL}(?P<value>{_WORD}+)",
     ),
-    # An environment variable, or an option: whatever it is set to.
+    # An environment variable or an option, whatever it is set to.
     Rule(
         "secret",
         (*_NAME_HINTS, "_pwd"),
-        rf"(?:(?:{_SECRET_NAME.upper()}|(?<!CACHE)(?<!PUBLIC)_KEY|_PASS|_PWD)="
+        rf"(?:(?:{_SECRET_NAME.upper()}|_PASS|_PWD)="
         rf"|--(?:[a-z]{{1,20}}-){{0,3}}{_SECRET_NAME}(?:=| (?!-)))"
         rf"(?:{_QUOTED}|{_LITERAL}(?P<bare>{_WORD}+))",
     ),
-    # A key in code, JSON, YAML or a URL: only what cannot be a variable or a type.
+    # A variable whose name is less clear, such as STRIPE_KEY or TOKEN_PROD, set to a long code.
+    Rule(
+        "secret",
+        _NAME_HINTS,
+        r"(?:(?<!CACHE)(?<!PUBLIC)_KEY|SECRET|TOKEN|PASSWORD)(?:_[A-Z0-9]{1,12}){0,2}"
+        r"""(?<!_ID)(?<!_NAME)(?<!_FILE)(?<!_PATH)=\\?["']?"""
+        r"(?P<code>(?=[^\s\d]{0,64}\d)\w[\w+/=-]{11,}+)(?![.:])",
+    ),
+    # A key in code, JSON, YAML or a URL: only what is unlikely to be a variable or a type.
     Rule(
         "secret",
         _NAME_HINTS,
         rf"""(?i){_SECRET_NAME}(?:\\?["'])?(?:"""
         rf"""[ \t]{{0,8}}[:=][ \t]{{0,8}}(?=\\?["'][^\s"']{{6}})(?:{_QUOTED})"""
-        rf"|(?:=| = |: ){_LITERAL}(?P<bare>(?=[^\s\d,\[]{{0,64}}\d){_WORD}{{7,}}+)(?!\())",
+        rf"|(?:=| = |: ){_LITERAL}(?P<code>(?=[^\s\d,\[]{{0,64}}\d){_WORD}{{8,4096}}+)(?!\()"
+        rf"""|=(?!\w{{0,20}}{_SECRET_NAME})(?P<word>[\w!@#+-]{{6,256}}+)(?![^\s&;"']))""",
     ),
 )
 _HINTS = tuple((hint, rule) for rule in RULES for hint in rule.hints)

@@ -88,7 +88,8 @@ def _check_value(value: object, annotation: Any, path: Path, key: str) -> object
         if not isinstance(value, list):
             raise UsageError(f"{path}: {key} is not a list of tables", f"Write [[{key}]].")
         return [
-            _check_struct(item, item_type, path, f"{key}[{n}].") for n, item in enumerate(value, 1)
+            _check_struct(item, item_type, path, f"{key}[{_label(item, number)}].")
+            for number, item in enumerate(value, 1)
         ]
     marker = marker or Allowed(PLAIN_TYPES[kind], kind, lambda value: value)
     try:
@@ -96,6 +97,12 @@ def _check_value(value: object, annotation: Any, path: Path, key: str) -> object
     except (msgspec.ValidationError, ValueError):
         problem = f"{path}: {key} cannot be {value!r:.200}"
         raise UsageError(problem, f"It must be {marker.words}.") from None
+
+
+def _label(table: object, number: int) -> str:
+    """A table in a list goes by its `id`, if it has one."""
+    name = table.get("id") if isinstance(table, dict) else None
+    return f"{name!r:.100}" if name and isinstance(name, str) else str(number)
 
 
 def _is_struct(kind: object) -> bool:

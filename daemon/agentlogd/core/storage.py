@@ -9,7 +9,7 @@ from typing import BinaryIO, TypeVar
 
 import msgspec
 
-from agentlogd.core.errors import NewerFormatError
+from agentlogd.core.errors import AgentlogdError, NewerFormatError
 
 T = TypeVar("T")
 
@@ -24,6 +24,16 @@ def make_folder(path: Path) -> Path:
         make_folder(path.parent)
         path.mkdir(FOLDER_MODE, exist_ok=True)
     return path
+
+
+def refuse_link_out(repository: Path, path: Path) -> None:
+    """A clone may hold any symbolic link, and writing through one could harm a file elsewhere."""
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(os.path.realpath(repository)):
+        raise AgentlogdError(
+            f"{path} leads out of the repository, to {real}, so nothing was written there",
+            "Replace the symbolic link by a plain folder or file.",
+        )
 
 
 def private_opener(path: str, flags: int) -> int:

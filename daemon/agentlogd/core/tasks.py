@@ -77,7 +77,7 @@ def run_task(name: TaskName, work: Callable[[], TaskResult]) -> TaskResult:
     except LockedError:
         raise
     except (AgentlogdError, OSError) as error:
-        problem = explain(error) if isinstance(error, OSError) else error
+        problem = explain(error)
         with suppress(OSError):  # The disk may be full.
             record_task(name, failure(problem, name))
         raise problem from None

@@ -3,7 +3,13 @@
 from agentlogd import __version__
 from agentlogd.core.config import Config
 from agentlogd.core.errors import EXIT_FAILED
-from agentlogd.core.heartbeat import Heartbeat, ProviderHealth, write_heartbeat
+from agentlogd.core.heartbeat import (
+    Heartbeat,
+    ProviderHealth,
+    heartbeat_file,
+    read_heartbeat,
+    write_heartbeat,
+)
 from agentlogd.core.host import host_name
 from agentlogd.core.tasks import TaskResult, read_tasks
 from agentlogd.core.units import format_count, format_time
@@ -58,7 +64,8 @@ def current_heartbeat(config: Config) -> Heartbeat | None:
 
 
 def renew_heartbeat(config: Config) -> None:
-    if heartbeat := current_heartbeat(config):
+    heartbeat = current_heartbeat(config)
+    if heartbeat and heartbeat != read_heartbeat(heartbeat_file(heartbeat.host)):
         write_heartbeat(heartbeat)
 
 

@@ -9,6 +9,7 @@ from agentlogd.export.records import TOKEN_KINDS
 from agentlogd.export.tables import CounterKey, Tables
 
 ACTIVITY_SECONDS = 7 * 86_400
+MAX_MODEL_LABELS = 100
 LAG_BUCKETS = (0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0, float("inf"))
 
 
@@ -48,10 +49,15 @@ class Counts:
         by_model: dict[str, list[tuple[Any, ...]]] = {}
         for tally in self.usage_tallies:
             by_model.setdefault(tally[0], []).append(tally)
+        labels = (
+            {key[1] for key in self._tables.counters() if key[0] == "tokens"} if by_model else set()
+        )
         for model, tallies in by_model.items():
+            label = model if model in labels or len(labels) < MAX_MODEL_LABELS else "other"
+            labels.add(label)
             _, *columns = zip(*tallies, strict=True)
             for kind, column in zip(TOKEN_KINDS, columns, strict=True):
-                amounts["tokens", model, kind] += sum(column)
+                amounts["tokens", label, kind] += sum(column)
         if amounts:
             self._tables.add_to_counters(amounts)
             self._tables.drop_counters_before("hour", first_hour)

@@ -81,7 +81,7 @@ class Extractor:
 
     def digest(self, source: Source, events: list[Event]) -> Extract:
         maker = RecordMaker(self.provider, self.host, source.path, self.selection.privacy)
-        calls, outcomes, usages = _pair(events)
+        calls, outcomes, usages = pair_events(events)
         forgotten_until = self.selection.privacy.forgotten.host_until(self.host)
         places: dict[Origin, Place | None] = {}
         extract = Extract()
@@ -105,7 +105,7 @@ class Extractor:
         return extract
 
 
-def _pair(events: list[Event]) -> tuple[list[ToolCall], list[Outcome], list[Usage]]:
+def pair_events(events: list[Event]) -> tuple[list[ToolCall], list[Outcome], list[Usage]]:
     """Join the calls and outcomes of one slice, so that most calls never have to be held."""
     originals: dict[str, ToolCall] = {}
     copies: dict[str, ToolCall] = {}

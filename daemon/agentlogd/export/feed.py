@@ -1,12 +1,14 @@
 """One agent's way into the log: what is known to be new, and what is done about it in a pass."""
 
-import heapq
 import os
+import re
 import time
 from collections.abc import Callable
 
 from agentlogd.core.config import Config
 from agentlogd.core.projects import is_within
+from agentlogd.core.redaction import Redactor
+from agentlogd.export.activity import Activity
 from agentlogd.export.backlog import Backlog, HelpersOnDemand
 from agentlogd.export.checkpoints import source_key
 from agentlogd.export.extraction import Extract, Extractor
@@ -22,7 +24,6 @@ from agentlogd_exporters.discovery import Listing, Source, discover_path
 # More than this at once is a backlog, and must not hold up other live sessions.
 MAX_LIVE_BYTES = 16 << 20
 MAX_LIVE_SOURCES = 64
-RECENT_SOURCES = 256
 SKIP_ADVICE = {
     "malformed": ("damaged, and skipped", "Whole records around them were exported."),
     "oversize": ("too large, and skipped", "The records after them were exported."),
@@ -34,8 +35,7 @@ class Feed:
         self.agent = agent
         self.roots = config.roots(agent)
         self.faults = Faults()
-        # The sources written to most recently, by path: what is worth watching and polling.
-        self.recent: dict[str, Source] = {}
+        self.activity = Activity(self.roots)
         self.wants_sweep = True
         self._ignored_types = config.provider(agent.name).ignore_types
         self._helpers = helpers
@@ -45,6 +45,7 @@ class Feed:
         self._queued: set[str] = set()
         self._noticed: dict[str, Source] = {}
         self._must_settle = False
+        self._is_installed = False
         self._source_count: int | None = None
         self._unknown_types: dict[str, float] = {}
 
@@ -69,8 +70,12 @@ class Feed:
         """Hear that a file or folder may have changed."""
         for root in map(str, self.roots):
             if is_within(path, root):
-                for source in discover_path(self.agent.layout, root, path).sources:
-                    self._noticed[source.path] = source
+                listing = discover_path(self.agent.layout, root, path, self.activity.folders)
+                self.activity.add(listing)
+                self._noticed |= {source.path: source for source in listing.sources}
+                # Only a sweep can tell what else a new root holds, or that an old one is gone.
+                if path == root and self._is_installed != any(map(os.path.exists, self.roots)):
+                    self.wants_sweep = True
 
     def notice_due_retries(self) -> None:
         for path, due in self.faults.retries().items():
@@ -94,7 +99,6 @@ class Feed:
     def read_news(self, ledger: Ledger, extractor: Extractor) -> None:
         """Read the sources that were noticed, ahead of any backlog."""
         noticed, self._noticed = self._noticed, {}
-        self._remember_recent([*(self.recent | noticed).values()])
         changed = [*filter(ledger.checkpoints.has_changed, noticed.values())]
         for path in noticed.keys() - {source.path for source in changed}:
             self.faults.clear(path)  # Another run has read it.
@@ -114,7 +118,8 @@ class Feed:
         """Look at every source, and queue those that have changed."""
         listing = list_sources(self.agent, self.roots)
         self._source_count = len(listing.sources)
-        self._remember_recent(listing.sources)
+        self._is_installed = any(map(os.path.exists, self.roots))
+        self.activity.replace(listing)
         ledger.report.notices += self.faults.update(listing)
         self._count_unknown_files(listing, ledger)
         for source in self._in_order(ledger.checkpoints.sweep(listing.sources)):
@@ -129,7 +134,7 @@ class Feed:
         for result in self._backlog.read(ledger.checkpoints.load, deadline):
             if not (isinstance(result, Slice) and result.remaining_bytes):
                 self._queued.discard(path := result.source.path)
-                if self.recent.get(path, result.source).stamp != result.source.stamp:
+                if self.activity.sources.get(path, result.source).stamp != result.source.stamp:
                     self.notice(path)  # It changed again while it waited.
             self._take(result, ledger)
             tick()
@@ -186,10 +191,6 @@ class Feed:
             self._backlog = self._backlog or Backlog(extractor, self._helpers)
             self._backlog.add(source, unread_bytes)
 
-    def _remember_recent(self, sources: list[Source]) -> None:
-        newest = heapq.nlargest(RECENT_SOURCES, sources, key=lambda source: source.modified_at)
-        self.recent = {source.path: source for source in newest}
-
     def _take(self, result: Slice[Extract] | Failure, ledger: Ledger) -> None:
         source = result.source
         if isinstance(result, Failure):
@@ -197,12 +198,12 @@ class Feed:
                 ledger.report.notices.append(notice)
             return
         self.faults.clear(source.path)
-        ledger.admit(result.found, source)
+        ledger.report.slices_read += 1
+        is_live = source.modified_at > self._started_at
+        ledger.admit(result.found, source, is_live)
         ledger.checkpoints.save(source, result.checkpoint, result.remaining_bytes, result.final)
         self._count_skipped(result, ledger)
-        if source.modified_at > self._started_at and (
-            result.found.entries or result.found.outcomes
-        ):
+        if is_live and (result.found.entries or result.found.outcomes):
             ledger.counts.add_lag(max(time.time() - source.modified_at, 0))
         if ledger.is_full:
             ledger.commit()
@@ -212,6 +213,7 @@ class Feed:
             if reason == "unknown_type":
                 if name in self._ignored_types:
                     continue
+                name = _safe_type_name(name)
                 self._unknown_types[name] = time.time()
                 problem = f"{self.agent.title} writes records of the unknown type {name!r}"
                 next_step = "Upgrade agentlogd; if they are harmless, add it to ignore_types."
@@ -231,3 +233,8 @@ class Feed:
             problem = f"not a known file of {self.agent.title}{others}"
             next_step = "If the agent made it, its format may have changed: upgrade agentlogd."
             ledger.report.notices.append(Notice("unknown_file", new[0], problem, next_step))
+
+
+def _safe_type_name(name: str) -> str:
+    """It goes into the daemon's log, so it must be a name and not a piece of a transcript."""
+    return Redactor().redact(name) if re.fullmatch(r"[\w$./:-]+", name, re.ASCII) else "(no name)"

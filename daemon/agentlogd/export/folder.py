@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlogd.core.locks import is_locked, locked
-from agentlogd.core.storage import make_folder, write_file
+from agentlogd.core.storage import make_folder, refuse_link_out, write_file
 
 PASS_WAIT_SECONDS = 120.0
 # `status` probes the daemon's lock for an instant, which must not turn a starting daemon away.
@@ -44,8 +44,11 @@ class LogFolder:
             if not (folder / ".gitignore").exists():
                 write_file(folder / ".gitignore", b"*\n", durable=False)
 
-    def prepare_in_repository(self) -> None:
+    def prepare_in_repository(self, repository: Path) -> None:
         """Explain and ignore a new folder. One that is already there is the team's to arrange."""
+        if self.path.is_relative_to(repository):
+            for path in (self.path, *filter(Path.is_symlink, self.path.rglob("*"))):
+                refuse_link_out(repository, path)
         if not self.path.exists():
             write_file(make_folder(self.path) / ".gitignore", REPOSITORY_GITIGNORE)
             write_file(self.path / "README.md", REPOSITORY_README)

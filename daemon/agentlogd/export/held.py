@@ -44,20 +44,24 @@ class Waitlist(msgspec.Struct):
     serial: int = 0
     held: dict[str, Held] = {}
 
-    def offer(self, entry: Entry, source: Source) -> Entry | None:
-        """Take a sighting of a record that is not in the log. Returns it if it is ready."""
+    def offer(self, entry: Entry, source: Source, is_live: bool = False) -> Entry | None:
+        """Take a sighting of a record that is not in the log. Returns it if it is ready.
+
+        One that `is_live` was written under the daemon's eyes, and is new whatever its `ts` says.
+        """
         name, key = entry.id.hex(), source_key(source.path)
         earlier = self.held.get(name)
         record = orjson.loads(entry.line)
+        since = _made_at(record, source, is_live)
         self.serial += 1
         if earlier is None:
-            self.held[name] = earlier = Held(record, _since(record, source), [key], entry.copied)
+            self.held[name] = earlier = Held(record, since, [key], entry.copied)
         elif entry.copied:
             if not entry.pending and not earlier.has_ended:
                 earlier.copied_outcome = outcome_of(record)
         elif earlier.copied:
             spare = outcome_of(earlier.settled()) if earlier.has_ended else None
-            self.held[name] = earlier = Held(record, _since(record, source), [key], False, spare)
+            self.held[name] = earlier = Held(record, since, [key], False, spare)
         elif earlier.sources[0] == key:
             earlier.record = record
         else:
@@ -85,9 +89,9 @@ class Waitlist(msgspec.Struct):
         return self.held.pop(name)
 
 
-def _since(record: Record, source: Source) -> float:
-    made_at = source.modified_at if record.get("ts_approximate") else parse_time(record["ts"])
-    return min(made_at, time.time())
+def _made_at(record: Record, source: Source, is_live: bool) -> float:
+    by_file = is_live or record.get("ts_approximate")
+    return min(source.modified_at if by_file else parse_time(record["ts"]), time.time())
 
 
 def waitlist_file(folder: LogFolder, provider: str) -> Path:

@@ -107,7 +107,7 @@ class Ledger:
         for identity in logged:
             self.waitlist.remove(identity.hex())
 
-    def admit(self, extract: Extract, source: Source) -> None:
+    def admit(self, extract: Extract, source: Source, is_live: bool) -> None:
         """Write, hold or drop what was found in a slice."""
         known = self.tables.known([entry.id for entry in extract.entries])
         held = self.waitlist.held
@@ -117,7 +117,7 @@ class Ledger:
             elif entry.id in known or entry.id in self._batch:
                 continue
             elif entry.pending or entry.copied or (held and entry.id.hex() in held):
-                self._write(self.waitlist.offer(entry, source))
+                self._write(self.waitlist.offer(entry, source, is_live))
             else:
                 self._write(entry)
         for outcome in extract.outcomes:

@@ -45,17 +45,22 @@ def day_files(output: Path, provider: str, kind: FileKind | None = None) -> list
     return [output / provider / name for name in names if name.startswith(kind or "")]
 
 
-def read_lines(path: Path, offset: int = 0) -> Iterator[bytes]:
+def read_lines(path: Path, offset: int = 0, *, strict: bool = False) -> Iterator[bytes]:
     """Lines with their newline, which the last lacks while it is being written.
 
-    A file that has just been removed is empty, and a `.gz` ends where it stops making sense.
+    A file that has just been removed is empty, and a `.gz` ends where it stops making sense;
+    with `strict`, that raises OSError.
     """
-    with (
-        suppress(FileNotFoundError, EOFError, gzip.BadGzipFile, zlib.error),
-        gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
-    ):
-        file.seek(offset)
-        yield from file
+    try:
+        with (
+            suppress(FileNotFoundError),
+            gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
+        ):
+            file.seek(offset)
+            yield from file
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        if strict:
+            raise OSError(0, "the compressed data is damaged", str(path)) from error
 
 
 def parse_line(line: bytes, path: Path) -> Record | None:
@@ -97,10 +102,6 @@ def rewrite_file(path: Path, revise: Callable[[bytes], bytes]) -> None:
     """Swap in a file with every line passed through `revise`, which returns b"" to drop one."""
     compressed = path.suffix == ".gz"
     with replacing(path) as raw, gzip.open(raw, "wb") if compressed else nullcontext(raw) as new:
-        # Unlike `read_lines`, this must fail on a damaged file, or it would drop the rest.
-        try:
-            with gzip.open(path) if compressed else path.open("rb") as old:
-                for line in old:
-                    new.write(revise(line))
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise OSError(0, "the compressed data is damaged", str(path)) from error
+        # This must fail on a damaged file, or it would drop the rest.
+        for line in read_lines(path, strict=True):
+            new.write(revise(line))

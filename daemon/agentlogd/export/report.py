@@ -21,6 +21,7 @@ class Notice:
 
 @dataclass
 class Report:
+    slices_read: int = 0
     calls: int = 0
     # Of those calls, the ones written without a result.
     pending: int = 0

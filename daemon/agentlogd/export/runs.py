@@ -11,9 +11,10 @@ from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.tasks import failure, record_task
 from agentlogd.export.conclusion import enabled_facts, export_result, renew_heartbeat
 from agentlogd.export.exporter import Exporter, ExportOptions
-from agentlogd.export.facts import ProviderFacts
+from agentlogd.export.facts import ProviderFacts, read_facts
 from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.export.report import Report
+from agentlogd.export.takeover import find_old_writer
 
 
 @dataclass
@@ -37,7 +38,7 @@ def export_once(
     try:
         run = _export(msgspec.structs.replace(config, output=output), options, revise)
     except (AgentlogdError, OSError) as error:
-        problem = explain(error, output) if isinstance(error, OSError) else error
+        problem = explain(error, output)
         if counts and not isinstance(error, LockedError):
             with suppress(OSError):  # The disk may be full.
                 record_task("export", failure(problem, "export"))
@@ -50,8 +51,21 @@ def export_once(
 
 def _export(config: Config, options: ExportOptions, revise: bool) -> Run:
     if options.repository and not options.dry_run:
-        LogFolder(config.output).prepare_in_repository()
+        LogFolder(config.output).prepare_in_repository(options.repository)
+    before = read_facts(config.output) if options.repository else {}
     with closing(Exporter(config, options)) as exporter:
         exporter.run_to_end(revise=revise)
     reports = exporter.take_reports()
+    if options.repository:
+        for name, report in reports.items():
+            last_run = before.get(name, ProviderFacts()).last_success
+            _warn_of_old_writer(report, options.repository, config.output / name, last_run)
     return Run(config.output, reports, {name: exporter.facts[name] for name in reports})
+
+
+def _warn_of_old_writer(
+    report: Report, repository: Path, folder: Path, last_run: float | None
+) -> None:
+    has_warned = any(notice.event == "old_writer" for notice in report.notices)
+    if not has_warned and (notice := find_old_writer(repository, folder, last_run)):
+        report.notices.append(notice)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
+from agentlogd.core.errors import explain
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, SkipReason, UnreadableError
 from agentlogd_exporters.discovery import Listing, Source, discover
@@ -60,8 +61,7 @@ def read_slice(consumer: Consumer[T], source: Source, checkpoint: bytes) -> Slic
     except (OSError, UnreadableError) as error:
         return Failure(source, getattr(error, "strerror", None) or str(error))
     except Exception as error:
-        # One source must not stop the others. The message is left out: it may quote a transcript.
-        return Failure(source, f"a bug in agentlogd ({type(error).__name__}); please report it")
+        return Failure(source, explain(error).problem)  # One source must not stop the others.
     final = not (reading.remaining_bytes or just_written)
     return Slice(source, found, reading.checkpoint, reading.remaining_bytes, final, reading.skipped)
 
@@ -79,7 +79,7 @@ def list_sources(agent: Agent, roots: Iterable[Path]) -> Listing:
         listing = discover(agent.layout, str(root))
         known = {source.path for source in whole.sources} if listing.sources else set()
         whole.sources += [source for source in listing.sources if source.path not in known]
-        whole.folders += listing.folders
+        whole.folders |= listing.folders
         whole.unknown += listing.unknown
         whole.unreadable |= listing.unreadable
     return whole

@@ -1,0 +1,36 @@
+"""The note by which a daemon can be found. It counts only while that daemon holds its lock."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentlogd.core.storage import read_json, write_json
+from agentlogd.export.folder import LogFolder
+
+FORMAT_VERSION = 1
+
+
+class Presence(Struct):
+    pid: int
+    version: str
+    started_at: str
+    address: str | None  # Where it serves HTTP.
+    v: int = FORMAT_VERSION
+
+
+def _presence_file(output: Path) -> Path:
+    return LogFolder(output).kept / "daemon.json"
+
+
+def announce(output: Path, presence: Presence) -> None:
+    write_json(_presence_file(output), presence, durable=False)
+
+
+def withdraw(output: Path) -> None:
+    _presence_file(output).unlink(missing_ok=True)
+
+
+def running_daemon(output: Path) -> Presence | None:
+    if not LogFolder(output).daemon_is_running():
+        return None
+    return read_json(_presence_file(output), Presence, FORMAT_VERSION)

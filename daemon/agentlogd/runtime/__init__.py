@@ -1,0 +1,1 @@
+"""The daemon: its worker, watcher, scheduler, metrics and log."""

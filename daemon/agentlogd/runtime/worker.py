@@ -1,0 +1,192 @@
+"""The one thread that runs export passes. Everything else only tells it what to look at."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError, LockedError, explain
+from agentlogd.core.tasks import failure, record_task
+from agentlogd.export.conclusion import enabled_facts, export_result, renew_heartbeat
+from agentlogd.export.exporter import Exporter, ExportOptions
+from agentlogd.export.report import Report
+from agentlogd.runtime import journal
+from agentlogd.runtime.watcher import Watcher
+
+SLICE_SECONDS = 0.2
+# Events come in bursts. The first is acted on at once, and the rest together after this.
+PAUSE_SECONDS = 0.1
+LOCK_WAIT_SECONDS = 1.0
+LOCK_PATIENCE_SECONDS = 300.0
+LONGEST_BACKOFF_SECONDS = 30.0
+POLLS_PER_THOROUGH_POLL = 20
+IMPORT_PROGRESS_SECONDS = 30.0
+MAX_WATCHES = 200
+MAX_NOTICES_PER_PASS = 20
+
+
+class Worker:
+    def __init__(
+        self, config: Config, providers: Sequence[str], asleep_since: Callable[[float], float]
+    ) -> None:
+        # Rises whenever a source was read, which tells the index that it has work.
+        self.changes = 0
+        self._config = config
+        self._alive_at = time.monotonic()
+        options = ExportOptions(providers, None, False, LOCK_WAIT_SECONDS, self._tick, asleep_since)
+        self._exporter = Exporter(config, options)
+        self._watcher = Watcher(self.mark_dirty, self.request_sweep) if config.watch else None
+        self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
+        self._wake = threading.Event()
+        self._stopping = threading.Event()
+        self._dirty: set[str] = set()
+        self._poll_wanted = self._sweep_wanted = False
+        self._polls = 0
+        self._failures = 0
+        self._sweep_is_unrecorded = True
+        self._lock_taken_at = self._logged_at = time.monotonic()
+        self._unlogged: dict[str, Counter[str]] = {}
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, seconds: float) -> None:
+        """A pass that does not end in time is abandoned, which is as safe as a crash."""
+        self._stopping.set()
+        self._wake.set()
+        self._thread.join(seconds)
+
+    @property
+    def is_stuck(self) -> bool:
+        return time.monotonic() - self._alive_at > self._config.stuck_after
+
+    @property
+    def is_importing(self) -> bool:
+        return self._exporter.has_work and self._sweep_is_unrecorded and not self._failures
+
+    def mark_dirty(self, path: str) -> None:
+        self._dirty.add(path)
+        self._wake.set()
+
+    def request_poll(self) -> None:
+        self._poll_wanted = True
+        self._wake.set()
+
+    def request_sweep(self) -> None:
+        self._sweep_wanted = True
+        self._wake.set()
+
+    def _tick(self, *progress: int) -> None:
+        self._alive_at = time.monotonic()
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            self._wake.clear()
+            self._tick()
+            try:
+                self._step()
+            except LockedError as error:
+                if time.monotonic() - self._lock_taken_at > LOCK_PATIENCE_SECONDS:
+                    next_step = "If no `agentlogd --once` should be running, end it."
+                    journal.warning("waiting", problem=error.problem, next_step=next_step)
+            except Exception as error:
+                self._back_off(error)
+        self._exporter.close()
+
+    def _step(self) -> None:
+        self._gather()
+        retry_at = self._exporter.next_retry()
+        if not self._exporter.has_work and (retry_at is None or retry_at > time.monotonic()):
+            self._lock_taken_at = time.monotonic()
+            longest = self._config.stuck_after / 2
+            self._wake.wait(longest if retry_at is None else retry_at - time.monotonic())
+            return
+        try:
+            self._exporter.run_pass(SLICE_SECONDS)
+        finally:
+            self._log(self._exporter.take_reports())
+        self._lock_taken_at = time.monotonic()
+        self._watch()
+        if not any(feed.has_backlog or feed.wants_sweep for feed in self._exporter.feeds):
+            self._conclude()
+            self._stopping.wait(PAUSE_SECONDS)
+
+    def _gather(self) -> None:
+        feeds = self._exporter.feeds
+        if self._sweep_wanted:
+            self._sweep_wanted, self._sweep_is_unrecorded = False, True
+            for feed in feeds:
+                feed.wants_sweep = True
+        if self._poll_wanted:
+            self._poll_wanted = False
+            self._polls += 1
+            for feed in feeds:
+                self._dirty.update(feed.activity.poll(self._polls % POLLS_PER_THOROUGH_POLL == 0))
+        if self._dirty:
+            for path in [self._dirty.pop() for _ in range(len(self._dirty))]:
+                for feed in feeds:
+                    feed.notice(path)
+            if not self._exporter.has_work:
+                self._watch()
+
+    def _watch(self) -> None:
+        if self._watcher is None:
+            return
+        ranked = [
+            (used_at, folder, stamp.inode)
+            for feed in self._exporter.feeds
+            for folder, used_at in feed.activity.recent_folders.items()
+            if (stamp := feed.activity.folders.get(folder))
+        ]
+        ranked.sort(key=lambda row: row[0], reverse=True)
+        if self._watcher.watch_only({folder: inode for _, folder, inode in ranked[:MAX_WATCHES]}):
+            # What was written there before the watch began is for a poll to find.
+            self._polls = -1
+            self.request_poll()
+
+    def _conclude(self) -> None:
+        if self._failures:
+            journal.recovered("export_failed")
+        if self._failures or self._sweep_is_unrecorded:
+            record_task("export", export_result(enabled_facts(self._config)))
+            renew_heartbeat(self._config)
+        self._failures, self._sweep_is_unrecorded = 0, False
+
+    def _back_off(self, error: Exception) -> None:
+        result = failure(explain(error), "export")
+        journal.error("export_failed", problem=result.problem, next_step=result.next_step)
+        with suppress(OSError, AgentlogdError):  # The disk may be full.
+            record_task("export", result)
+        resume_at = time.monotonic() + min(
+            0.25 * 2 ** min(self._failures, 16), LONGEST_BACKOFF_SECONDS
+        )
+        self._failures += 1
+        while time.monotonic() < resume_at and not self._stopping.wait(0.25):
+            self._tick()
+
+    def _log(self, reports: dict[str, Report]) -> None:
+        for provider, report in reports.items():
+            self.changes += report.slices_read
+            for notice in [*dict.fromkeys(report.notices)][:MAX_NOTICES_PER_PASS]:
+                fields = {
+                    "path": notice.path,
+                    "problem": notice.problem,
+                    "next_step": notice.next_step,
+                }
+                journal.warning(notice.event, provider=provider, **fields)
+            counts = self._unlogged.setdefault(provider, Counter())
+            counts.update(calls=report.calls, pending=report.pending, usage=report.usage_records)
+        # A first import takes hundreds of passes, and gets a line only now and then.
+        is_due = (
+            time.monotonic() - self._logged_at > IMPORT_PROGRESS_SECONDS or self._stopping.is_set()
+        )
+        for feed in self._exporter.feeds:
+            counts = self._unlogged[feed.agent.name]
+            if counts.total() and (is_due or not feed.has_backlog):
+                name, left = feed.agent.name, feed.backlog_bytes
+                journal.info("exported", provider=name, **counts, backlog_bytes=left)
+                counts.clear()
+        if is_due:
+            self._logged_at = time.monotonic()

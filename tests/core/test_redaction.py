@@ -1,0 +1,112 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentlogd.core.forgotten import Forgotten
+from agentlogd.core.redaction import Redactor
+
+redact = Redactor().redact
+TAIL = "Zx81Qk4mNp07LrT5vYb29HcWd63JfGs0aEuI"
+PEM = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"
+
+
+@pytest.mark.parametrize(
+    ("before", "secret", "after"),
+    [
+        ("key ", f"sk-ant-api03-{TAIL}", " end"),
+        ("", f"sk-proj-{TAIL}_x-y", ""),
+        ("", f"sk-{TAIL}", ""),
+        ("git clone https://", f"ghp_{TAIL}", "@example.org/a.git"),
+        ("", f"github_pat_11A_{TAIL}", ""),
+        ("", f"glpat-{TAIL}", ""),
+        ("", f"xoxb-1234-5678-{TAIL}", ""),
+        ("id=", "AKIA" + "IOSFODNN7EXAMPLE", ""),
+        ("?key=", f"AIza{TAIL}", "&q=1"),
+        ("", f"sk_live_{TAIL}", ""),
+        ("", f"hf_{TAIL}", ""),
+        ("", f"npm_{TAIL}", ""),
+        ("", f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{TAIL}", ""),
+        ("https://api.example.org/bot", f"123456789:AA{TAIL}", "/getMe"),
+        ("https://hooks.slack.com/services/", f"T01/B02/{TAIL}", ""),
+        ("curl -H 'Authorization: Bearer ", "short", "' example.org"),
+        ('{"Authorization": "Basic ', "dXNlcjpwYXNz", '"}'),
+        ("send Bearer ", TAIL, " along"),
+        ("curl -H 'X-Api-Key: ", TAIL, "'"),
+        ("curl -H 'Cookie: sid=", TAIL, "'"),
+        ("psql postgres://app:", "p@ss:w0rd", "@db.example.org/app"),
+        ("redis://:", "hunter2", "@localhost"),
+        ("curl -s -u admin:", "hunter2", " example.org"),
+        ("mysql -u root -p", "hunter2", " app"),
+        ("FOO_TOKEN=", "abc", " make"),
+        ("export DB_PASSWORD='", "two words", "'; run"),
+        ('AWS_SECRET_ACCESS_KEY="', "wJalr/K7MDENG+bPxRf", '"'),
+        ("API_TOKEN=", "3f2504e0-4f89-41d3-9a0c-0305e82c3301", ""),
+        ("SECRET_KEY_BASE=", TAIL, ""),
+        ("login --password ", "hunter2", " --verbose"),
+        ("deploy --api-token=", "abc", ""),
+        ('{"client_secret": "', "abcdefgh", '", "id": 1}'),
+        (r"{\"password\": \"", "abcdefgh", r"\"}"),
+        ("password: ", "s3cr3tvalue", "\nuser: me"),
+        ("aws_secret_access_key = ", "wJalrXUtnFEMI/K7MDENG", ""),
+        ("https://example.org/?access_token=", TAIL, "&page=2"),
+        ("db_password=", "correcthorse", " run"),
+        ("<<E\n", f"-----BEGIN RSA PRIVATE KEY-----\n{PEM}\n-----END RSA PRIVATE KEY-----", "\nE"),
+        ("cut off: ", f"-----BEGIN OPENSSH PRIVATE KEY-----\\n{PEM}\\nabc", ""),
+    ],
+)
+def test_a_secret_goes_and_the_text_around_it_stays(before, secret, after):
+    redacted = redact(before + secret + after)
+
+    marker = redacted.removeprefix(before).removesuffix(after)
+    assert marker.startswith("[REDACTED:") and marker.index("]") == len(marker) - 1
+    assert redact(redacted) == redacted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "git show 9fceb02d0ae598e95dc970b74767f19372d61af8",
+        "codex resume 3f2504e0-4f89-41d3-9a0c-0305e82c3301",
+        "docker pull app@sha256:" + "ab12" * 16,
+        "git clone ssh://git@example.org:2222/team/app.git",
+        "curl http://localhost:8080/users/me@example.org",
+        'curl -H "Authorization: Bearer $TOKEN" example.org',
+        "GITHUB_TOKEN=$(gh auth token) make MAX_TOKENS=4096 TOKEN_FILE=/run/token",
+        "rg 'password' src && grep -n API_KEY= .env.example",
+        "grep -l -e '-----BEGIN PRIVATE KEY-----' *.pem",
+        "token = next_token(stream); login(password=password, api_key=settings.api_key)",
+        "def check(token: str, secret: bytes32 = None):",
+        "pip install scikit-learn task-runner-with-a-very-long-name",
+        "docker login --password-stdin && mkdir -p out && mysql -p app",
+        "git commit -m 'Fix bearer authentication and the token: it expired'",
+        "echo $PWD; OLDPWD=/tmp; sort --key=2; SORT_KEY=name ls",
+    ],
+)
+def test_ordinary_text_stays(text):
+    assert redact(text) == text
+
+
+def test_own_patterns_apply_besides_the_built_in_ones():
+    redacted = Redactor([r"ACME-\d{8}"]).redact("ACME-12345678 A_TOKEN=x")
+    assert redacted == "[REDACTED:custom] A_TOKEN=[REDACTED:secret]"
+
+
+PIECES = [f"ghp_{TAIL}", "A_TOKEN=", "://u:", "@", " ", "x" * 40, f"123456789:AA{TAIL}", "'", "\n"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(0, 200))
+def test_the_short_cut_for_a_limit_changes_nothing(text, limit):
+    assert redact(text, limit) == redact(text)[:limit]
+
+
+@pytest.mark.parametrize("unit", ["token=", "://a:", "curl ", "eyJ", "-----BEGIN PRIVATE KEY-----"])
+def test_repetitive_text_does_not_hang(unit):
+    assert redact(unit * 20_000 + " end").endswith(" end")
+
+
+@given(st.text(min_size=6, max_size=30), st.text(max_size=40))
+def test_a_forgotten_secret_is_found_anywhere_without_being_kept(secret, around):
+    forgotten = Forgotten()
+    forgotten.add_secret(secret)
+    assert "[REDACTED:forgotten]" in forgotten.redact(around + secret + around)
+    assert forgotten.redact(secret[1:]) == secret[1:]
