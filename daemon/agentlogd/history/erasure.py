@@ -36,7 +36,8 @@ class Eraser:
 
     def remove(self, is_unwanted: Callable[[str, Origin], bool]) -> None:
         """Remove each session for which this holds of its host and any of its origins."""
-        self._remove_rows({row for row, *where in origins(self._database) if is_unwanted(*where)})
+        found = origins(self._database)
+        self._remove_rows({row for row, host, origin in found if is_unwanted(host, origin)})
 
     def remove_feed(self, name: str) -> None:
         execute = self._database.execute

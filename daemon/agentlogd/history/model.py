@@ -105,6 +105,9 @@ class Filter:
     until: str | None = None
     subagents: bool = False
 
+    def covers(self, ts: str) -> bool:
+        return (self.since or "") <= ts and not (self.until and ts >= self.until)
+
 
 @dataclass(frozen=True)
 class ArchivedFile:

@@ -25,8 +25,8 @@ def find_sessions(
     """The best sessions first: by how close together the words stand, and then by BM25."""
     hits: dict[tuple[str, str], Hit] = {}
     for query in queries(typed):
-        for page, row, *identity in _ranked_pages(history, query, wanted, within):
-            if (key := (identity[0], identity[1])) in hits:
+        for page, row, provider, session_id in _ranked_pages(history, query, wanted, within):
+            if (key := (provider, session_id)) in hits:
                 continue
             if hit := _best_hit(history, query, page, history.session([row]), wanted):
                 hits[key] = hit
@@ -73,7 +73,7 @@ def _best_hit(
         if key not in steps:
             continue  # An update has moved it, and has not reached this page yet.
         number, step = steps[key]
-        if (wanted.since or "") <= step.ts < (wanted.until or "~"):
+        if wanted.covers(step.ts):
             where = step.tool or step.role
             return Hit(session, step.ts, where, number, bool(step.subagent), *_snippet(text))
     return None

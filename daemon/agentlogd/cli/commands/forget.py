@@ -1,0 +1,111 @@
+"""`agentlogd forget`: remove a session, a project, a host or a secret for good."""
+
+import sys
+from collections.abc import Sequence
+from getpass import getpass
+from pathlib import Path
+
+import click
+
+from agentlogd import forget
+from agentlogd.cli import options
+from agentlogd.cli.output import confirm, format_table, print_json, print_text, say
+from agentlogd.cli.querying import catch_up
+from agentlogd.cli.styled import local_time
+from agentlogd.core import paths
+from agentlogd.core.errors import UsageError
+from agentlogd.core.text import one_line
+from agentlogd.core.units import format_count
+
+MAX_LISTED = 12
+TITLE_WIDTH = 40
+
+
+# Stray words are taken in here, since click's complaint would repeat what may be the secret.
+@click.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+@click.option("--session", metavar="ID", help="A session, with its sub-agents and forks.")
+@click.option("--project", type=options.PATH, help="Every session in this folder, now and later.")
+@click.option("--host", metavar="HOST", help="Everything from this machine up to now.")
+@click.option("--secret", is_flag=True, help="Read a value from stdin, and redact it everywhere.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@click.option("--dry-run", is_flag=True, help="Only show what would go.")
+@options.json_option
+@options.config_option
+@options.output_option
+@click.pass_context
+def command(
+    context: click.Context,
+    session: str | None,
+    project: Path | None,
+    host: str | None,
+    secret: bool,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Remove something from the log and the index, and keep it from coming back."""
+    if context.args:
+        raise click.UsageError("Unexpected argument or option. A secret is read from stdin only.")
+    if sum(map(bool, (session, project, host, secret))) != 1:
+        raise click.UsageError("Give exactly one of --session, --project, --host and --secret.")
+    config = options.current_config()
+    target = forget.Target(session, project, host, _read_secret() if secret else None)
+    try:
+        plan = forget.make_plan(config, target)
+    except forget.NothingStoredError:
+        if dry_run:
+            raise
+        catch_up(config)  # It may be too new for the log.
+        plan = forget.make_plan(config, target)
+    say(_describe(plan, target))
+    if not dry_run:
+        confirm("This cannot be undone. Go on?", yes=yes)
+        plan = forget.carry_out(config, target)
+    if as_json:
+        counts = {"calls": plan.calls, "usage_records": plan.usage_records, "logs": plan.logs}
+        sessions = [{"provider": s.provider, "session_id": s.session_id} for s in plan.sessions]
+        print_json({"dry_run": dry_run, "sessions": sessions, **counts, "left": plan.leftovers})
+        return
+    print_text("Nothing was changed." if dry_run else "Done. It will not come back.")
+    for leftover in plan.leftovers:
+        places = _some([one_line(paths.abbreviated(path)) for path in leftover.paths])
+        print_text("\n  ".join([f"\nNot cleaned: {leftover.what}", *places, *leftover.steps]))
+
+
+def _read_secret() -> forget.Secret:
+    if sys.stdin.isatty():
+        try:
+            return forget.Secret(getpass("Secret (it is not shown): "))
+        except EOFError:
+            raise click.Abort from None
+    try:
+        return forget.Secret(sys.stdin.buffer.read(forget.MAX_SECRET_BYTES + 1).decode("utf-8-sig"))
+    except UnicodeError:
+        raise UsageError("the secret on stdin is not UTF-8 text", "Convert it first.") from None
+
+
+def _describe(plan: forget.Plan, target: forget.Target) -> str:
+    records = (
+        f"{format_count(plan.calls, 'call')} and {format_count(plan.usage_records, 'usage record')}"
+    )
+    sessions = format_count(len(plan.sessions), "session")
+    if target.secret:
+        lines = [f"The secret will be redacted in {sessions}, and wherever it turns up later."]
+    else:
+        lines = [f"This will remove {sessions}, with {records}."]
+    if plan.sessions:
+        rows = [
+            [s.provider, s.session_id, local_time(s.ts), one_line(s.title, TITLE_WIDTH)]
+            for s in plan.sessions
+        ]
+        header = ["AGENT", "SESSION", "STARTED", "" if target.secret else "TITLE"]
+        lines += ["", *(f"  {row}" for row in _some(format_table(header, rows).split("\n"))), ""]
+    if target.project:
+        lines.append(f"Later sessions in {paths.abbreviated(target.project)} will be left out too.")
+    lines.append(f"It cleans the search index and {', '.join(map(paths.abbreviated, plan.logs))}.")
+    return "\n".join(lines)
+
+
+def _some(lines: Sequence[str]) -> list[str]:
+    more = len(lines) - MAX_LISTED
+    return [*lines[:MAX_LISTED], f"and {more:,} more"] if more > 1 else list(lines)

@@ -1,0 +1,39 @@
+"""`agentlogd usage`: add up tokens."""
+
+from typing import Any
+
+import click
+from msgspec.structs import asdict, astuple
+
+from agentlogd.cli.output import print_json, say
+from agentlogd.cli.querying import query_options, querying
+from agentlogd.cli.styled import print_table
+from agentlogd.history import GROUPINGS, Tokens, sum_usage
+
+COLUMNS = {"INPUT": "", "CACHE READ": "", "CACHE WRITE": "", "OUTPUT": "", "REASONING": "dim"}
+
+
+@click.command()
+@click.option("--by", type=click.Choice(list(GROUPINGS)), default="day", show_default=True)
+@query_options
+def command(by: str, as_json: bool, **given: Any) -> None:
+    """Add up the tokens that were spent.
+
+    For every agent, input leaves out what was cached, and output includes reasoning.
+    """
+    with querying(**given) as (history, wanted):
+        rows = sum_usage(history, by, wanted)
+    totals = Tokens(*map(sum, zip(*(astuple(row.tokens) for row in rows), strict=True)))
+    if as_json:
+        key = "session_id" if by == "session" else by
+        listed = [{key: row.key} | asdict(row.tokens) for row in rows]
+        print_json({"by": by, "totals": totals, "rows": listed})
+    elif rows:
+        named = [(row.key or "(unknown)", row.tokens) for row in rows]
+        print_table(
+            {by.upper(): "cyan"} | COLUMNS,
+            [[name, *astuple(tokens)] for name, tokens in [*named, ("total", totals)]],
+            ends_in_total=True,
+        )
+    else:
+        say("No token usage found.")

@@ -1,0 +1,157 @@
+"""A session for people to read: on a terminal, or as Markdown."""
+
+import shlex
+from dataclasses import dataclass
+
+from agentlogd.cli.styled import Paragraph, Span, local_time, page
+from agentlogd.core import paths
+from agentlogd.core.text import markdown_block, markdown_text, one_line
+from agentlogd.core.units import format_count
+from agentlogd.history import Call, Said, Session, Step
+
+MAX_COMMAND_LINES = 8
+MAX_ERROR_LINES = 4
+SPEAKERS = {
+    "user": ("You", "bold green"),
+    "assistant": ("Assistant", "bold blue"),
+    "memory": ("Memory", "bold magenta"),
+}
+STATUS_MARKS = {"success": ("✓", "green"), "error": ("✗", "bold red"), "cancelled": ("⊘", "yellow")}
+NO_RESULT_MARK = ("·", "dim")
+
+
+@dataclass
+class Excerpt:
+    """The steps to show, and what was left out."""
+
+    session: Session
+    steps: list[Step]
+    focus: int | None = None  # The number of the step that `--around` names.
+    earlier: int = 0
+    later: int = 0
+    of_subagents: int = 0
+
+
+def resume_line(session: Session) -> str | None:
+    """Most agents look for a session only under the folder in which it began."""
+    if (words := session.resume_command()) is None:
+        return None
+    return (f"cd {shlex.quote(session.cwd)} && " if session.cwd else "") + shlex.join(words)
+
+
+def _facts(excerpt: Excerpt) -> dict[str, str]:
+    session = excerpt.session
+    start, end = local_time(session.started_at), local_time(session.ended_at)
+    same_day = start[:10] == end[:10]
+    counts = [format_count(session.messages, "message"), format_count(session.calls, "call")]
+    counts += [f"{session.failures:,} failed"] * bool(session.failures)
+    counts += [format_count(session.tokens.total, "token")] * bool(session.tokens.total)
+    hidden = f"{format_count(excerpt.of_subagents, 'step')} of sub-agents; add --subagents"
+    facts = {
+        "Session": session.session_id,
+        "Agent": ", ".join(filter(None, [session.provider, session.model])) + f" on {session.host}",
+        "Folder": session.cwd and paths.abbreviated(session.cwd),
+        "Time": start if start == end else f"{start} to {end[11:] if same_day else end}",
+        "Parent": session.parent_session_id,
+        "Size": ", ".join(counts),
+        "Hidden": hidden if excerpt.of_subagents else None,
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def _outcome(call: Call) -> list[str]:
+    words = [] if call.tool_status == "success" else [call.tool_status]
+    if call.exit_code:
+        words.append(f"exit {call.exit_code}")
+    if call.duration_ms and call.duration_ms >= 1000:
+        words.append(f"{call.duration_ms / 1000:.1f} s")
+    return words
+
+
+def _speaker(said: Said) -> Span:
+    if said.subagent:
+        return ("To sub-agent" if said.role == "user" else "Sub-agent"), "bold cyan"
+    return SPEAKERS[said.role]
+
+
+def _gap(count: int, which: str) -> str:
+    return f"… {format_count(count, f'{which} step')}"
+
+
+def as_markdown(excerpt: Excerpt) -> str:
+    """Text from the transcript is escaped or fenced, so it is never markup."""
+    facts = (f"- {name}: {markdown_text(value)}" for name, value in _facts(excerpt).items())
+    blocks = [f"# {markdown_text(excerpt.session.title or 'Untitled')}", "\n".join(facts)]
+    if resume := resume_line(excerpt.session):
+        blocks += ["To resume it:", markdown_block(resume, "sh")]
+    if excerpt.earlier:
+        blocks.append(_gap(excerpt.earlier, "earlier"))
+    for step in excerpt.steps:
+        mark = " ◀" * (step.number == excerpt.focus)
+        if isinstance(step, Said):
+            blocks.append(f"## {_speaker(step)[0]}, {local_time(step.ts)}{mark}")
+            blocks.append(markdown_block(step.text))
+        else:
+            outcome = ", ".join(dict.fromkeys([step.tool_status, *_outcome(step)]))
+            by = " by a sub-agent" * step.subagent
+            blocks.append(f"**{markdown_text(step.tool)}**{by}: {markdown_text(outcome)}{mark}")
+            blocks += [markdown_block(text) for text in (step.subject, step.error) if text]
+    if excerpt.later:
+        blocks.append(_gap(excerpt.later, "later"))
+    return "\n\n".join(blocks)
+
+
+def page_conversation(excerpt: Excerpt) -> None:
+    resume = resume_line(excerpt.session)
+    facts = _facts(excerpt) | ({"Resume": resume} if resume else {})
+    paragraphs = [Paragraph([(excerpt.session.title or "Untitled", "bold")])]
+    paragraphs += [
+        Paragraph(
+            [(f"{name:<9}", "dim"), (one_line(value), "cyan" * (name == "Resume"))], wrap=False
+        )
+        for name, value in facts.items()
+    ]
+    if excerpt.earlier:
+        paragraphs += [Paragraph(), Paragraph([(_gap(excerpt.earlier, "earlier"), "dim")])]
+    open_at = 0
+    before: Step | None = None
+    for step in excerpt.steps:
+        if not (isinstance(step, Call) and isinstance(before, Call)):
+            paragraphs.append(Paragraph())
+        mark = []
+        if step.number == excerpt.focus:
+            open_at, mark = len(paragraphs), [("  ", ""), (" ◀ here ", "bold reverse yellow")]
+        paragraphs += _said(step, mark) if isinstance(step, Said) else _call(step, mark)
+        before = step
+    if excerpt.later:
+        paragraphs += [Paragraph(), Paragraph([(_gap(excerpt.later, "later"), "dim")])]
+    page(paragraphs, open_at)
+
+
+def _said(said: Said, mark: list[Span]) -> list[Paragraph]:
+    heading = [_speaker(said), (f"  {local_time(said.ts, '%b %d %H:%M')}", "dim"), *mark]
+    return [Paragraph(heading), Paragraph([(said.text, "")], indent=2)]
+
+
+def _call(call: Call, mark: list[Span]) -> list[Paragraph]:
+    sign, colour = STATUS_MARKS.get(call.tool_status, NO_RESULT_MARK)
+    # A search hit may be anywhere in its command.
+    subject = call.subject if mark else _head(call.subject, MAX_COMMAND_LINES)
+    first_line, _, rest = subject.partition("\n")
+    tool = "↳ " * call.subagent + one_line(call.tool)
+    spans = [(f"{sign} ", colour), (f"{tool} ", "bold"), (first_line, "")]
+    if outcome := _outcome(call):
+        spans.append((f"  {', '.join(outcome)}", "red" if call.tool_status == "error" else "dim"))
+    paragraphs = [Paragraph([*spans, *mark], indent=2)]
+    if rest:
+        paragraphs.append(Paragraph([(rest, "")], indent=6))
+    if call.error:
+        paragraphs.append(Paragraph([(_head(call.error, MAX_ERROR_LINES), "dim red")], indent=6))
+    return paragraphs
+
+
+def _head(text: str, most: int) -> str:
+    lines = text.strip().split("\n")
+    if len(lines) > most + 1:
+        lines[most:] = [f"… {len(lines) - most} more lines"]
+    return "\n".join(lines)

@@ -1,0 +1,126 @@
+"""Colour, wrapping and paging on a terminal; plain text anywhere else.
+
+Text is never parsed for markup, and is made printable here, so it cannot steer the terminal.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from agentlogd.cli.output import format_table, print_text
+from agentlogd.core.text import one_line, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+WIDEST_PROSE = 120
+# Show colours, and leave the text on the screen afterwards.
+LESS_OPTIONS = "-RX"
+
+Span = tuple[str, str]  # Text, and the name of its style in rich.
+
+
+@dataclass
+class Paragraph:
+    spans: Sequence[Span] = ()
+    indent: int = 0
+    wrap: bool = True  # A command that is to be copied must stay on one line.
+
+
+def on_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def render(paragraphs: Iterable[Paragraph]) -> list[str]:
+    """Each paragraph as it is to be written, without a final newline."""
+    if not on_terminal():
+        return [
+            printable(" " * paragraph.indent + "".join(text for text, _ in paragraph.spans))
+            for paragraph in paragraphs
+        ]
+    from rich.text import Text
+
+    console = _console()
+    width = min(console.width, WIDEST_PROSE)
+    rendered = []
+    for paragraph in paragraphs:
+        whole = Text.assemble(*((printable(text), style) for text, style in paragraph.spans))
+        room = max(width - paragraph.indent, 10)
+        lines = whole.wrap(console, room, tab_size=4) if paragraph.wrap else [whole]
+        with console.capture() as capture:
+            margin = Text(" " * paragraph.indent)
+            console.print(Text("\n").join(margin + line for line in lines), end="", soft_wrap=True)
+        rendered.append(capture.get())
+    return rendered
+
+
+def print_paragraphs(paragraphs: Iterable[Paragraph]) -> None:
+    print("\n".join(render(paragraphs)))
+
+
+def pager_can_jump() -> bool:
+    pager = (os.environ.get("PAGER", "").split() or ["less"])[0]
+    return on_terminal() and os.path.basename(pager) == "less" and bool(shutil.which(pager))
+
+
+def page(paragraphs: Iterable[Paragraph], open_at: int = 0) -> None:
+    """Print, through the pager if it is more than a screen. `open_at` counts paragraphs."""
+    rendered = render(paragraphs)
+    text = "\n".join(rendered)
+    if text.count("\n") + 2 < shutil.get_terminal_size().lines:
+        print(text)
+        return
+    line = sum(paragraph.count("\n") + 1 for paragraph in rendered[:open_at])
+    jump = f" +{line}g" if open_at else ""
+    os.environ["LESS"] = f"{os.environ.get('LESS', '')} {LESS_OPTIONS}{jump}"
+    click.echo_via_pager(text, color=True)
+
+
+def print_table(
+    columns: dict[str, str],
+    rows: Sequence[Sequence[str | int]],
+    *,
+    flexible: str = "",
+    ends_in_total: bool = False,
+) -> None:
+    """`columns` has each heading's style. The `flexible` one is cut to fit the terminal."""
+    if not on_terminal():
+        print_text(format_table(list(columns), rows))
+        return
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold", expand=bool(flexible))
+    for number, (heading, style) in enumerate(columns.items()):
+        is_number = any(isinstance(row[number], int) for row in rows)
+        table.add_column(
+            heading,
+            style=style,
+            justify="right" if is_number else "left",
+            no_wrap=True,
+            ratio=1 if heading == flexible else None,
+        )
+    for row in rows:
+        table.add_row(*(Text(f"{c:,}" if isinstance(c, int) else one_line(c)) for c in row))
+    if ends_in_total:
+        table.rows[-1].style = "bold"
+    _console().print(table)
+
+
+def local_time(ts: str, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    try:
+        return datetime.fromisoformat(ts).astimezone().strftime(pattern)
+    except (ValueError, OverflowError, OSError):
+        return one_line(ts)

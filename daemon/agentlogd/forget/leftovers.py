@@ -1,0 +1,75 @@
+"""What `forget` cannot clean, and what the user can do about it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentlogd.core import projects
+from agentlogd.core.config import Config
+from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
+from agentlogd.export.slices import list_sources
+from agentlogd.forget.secret import Secret
+from agentlogd.forget.stock import StoredSession
+from agentlogd_exporters import load_agent
+
+# Beyond this many sessions, the agent's root says more than a list of files.
+MAX_SESSIONS_TO_LOCATE = 200
+
+
+@dataclass
+class Leftover:
+    what: str
+    paths: list[str]
+    steps: list[str]
+
+
+def find_leftovers(
+    config: Config, sessions: list[StoredSession], cleaned: list[Path], secret: Secret | None
+) -> list[Leftover]:
+    found = [
+        Leftover(
+            "the agents' own files, which agentlogd never changes.",
+            _native_files(config, sessions),
+            ["Delete each session in its agent. A file or database may hold other sessions too."],
+        )
+    ]
+    if others := _other_logs(sessions, cleaned):
+        step = "Run this command again with --output for each."
+        found.append(Leftover("logs that were written by `--once --repo`.", others, [step]))
+    if repositories := [str(folder) for folder in cleaned[1:]]:
+        step = "Run `agentlogd audit` there again, and see whether git has an earlier report."
+        found.append(Leftover("audit reports, which quote commands.", repositories, [step]))
+    if config.archive.remote or config.archive.path.exists():
+        steps = [
+            "Remove it, from the wiki too, with `git filter-repo` in a new clone, and force-push.",
+            "Then delete the clone on each host, and run `archive init` and this command there.",
+        ]
+        what = "the archive and its git history, on the remote and in every clone."
+        found.append(Leftover(what, [str(config.archive.path)], steps))
+    if secret:
+        step = "Revoke the secret and make a new one."
+        found.append(Leftover("the model's provider has seen it, and so may backups.", [], [step]))
+        for leftover in found:
+            leftover.paths = [*map(secret.redact, leftover.paths)]
+    return found
+
+
+def _native_files(config: Config, sessions: list[StoredSession]) -> list[str]:
+    paths: list[str] = []
+    for provider in dict.fromkeys(session.provider for session in sessions):
+        own = [session for session in sessions if session.provider == provider]
+        roots = config.roots(agent := load_agent(provider))
+        if len(own) > MAX_SESSIONS_TO_LOCATE:
+            paths += map(str, roots)
+            continue
+        listed = [source.path for source in list_sources(agent, roots).sources]
+        for session in own:
+            named = [path for path in listed if session.session_id and session.session_id in path]
+            paths += sorted({*session.native_files, *named}) or map(str, roots)
+    return [*filter(os.path.exists, dict.fromkeys(paths))]
+
+
+def _other_logs(sessions: list[StoredSession], cleaned: list[Path]) -> list[str]:
+    folders = {origin.cwd for session in sessions for origin in session.origins if origin.cwd}
+    logs = {Path(projects.repository_of(name) or name, REPOSITORY_LOGS) for name in folders}
+    return sorted(str(log) for log in logs - set(cleaned) if os.path.isdir(LogFolder(log).kept))
