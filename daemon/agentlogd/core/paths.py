@@ -6,9 +6,14 @@ from pathlib import Path
 XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 
 
-def _xdg_folder(variable: str, default: str) -> Path:
+def xdg_base(variable: str, default: str) -> Path:
+    """The folder that an XDG variable names, or else `default` under the home."""
     value = os.environ.get(variable, "")
-    return (Path(value) if os.path.isabs(value) else Path.home() / default) / "agentlogd"
+    return Path(value) if os.path.isabs(value) else Path.home() / default
+
+
+def _xdg_folder(variable: str, default: str) -> Path:
+    return xdg_base(variable, default) / "agentlogd"
 
 
 def config_file() -> Path:
