@@ -1,1 +1,25 @@
-"""Read-only audits of agents' live state, and of agentlogd's own."""
+"""Read-only audits of agents' live state, and of agentlogd's own.
+
+The daemon imports this, so each function imports what it needs when it is called.
+"""
+
+from agentlogd.core.config import Config
+from agentlogd.core.tasks import TaskResult
+
+__all__ = ["extractor_backlogs", "run_doctor"]
+
+
+def run_doctor(config: Config) -> TaskResult:
+    """The daily task. Its figures count findings by `STORE/SEVERITY`."""
+    from agentlogd.doctor.examination import examine
+    from agentlogd.doctor.report import as_task_result
+    from agentlogd.doctor.scope import Scope
+
+    return as_task_result(examine(Scope(config, tuple(config.doctor.paths))))
+
+
+def extractor_backlogs(config: Config) -> dict[tuple[str, str], int]:
+    """Turns that wait for a memory extractor, by store and profile. Cheap, and copies nothing."""
+    from agentlogd.doctor.stores.gormes.turns import backlogs
+
+    return {("gormes", profile): turns for profile, turns in backlogs(config.doctor.paths).items()}

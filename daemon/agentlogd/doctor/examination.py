@@ -2,14 +2,26 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from agentlogd.core.redaction import Redactor
 from agentlogd.doctor.model import Audit, Concern, Finding, Fix, Rule, Severity
 from agentlogd.doctor.scope import Scope
+from agentlogd.doctor.stores import agents, hermes
+from agentlogd.doctor.stores.gormes import audit as gormes
+from agentlogd.doctor.stores.leashd import audit as leashd
+from agentlogd.doctor.stores.own import audit as own
+from agentlogd_exporters import PROVIDERS
 
 # Each gives one Audit for every place in which it finds its store.
-STORES: dict[str, Callable[[Scope], Iterable[Audit]]] = {}
+STORES: dict[str, Callable[[Scope], Iterable[Audit]]] = {
+    "gormes": gormes.audit,
+    "leashd": leashd.audit,
+    **{provider: partial(agents.audit, provider) for provider in PROVIDERS},
+    "hermes": hermes.audit,
+    "agentlogd": own.audit,
+}
 
 AUDIT_FAILED = Rule(
     "audit_failed",

@@ -1,9 +1,11 @@
-"""An examination as text for people and as JSON for programs."""
+"""An examination as text for people, as JSON for programs, and as the result of a task."""
 
 from collections import Counter
 from collections.abc import Iterator
 
+from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.paths import abbreviated
+from agentlogd.core.tasks import TaskResult
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
 from agentlogd.doctor.examination import Examination
@@ -122,3 +124,22 @@ def verdict(examination: Examination) -> str:
     tally = Counter(finding.severity for finding in examination.problems)
     found = " and ".join(format_count(number, severity) for severity, number in tally.items())
     return f"Found {found or 'no problems'} in {format_count(len(examination.audits), 'store')}."
+
+
+def as_task_result(examination: Examination) -> TaskResult:
+    tally = Counter((finding.store, finding.severity) for finding in examination.findings)
+    figures: dict[str, float] = {
+        f"{store}/{severity}": tally[store, severity]
+        for store in examination.stores
+        for severity in Severity
+    }
+    if not (problems := examination.problems):
+        return TaskResult(figures=figures)
+    kinds = dict.fromkeys(f"{found.store}: {found.code}" for found in problems)
+    return TaskResult(
+        exit_code=EXIT_FAILED,
+        problem=verdict(examination).removesuffix("."),
+        next_step="Run `agentlogd doctor` for the findings and a repair plan.",
+        warnings=list(kinds),
+        figures=figures,
+    )

@@ -1,11 +1,13 @@
 """Where an examination looks, besides each store's default places."""
 
+import glob
 import os
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from agentlogd.core.config import Config
@@ -28,16 +30,16 @@ class Scope:
     @cached_property
     def folders(self) -> list[Path]:
         """Each path and the visible folders near its top: any of them may be or hold a store."""
-        return [folder for path in self.paths for folder in _folders_under(path)]
+        return [folder for path in self.paths for folder in folders_under(path)]
 
 
-def _folders_under(top: Path) -> list[Path]:
+def folders_under(top: Path, max_depth: int = MAX_DEPTH) -> list[Path]:
     found: list[Path] = []
     waiting = deque([(top, 0)])
     while waiting and len(found) < MAX_FOLDERS_PER_PATH:
         folder, depth = waiting.popleft()
         found.append(folder)
-        if depth < MAX_DEPTH:
+        if depth < max_depth:
             with suppress(OSError), os.scandir(folder) as entries:
                 names = sorted(entry.name for entry in entries if _is_worth_entering(entry))
                 waiting += [(folder / name, depth + 1) for name in names]
@@ -55,3 +57,9 @@ def existing(candidates: Iterable[Path]) -> list[Path]:
     for path in filter(os.path.exists, candidates):
         distinct.setdefault(os.path.realpath(path), path)
     return list(distinct.values())
+
+
+def matching(folder: Path, *patterns: str) -> list[Path]:
+    """What glob patterns find in a folder. One that cannot be entered holds nothing."""
+    found = (sorted(glob.glob(pattern, root_dir=folder)) for pattern in patterns)
+    return [folder / name for name in dict.fromkeys(chain.from_iterable(found))]

@@ -6,13 +6,14 @@ import click
 import msgspec
 
 from agentlogd.cli import options
-from agentlogd.cli.output import print_json, print_text
+from agentlogd.cli.output import format_table, print_json, print_text, warn
 from agentlogd.core.config import Config
 from agentlogd.core.errors import EXIT_FAILED, UsageError
-from agentlogd.core.paths import absolute
+from agentlogd.core.paths import abbreviated, absolute
 from agentlogd.doctor import report
 from agentlogd.doctor.examination import STORES, examine
 from agentlogd.doctor.scope import Scope
+from agentlogd.doctor.stores.leashd.timeline import timeline
 
 
 @click.command("doctor")
@@ -26,16 +27,25 @@ from agentlogd.doctor.scope import Scope
     type=click.Choice(list(STORES)),
     help="Only this store. May be repeated.",
 )
+@click.option("--session", metavar="ID", help="Show the timeline of one leashd session instead.")
 @options.config_option
 @options.output_option
 @options.json_option
-def command(paths: tuple[str, ...], stores: tuple[str, ...], as_json: bool) -> None:
+def command(
+    paths: tuple[str, ...], stores: tuple[str, ...], session: str | None, as_json: bool
+) -> None:
     """Audit the agents' live state, changing nothing.
 
     Stores are looked for in their default places and under each PATH: a Gormes home, a leashd
     checkout or a project. Exits 1 if there is a warning or worse.
     """
-    examination = examine(_scope([*map(absolute, paths)]), stores)
+    scope = _scope([*map(absolute, paths)])
+    if session is not None:
+        if set(stores) - {"leashd"}:
+            raise click.UsageError("--session works only for --store leashd.")
+        _show_timeline(scope, session, as_json)
+        return
+    examination = examine(scope, stores)
     if as_json:
         print_json(report.as_json(examination))
     else:
@@ -51,3 +61,16 @@ def _scope(paths: list[Path]) -> Scope:
         config, error = Config(), refusal
         config = msgspec.structs.replace(config, output=options.output_override() or config.output)
     return Scope(config, (*paths, *config.doctor.paths), error, options.config_path())
+
+
+def _show_timeline(scope: Scope, session: str, as_json: bool) -> None:
+    found, unread = timeline(scope, session)
+    for finding in unread:
+        warn(f"{abbreviated(finding.path)}: {finding.message}")
+    if as_json:
+        print_json(found)
+        return
+    where = f" in {abbreviated(found.directory)}" if found.directory else ""
+    print_text(f"leashd session {found.session}{where}, ${found.cost_usd:.4f}\n")
+    rows = [(step.ts, step.source, step.event, step.detail) for step in found.steps]
+    print_text(format_table(("TIME", "FROM", "EVENT", "DETAIL"), rows))

@@ -1,0 +1,92 @@
+"""Reading other programs' logs and small files, and describing errors without quoting them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from agentlogd.doctor.model import Audit, Concern, Fix, Rule, Severity
+from agentlogd_exporters.agent import UnreadableError
+from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
+from agentlogd_exporters.files import BLANK, CHUNK_BYTES, MAX_LINE_BYTES, open_file
+
+Record = dict[str, Any]
+
+MAX_SMALL_FILE_BYTES = 64 << 20
+MAX_CLASSIFIED_CHARACTERS = 2000
+ERROR_KINDS = {
+    "timeout": r"time[d ]*out|deadline",
+    "credentials": r"\b40[13]\b|unauthori[sz]ed|forbidden|invalid.{0,12}(token|key)|authenticat",
+    "rate limit": r"\b429\b|rate.?limit|quota|overloaded",
+    "network": r"connection|network|\bdial\b|\bdns\b|no such host|\btls\b|\beof\b",
+    "permission": r"permission|denied|not permitted",
+    "disk": r"no space|disk|read-only file",
+    "lock": r"\block|conflict|already (running|in use)",
+    "not found": r"not found|no such|unknown tool|does not exist",
+    "invalid input": r"pars(e|ing)|syntax|invalid|toml|yaml|unmarshal",
+    "crash": r"panic|killed|crash|\bdied\b|exit (code|status)",
+}
+
+BAD_JSON_LINES = Rule(
+    "bad_json_lines",
+    Severity.WARNING,
+    Concern.QUALITY,
+    "lines are not JSON objects",
+    Fix.DATA,
+    "A crash or a full disk tore these lines; the rest of the log is good. To start afresh, move "
+    "the log aside while its program is stopped.",
+)
+
+
+def read_log(audit: Audit, path: Path, check: str) -> Iterator[Record]:
+    """The objects of a JSONL file. Other lines, or a failure to read, become findings."""
+    bad_lines = first_bad_line = 0
+    with audit.checking(path, check):
+        for number, line in enumerate(_lines(path), 1):
+            if not line.strip(BLANK):
+                continue
+            if (record := parse_object(line)) is None:
+                bad_lines += 1
+                first_bad_line = first_bad_line or number
+            else:
+                yield record
+    audit.counts.setdefault(str(path), {})["bad_lines"] = bad_lines
+    audit.flag(BAD_JSON_LINES, path, bad_lines, f"the first is line {first_bad_line}")
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    """Of a line that is too long, only the start."""
+    with open_file(str(path)) as file:
+        while line := file.readline(MAX_LINE_BYTES):
+            yield line
+            while line and not line.endswith(b"\n") and len(line) >= CHUNK_BYTES:
+                line = file.readline(CHUNK_BYTES)
+
+
+def parse_object(data: bytes) -> Record | None:
+    try:
+        value = loads(data)
+    except SHAPE_ERRORS:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def read_text(path: Path) -> str:
+    with open_file(str(path)) as file:
+        data = file.read(MAX_SMALL_FILE_BYTES + 1)
+    if len(data) > MAX_SMALL_FILE_BYTES:
+        raise UnreadableError(f"it is larger than {MAX_SMALL_FILE_BYTES >> 20} MiB")
+    return data.decode("utf-8-sig", "replace")
+
+
+def error_kind(error: object) -> str:
+    """A word of ours for an error text, which could quote a message or a secret."""
+    text = error[:MAX_CLASSIFIED_CHARACTERS].lower() if isinstance(error, str) else ""
+    kinds = (kind for kind, pattern in ERROR_KINDS.items() if re.search(pattern, text))
+    return next(kinds, "other error" if text else "no reason given")
+
+
+def tally(words: Iterable[str] | Counter[str]) -> str:
+    """Such as `2 timeout, 1 network`."""
+    return ", ".join(f"{count:,} {word}" for word, count in Counter(words).most_common(8))

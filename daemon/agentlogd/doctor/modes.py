@@ -1,0 +1,99 @@
+"""Which private files other users can really get at."""
+
+import grp
+import os
+import pwd
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from agentlogd.core.units import format_count
+from agentlogd.doctor.model import Audit, Concern, Fix, Rule, Severity, shell
+
+READ_OR_WRITE = stat.S_IROTH | stat.S_IWOTH
+GROUP_SHIFT = 3
+
+SECRET_EXPOSED = Rule(
+    "secret_exposed",
+    Severity.WARNING,
+    Concern.PRIVACY,
+    "other users can read or change a file of keys",
+    Fix.APPROVAL,
+    "Close the file to others. If anyone else uses this machine, replace the keys too.",
+)
+LOOSE_MODE = Rule(
+    "loose_mode",
+    Severity.WARNING,
+    Concern.PRIVACY,
+    "other users can read or change private files",
+    Fix.APPROVAL,
+    "Close them to others.",
+)
+
+
+def check_modes(
+    audit: Audit,
+    secrets: Iterable[Path],
+    private: Iterable[Path] = (),
+    collections: Mapping[Path, Iterable[Path]] | None = None,
+) -> None:
+    """Look at modes only. The files of a collection give one finding, under their folder."""
+    access = _Access()
+    groups = [
+        *((SECRET_EXPOSED, path, [path]) for path in secrets),
+        *((LOOSE_MODE, path, [path]) for path in private),
+        *((LOOSE_MODE, folder, files) for folder, files in (collections or {}).items()),
+    ]
+    exposed = shielded = 0
+    audit.checks.append("file modes")
+    for rule, path, files in groups:
+        loose = {file: mode for file in files if (mode := access.loose_mode(file))}
+        reached = [mode for file, mode in loose.items() if access.can_reach(file)]
+        modes = ", ".join(f"{mode:04o}" for mode in sorted(set(reached)))
+        audit.flag(rule, path, len(reached), f"mode {modes}", [shell("chmod", "go-rwx", path)])
+        exposed += len(reached)
+        shielded += len(loose) - len(reached)
+    summary = f"{format_count(exposed, 'path') if exposed else 'nothing'} open to other users"
+    if shielded:
+        summary += f"; a closed parent folder shields {format_count(shielded, 'loose mode')}"
+    audit.summary["privacy"] = summary
+
+
+class _Access:
+    """What anyone but a file's owner may do."""
+
+    def __init__(self) -> None:
+        self._open_folders: dict[Path, bool] = {}
+        self._shared_groups: dict[tuple[int, int], bool] = {}
+
+    def loose_mode(self, path: Path) -> int | None:
+        return stat.S_IMODE(info.st_mode) if (info := self._granting(path, READ_OR_WRITE)) else None
+
+    def can_reach(self, path: Path) -> bool:
+        return self._can_enter(Path(os.path.realpath(path)).parent)
+
+    def _can_enter(self, folder: Path) -> bool:
+        if folder not in self._open_folders:
+            self._open_folders[folder] = bool(self._granting(folder, stat.S_IXOTH)) and (
+                folder == folder.parent or self._can_enter(folder.parent)
+            )
+        return self._open_folders[folder]
+
+    def _granting(self, path: Path, bits: int) -> os.stat_result | None:
+        """The file's status, if it gives any of these rights to the world or to a shared group."""
+        with suppress(OSError):
+            info = path.stat()
+            if info.st_mode & bits or (info.st_mode >> GROUP_SHIFT & bits and self._shares(info)):
+                return info
+        return None
+
+    def _shares(self, info: os.stat_result) -> bool:
+        """Many systems give each user a group of the same name, with nobody else in it."""
+        key = (info.st_uid, info.st_gid)
+        if key not in self._shared_groups:
+            self._shared_groups[key] = True
+            with suppress(KeyError):
+                owner, group = pwd.getpwuid(info.st_uid).pw_name, grp.getgrgid(info.st_gid)
+                self._shared_groups[key] = {group.gr_name, *group.gr_mem} != {owner}
+        return self._shared_groups[key]

@@ -1,0 +1,94 @@
+"""What every agent is checked for: loose modes, and sessions that it will soon delete."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from pathlib import Path
+
+from agentlogd.archive import is_archived
+from agentlogd.core.config import Config
+from agentlogd.core.units import format_count, format_duration, format_size
+from agentlogd.doctor.model import UNREADABLE, Audit, Concern, Fix, Rule, Severity
+from agentlogd.doctor.modes import check_modes
+from agentlogd.doctor.scope import Scope, existing, matching
+from agentlogd_exporters import load_agent
+from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.discovery import Listing, Source, discover
+
+NOTICE = timedelta(days=7)
+MAX_UNREADABLE = 10
+
+# The times from which an agent counts the age of what a source holds.
+Ages = Callable[[Source], list[float]]
+
+EXPIRING_UNARCHIVED = Rule(
+    "expiring_unarchived",
+    Severity.WARNING,
+    Concern.DATA,
+    "the agent will soon delete sessions that are not in the archive",
+    Fix.DATA,
+    "Sync the archive, or let the agent keep its sessions longer.",
+)
+EXPIRING = Rule(
+    "expiring",
+    Severity.INFO,
+    Concern.DATA,
+    "the agent will soon delete sessions, and no archive is set up",
+)
+
+
+def audit(provider: str, scope: Scope) -> Iterator[Audit]:
+    agent = load_agent(provider)
+    for root in find_roots(agent, scope):
+        found = Audit(provider, root)
+        check_root(found, agent, discover(agent.layout, str(root)), scope.config)
+        yield found
+
+
+def find_roots(agent: Agent, scope: Scope) -> list[Path]:
+    """A PATH can be a root or hold one. A project's folder of that name has only settings."""
+    if not scope.config.provider(agent.name).enabled:
+        return []
+    inside = (path / name for path in scope.paths for name in agent.default_roots)
+    named = (path for path in scope.paths if any(map(path.match, agent.default_roots)))
+    given = [root for root in (*inside, *named) if discover(agent.layout, str(root)).sources]
+    return [*filter(os.path.isdir, existing([*scope.config.roots(agent), *given]))]
+
+
+def check_root(
+    audit: Audit,
+    agent: Agent,
+    listing: Listing,
+    config: Config,
+    ages: Ages = lambda source: [source.modified_at],
+) -> None:
+    root, sources = audit.home, listing.sources
+    size = sum(source.size for source in sources)
+    audit.counts[str(root)] = {"files": len(sources), "bytes": size}
+    audit.summary["files"] = f"{format_count(len(sources), 'file')}, {format_size(size)}"
+    for path, reason in sorted(listing.unreadable.items())[:MAX_UNREADABLE]:
+        audit.flag(UNREADABLE, Path(path), detail=reason)
+    with audit.checking(root, "retention against the archive"):
+        if (retention := agent.retention(root)) is not None:
+            audit.summary["files"] += f"; kept for {format_duration(retention.total_seconds())}"
+            _check_retention(audit, retention, sources, config, ages)
+    transcripts = {root: (Path(source.path) for source in sources)}
+    check_modes(audit, matching(root, *agent.credentials), collections=transcripts)
+
+
+def _check_retention(
+    audit: Audit, retention: timedelta, sources: list[Source], config: Config, ages: Ages
+) -> None:
+    # With a short retention, a week's notice would take in what the next sync will save anyway.
+    due = time.time() - (retention - min(NOTICE, retention / 2)).total_seconds()
+    count = 0
+    for source in sources:
+        if (old := sum(age < due for age in ages(source))) and not is_archived(
+            config, audit.store, source
+        ):
+            count += old
+    if config.archive.remote and audit.home in config.roots(load_agent(audit.store)):
+        audit.flag(EXPIRING_UNARCHIVED, audit.home, count, commands=["agentlogd archive sync"])
+    else:
+        audit.flag(EXPIRING, audit.home, count)

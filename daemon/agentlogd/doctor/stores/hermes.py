@@ -1,0 +1,90 @@
+"""Hermes: what every agent is checked for, and the health of each profile's database."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from agentlogd.core.config import DAY
+from agentlogd.core.units import format_count
+from agentlogd.doctor.database_checks import check_for_stuck_writer, check_wal_size
+from agentlogd.doctor.databases import query, require_integrity
+from agentlogd.doctor.model import Audit, Concern, Fix, Rule, Severity, some
+from agentlogd.doctor.scope import Scope
+from agentlogd.doctor.stores.agents import check_root, find_roots
+from agentlogd_exporters.discovery import DATABASE_SUFFIX, Source, discover
+from agentlogd_exporters.hermes import AGENT
+from agentlogd_exporters.hermes.health import Health, read_health
+
+QUIET_SECONDS = DAY
+
+DUPLICATE_MESSAGES = Rule(
+    "duplicate_messages",
+    Severity.WARNING,
+    Concern.QUALITY,
+    "messages stand more than once in a session's live history",
+    Fix.CODE,
+    "The model is sent each copy. Upgrade Hermes, and go on in a new session.",
+)
+# Neither is a fault: a one-shot query records no end, and cloning a profile is a feature.
+SESSIONS_NEVER_ENDED = Rule(
+    "sessions_never_ended",
+    Severity.INFO,
+    Concern.QUALITY,
+    "sessions have been quiet for a day with no end on record",
+)
+SESSIONS_CLONED = Rule(
+    "sessions_cloned", Severity.INFO, Concern.QUALITY, "sessions are in another profile too"
+)
+
+
+def audit(scope: Scope) -> Iterator[Audit]:
+    for root in find_roots(AGENT, scope):
+        yield _audit_root(root, scope)
+
+
+def _audit_root(root: Path, scope: Scope) -> Audit:
+    audit = Audit(AGENT.name, root)
+    listing = discover(AGENT.layout, str(root))
+    healths: dict[str, Health] = {}
+    seen: set[str] = set()
+    for source in AGENT.order(listing.sources):
+        if source.path.endswith(DATABASE_SUFFIX):
+            path = Path(source.path)
+            with audit.checking(path, "integrity, WAL size, unended sessions, duplicated history"):
+                health = healths[source.path] = query(path, _read)
+                check_for_stuck_writer(audit, path)
+                _report(audit, path, health)
+                audit.flag(SESSIONS_CLONED, path, len(seen & health.session_ids))
+                seen |= health.session_ids
+            check_wal_size(audit, path)
+    messages = format_count(sum(health.messages for health in healths.values()), "message")
+    audit.summary["sessions"] = (
+        f"{format_count(len(seen), 'session')} and {messages} "
+        f"in {format_count(len(healths), 'database')}"
+    )
+
+    def ages(source: Source) -> list[float]:
+        """Pruning takes sessions out of a database that is itself always new."""
+        return healths[source.path].prunable if source.path in healths else []
+
+    check_root(audit, AGENT, listing, scope.config, ages)
+    return audit
+
+
+def _read(connection: sqlite3.Connection) -> Health:
+    require_integrity(connection)
+    return read_health(connection)
+
+
+def _report(audit: Audit, path: Path, health: Health) -> None:
+    repeated = health.repeated_messages
+    audit.flag(DUPLICATE_MESSAGES, path, sum(repeated.values()), some(repeated))
+    quiet = sum(last < time.time() - QUIET_SECONDS for last in health.unended)
+    audit.flag(SESSIONS_NEVER_ENDED, path, quiet)
+    audit.counts[str(path)] = {
+        "sessions": len(health.session_ids),
+        "unended_sessions": len(health.unended),
+        "messages": health.messages,
+        "compacted_messages": health.compacted_messages,
+    }

@@ -1,0 +1,1 @@
+"""agentlogd itself: its config, its service, its room to work, and its log."""

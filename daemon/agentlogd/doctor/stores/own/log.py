@@ -1,0 +1,138 @@
+"""Whether the log agrees with its cache. The daemon may be writing to both meanwhile."""
+
+import sqlite3
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from agentlogd.core.errors import NewerFormatError
+from agentlogd.core.paths import abbreviated
+from agentlogd.core.units import format_count
+from agentlogd.doctor.databases import query, require_integrity
+from agentlogd.doctor.model import Audit, backup_command, shell
+from agentlogd.doctor.processes import lock_holders
+from agentlogd.doctor.stores.own import rules
+from agentlogd.export import cache
+from agentlogd.export.days import DayFiles
+from agentlogd.export.folder import LogFolder
+from agentlogd.export.log import day_of, is_blank, parse_line, read_lines, record_id
+from agentlogd.export.tables import FileState, Tables
+from agentlogd_exporters import PROVIDERS
+from agentlogd_exporters.agent import BusyError, UnreadableError
+
+CHECK = "the log against its cache: lengths, torn lines, repeated and missing ids"
+
+
+def audit_log(audit: Audit, folder: LogFolder) -> None:
+    audit.checks.append(CHECK)
+    has_cache = _check_cache(audit, folder)
+    records = 0
+    unsettled = []
+    for provider in PROVIDERS:
+        comparison = _Comparison(audit.store, folder, provider, has_cache)
+        with audit.checking(folder.path / provider, CHECK):
+            if comparison.run():
+                audit.findings += comparison.audit.findings
+            else:
+                unsettled.append(provider)
+        records += len(comparison.seen)
+    audit.counts[str(folder.path)] = {"records": records}
+    audit.summary["log"] = f"{format_count(records, 'record')} in {abbreviated(folder.path)}"
+    if unsettled:
+        audit.summary["log"] += f"; not compared while an export is at work: {', '.join(unsettled)}"
+
+
+def _check_cache(audit: Audit, folder: LogFolder) -> bool:
+    """Whether there is one to compare with. A missing cache is simply rebuilt."""
+    path = cache.cache_file(folder)
+
+    def is_filled(connection: sqlite3.Connection) -> bool:
+        version = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > cache.FORMAT_VERSION:
+            raise NewerFormatError(path, version, cache.FORMAT_VERSION)
+        require_integrity(connection)
+        return bool(version)
+
+    try:
+        return query(path, is_filled)
+    except (FileNotFoundError, NotADirectoryError, BusyError):
+        return False
+    except UnreadableError as error:
+        audit.flag(rules.CACHE_DAMAGED, path, 1, str(error), [shell("rm", "-r", folder.cache)])
+        return False
+
+
+class _Comparison:
+    """Of one provider's files. Only what the cache has recorded must be in the cache."""
+
+    def __init__(self, store: str, folder: LogFolder, provider: str, has_cache: bool) -> None:
+        self.audit = Audit(store, folder.path)
+        self.seen: set[bytes] = set()
+        self._folder = folder
+        self._provider = provider
+        self._has_cache = has_cache
+        self._days = DayFiles(folder, provider, read_only=True)
+
+    def run(self) -> bool:
+        """False if what it found may be only an export in progress."""
+        with suppress(BusyError):
+            recorded, on_disk = self._recorded(), self._days.on_disk()
+            for day, names in groupby(on_disk, day_of):
+                self._compare_day(day, {name: on_disk[name] for name in names}, recorded)
+            if not self.audit.findings:
+                return True
+            is_exporting = lock_holders(self._folder.kept / "pass.lock", "FLOCK")
+            now = (self._recorded(), self._days.on_disk())
+            return not is_exporting and now == (recorded, on_disk)
+        return False
+
+    def _recorded(self) -> dict[str, FileState]:
+        if not self._has_cache:
+            return {}
+        path = cache.cache_file(self._folder)
+        return query(path, lambda connection: Tables(connection, self._provider).files())
+
+    def _compare_day(
+        self, day: str, files: dict[str, FileState], recorded: dict[str, FileState]
+    ) -> None:
+        missing = self._days.listed_ids(day)  # An id is listed only after its record is written.
+        for name, now in files.items():
+            path, before = self._days.path / name, recorded.get(name)
+            ids = self._read_ids(path)
+            missing -= set(ids)
+            if before and before.length != now.length:
+                detail = f"{now.length:,} bytes in place of {before.length:,}"
+                self.audit.flag(rules.LOG_LENGTH_DIFFERS, path, 1, detail, ["agentlogd --once"])
+            elif before == now:
+                self._check_ids_are_cached(ids)
+        self.audit.flag(rules.LOG_RECORDS_MISSING, path, len(missing), commands=self._redo(path))
+
+    def _read_ids(self, path: Path) -> list[bytes]:
+        ids: Counter[bytes] = Counter()
+        damaged = 0
+        for line in read_lines(path):
+            record = parse_line(line, path)
+            if record and (identity := record_id(record)):
+                ids[identity] += 1
+            damaged += record is None and not is_blank(line)
+        repeated = ids.total() - len(ids.keys() - self.seen)
+        self.seen.update(ids)
+        self.audit.flag(rules.LOG_LINES_DAMAGED, path, damaged, commands=self._redo(path))
+        self.audit.flag(rules.LOG_RECORDS_REPEATED, path, repeated, commands=self._redo(path))
+        return list(ids)
+
+    def _check_ids_are_cached(self, ids: list[bytes]) -> None:
+        """A call that the cache does not know would be written again."""
+        path = cache.cache_file(self._folder)
+        unknown = len(ids) - len(query(path, partial(self._known, ids)))
+        detail, command = "it lacks ids that the log has", shell("rm", "-r", self._folder.cache)
+        self.audit.flag(rules.CACHE_DAMAGED, path, unknown, detail, [command])
+
+    def _known(self, ids: list[bytes], connection: sqlite3.Connection) -> set[bytes]:
+        return Tables(connection, self._provider).known(ids)
+
+    def _redo(self, path: Path) -> list[str]:
+        again = shell("agentlogd", "--once", "--all", "--provider", self._provider)
+        return [backup_command(path), again]
