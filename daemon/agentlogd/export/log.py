@@ -49,11 +49,11 @@ def read_lines(path: Path, offset: int = 0, *, strict: bool = False) -> Iterator
     """Lines with their newline, which the last lacks while it is being written.
 
     A file that has just been removed is empty, and a `.gz` ends where it stops making sense;
-    with `strict`, that raises OSError.
+    with `strict`, either raises OSError.
     """
     try:
         with (
-            suppress(FileNotFoundError),
+            nullcontext() if strict else suppress(FileNotFoundError),
             gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
         ):
             file.seek(offset)
