@@ -1,0 +1,150 @@
+"""ox ledgers: how each session is stored, and the cache-only invariant.
+
+The quality of the summaries is the business of `agentlogd review`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from agentlogd.core.paths import abbreviated
+from agentlogd.core.units import format_count
+from agentlogd.doctor.model import Audit, Concern, Fix, Rule, Severity, shell
+from agentlogd.doctor.scope import Scope
+from agentlogd.review import (
+    Ledger,
+    Raw,
+    Session,
+    find_ledgers,
+    read_sessions,
+    systemic_empty_titles,
+)
+
+RESTORE_POINTER = (
+    "If the last commit has the right pointer, restore it. Otherwise find the commit that has, "
+    "with `git log`."
+)
+
+RAW_IN_PLACE = Rule(
+    "raw_in_place",
+    Severity.ERROR,
+    Concern.DATA,
+    "raw.jsonl holds the transcript, so the next commit would break its link to LFS",
+    Fix.APPROVAL,
+    f"Run nothing that commits in the ledger, and keep a copy outside it. {RESTORE_POINTER}",
+)
+RAW_EMPTY = Rule(
+    "raw_empty",
+    Severity.WARNING,
+    Concern.DATA,
+    "raw.jsonl is empty where its pointer should be",
+    Fix.APPROVAL,
+    RESTORE_POINTER,
+)
+RAW_MISSING = Rule(
+    "raw_missing",
+    Severity.WARNING,
+    Concern.DATA,
+    "raw.jsonl is in the manifest, but not on disk",
+    Fix.APPROVAL,
+    RESTORE_POINTER,
+)
+POINTER_MISMATCH = Rule(
+    "pointer_mismatch",
+    Severity.WARNING,
+    Concern.DATA,
+    "the pointer and the manifest name different transcripts",
+    Fix.DATA,
+    "See in the ledger's history which of the two was changed.",
+)
+CACHE_MISMATCH = Rule(
+    "cache_mismatch",
+    Severity.WARNING,
+    Concern.DATA,
+    "the cached transcript is not the one that the ledger names, by size or SHA-256",
+    Fix.APPROVAL,
+    "Move the cached copy away, then download it again from inside the project.",
+)
+FAILURE_STUB = Rule(
+    "failure_stub",
+    Severity.WARNING,
+    Concern.QUALITY,
+    "a failure text stands in the place of its title or summary",
+    Fix.APPROVAL,
+    "From inside the project, see what `review apply` would do. The old text stays in git.",
+)
+UNREADABLE = Rule(
+    "unreadable",
+    Severity.ERROR,
+    Concern.DATA,
+    "a file of the session is missing or cannot be read",
+    Fix.DATA,
+    "Look for a merge conflict in it, or for a good version in the ledger's history.",
+)
+SYSTEMIC_EMPTY_TITLES = Rule(
+    "systemic_empty_titles",
+    Severity.WARNING,
+    Concern.QUALITY,
+    "over half of the sessions have no title",
+    Fix.CODE,
+    "This points to a fault in ox. Upgrade it before you regenerate any summary.",
+)
+
+
+def audit(scope: Scope) -> Iterator[Audit]:
+    for ledger in find_ledgers(scope.folders):
+        report = Audit("ox", ledger.path)
+        with report.checking(ledger.path, "manifests, summaries, pointers and cached transcripts"):
+            _audit_ledger(report, ledger)
+        yield report
+
+
+def _audit_ledger(report: Audit, ledger: Ledger) -> None:
+    sessions = read_sessions(ledger.path)
+    for session in sessions:
+        _audit_session(report, ledger, session)
+    if untitled := systemic_empty_titles(sessions):
+        report.flag(SYSTEMIC_EMPTY_TITLES, ledger.path, detail=f"{untitled:,} of them")
+    counts = Counter(
+        sessions=len(sessions),
+        drafts=sum(session.is_draft for session in sessions),
+        cached=sum(session.is_cached for session in sessions),
+        raw_not_pointer=sum(session.raw.displaces_pointer for session in sessions),
+    )
+    report.counts[str(ledger.path)] = dict(counts)
+    if ledger.project:
+        report.summary["project"] = abbreviated(ledger.project.folder)
+    report.summary["sessions"] = (
+        f"{len(sessions):,}, with {format_count(counts['drafts'], 'draft')} "
+        f"and {counts['cached']:,} in the cache"
+    )
+    report.summary["invariant"] = (
+        f"{format_count(counts['raw_not_pointer'], 'transcript')} with no pointer in its place"
+    )
+
+
+def _audit_session(report: Audit, ledger: Ledger, session: Session) -> None:
+    def flag(rule: Rule, found: bool, *commands: str, detail: str = "") -> None:
+        report.flag(rule, session.folder, found, detail, commands)
+
+    # Outside the ledger, where no commit can pick it up.
+    backup_folder = '"$(mktemp -d ~/ox-backup.XXXXXX)"'
+    raw = session.folder / "raw.jsonl"
+    git = ("git", "-C", ledger.path)
+    restore = f"GIT_LFS_SKIP_SMUDGE=1 {shell(*git, 'checkout', 'HEAD', '--', raw)}"
+    history = shell(*git, "log", "--oneline", "--", session.folder)
+
+    keep_and_restore = f"{shell('cp', '-p', raw)} {backup_folder} && {restore}"
+    flag(RAW_IN_PLACE, session.raw is Raw.CONTENT, keep_and_restore)
+    flag(RAW_EMPTY, session.raw is Raw.EMPTY, restore)
+    flag(RAW_MISSING, session.raw_is_lost, restore)
+    flag(POINTER_MISMATCH, session.pointer_differs, history)
+    flag(
+        CACHE_MISMATCH,
+        session.is_cached and not session.cache_is_intact(),
+        f"{shell('mv', session.cache_file)} {backup_folder}",
+        shell("ox", "session", "download", session.name),
+    )
+    regenerate = shell("agentlogd", "review", "apply", session.name)
+    flag(FAILURE_STUB, session.has_failure_stub, regenerate)
+    unreadable = session.unreadable_files
+    flag(UNREADABLE, bool(unreadable), history, detail=", ".join(unreadable))
