@@ -1,0 +1,113 @@
+"""Where a call was made, and what the target of a read stands for."""
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from agentlogd.audit.rules import Rules
+from agentlogd.core import projects
+
+# `elsewhere` is external too, but on another machine, so nobody here can say if it is missing.
+Kind = Literal["symbolic", "repo", "external", "elsewhere"]
+Target = tuple[Kind, str]
+
+_NAME = re.compile(r"[A-Za-z0-9_-]++(?:/[A-Za-z0-9_-]++)*+")
+_URL = re.compile(r"[A-Za-z][\w+.-]+://")
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]")
+
+
+class Repository:
+    def __init__(self, root: Path, rules: Rules) -> None:
+        self.root = root
+        self.rules = rules
+        main = projects.repository_of(str(root)) if (root / ".git").exists() else None
+        self.name = projects.folder_name(main or str(root))
+        aliases = map(os.path.expanduser, rules.repo_aliases)
+        worktrees = projects.worktrees_of(str(root))
+        # All the paths that stand for its root.
+        self.checkouts = {str(root), os.path.realpath(root), *worktrees, *aliases}
+
+    def checkout_of(self, folder: str) -> str | None:
+        holders = (path for path in self.checkouts if projects.is_within(folder, path))
+        return max(holders, key=len, default=None)
+
+    @cached_property
+    def folders_by_hash(self) -> dict[str, str]:
+        """For the records that have only a hash of their folder."""
+        folders = projects.with_subfolders(sorted(self.checkouts))
+        return {projects.project_hash(folder): folder for folder in folders}
+
+    def lacks(self, target: Target) -> bool:
+        kind, path = target
+        return kind in ("repo", "external") and is_missing(os.path.join(self.root, path))
+
+
+def is_missing(path: str) -> bool:
+    try:
+        os.stat(path)
+    except PermissionError:
+        return False
+    except (OSError, ValueError):
+        return True
+    return False
+
+
+@dataclass
+class Place:
+    """A folder in which calls were made. Old lines name none, so theirs is the root."""
+
+    repository: Repository
+    folder: str
+    # The repository's root as these calls saw it, if that is none of its known paths.
+    checkout: str | None = None
+    is_local: bool = True
+
+    def name_or_path(self, written: str) -> Target:
+        """For a read tool, which may also be given the name of a skill or an address."""
+        if "://" in written and _URL.match(written):
+            return "symbolic", written
+        target = self.path(written)
+        if "." not in written and _NAME.fullmatch(written) and not self._is_known(written, target):
+            return "symbolic", written
+        return target
+
+    def absolute(self, written: str) -> str:
+        if written[0] == "/":
+            return written
+        if written[0] == "~":
+            return self._expand_home(written)
+        if written[1:2] == ":" and _WINDOWS_PATH.match(written):
+            return written.replace("\\", "/")
+        return f"{self.folder}/{written}"
+
+    def path(self, written: str) -> Target:
+        path = posixpath.normpath(self.absolute(written))
+        for prefix in self._prefixes:
+            if path.startswith(prefix):
+                return "repo", path[len(prefix) :]
+            if path == prefix[:-1]:
+                return "repo", "."
+        return "external" if self.is_local and path[0] == "/" else "elsewhere", path
+
+    @cached_property
+    def _prefixes(self) -> list[str]:
+        """The longest first, since a worktree may lie inside the main checkout."""
+        roots = self.repository.checkouts | ({self.checkout} if self.checkout else set())
+        return sorted((root.rstrip("/") + "/" for root in roots), key=len, reverse=True)
+
+    def _expand_home(self, path: str) -> str:
+        if not path.startswith("~/") and path != "~":
+            return path
+        if self.is_local:
+            return os.path.expanduser(path)
+        home = re.match(r"/(?:home|Users)/[^/]+|/root\b", self.folder)
+        return home[0] + path[1:] if home else path
+
+    def _is_known(self, written: str, target: Target) -> bool:
+        """Whether words like `plan` or `github/code-review` name a file rather than a skill."""
+        has_rule = target[0] == "repo" and self.repository.rules.rule_for(target[1]) is not None
+        return has_rule or not self.repository.lacks(self.path(written.partition("/")[0]))

@@ -1,0 +1,159 @@
+"""One whole audit: from the logs to the report, as plain JSON values."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from agentlogd import archive
+from agentlogd.audit.coverage import find_gaps
+from agentlogd.audit.debt import Json, migration_debt
+from agentlogd.audit.figures import TOP_PATHS, change, provider_figures
+from agentlogd.audit.logs import Damage, Log, Reader
+from agentlogd.audit.places import Repository
+from agentlogd.audit.tally import Count, Period, count_provider
+from agentlogd.audit.unmapped import unmapped_paths
+from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.git import GitError
+from agentlogd.core.host import host_name
+from agentlogd.core.privacy import load_privacy
+from agentlogd.core.units import format_count, format_time
+from agentlogd.export.exporter import ExportOptions
+from agentlogd.export.extraction import Selection
+from agentlogd.export.folder import REPOSITORY_LOGS
+from agentlogd.export.log import day_files
+from agentlogd.export.runs import export_once
+from agentlogd_exporters import PROVIDERS
+
+FORMAT_VERSION = 1
+MAX_TEXT_CHARACTERS = 4096
+# The older audit's providers, in its order. They are listed even with no logs.
+ALWAYS_LISTED = ("claude", "codex", "hermes", "gemini")
+
+Progress = Callable[[int, int], object]
+
+
+def _ignore_progress(done: int, total: int) -> None:
+    pass
+
+
+@dataclass
+class Audit:
+    report: Json = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    # Whether every log could be read.
+    is_complete: bool = True
+
+
+def run_audit(
+    config: Config,
+    repository: Repository,
+    folder: Path | None = None,
+    period: Period | None = None,
+    progress: Progress = _ignore_progress,
+) -> Audit:
+    """Audit the logs in `folder`, else the repository's own, else the main log."""
+    audit, period = Audit(), period or Period()
+    logs = _choose_logs(config, repository, folder, progress, audit)
+    privacy = load_privacy(config)
+    reader = Reader(repository, logs, privacy, host_name(config))
+    selection = Selection(privacy, str(repository.root))
+    providers: dict[str, Json] = {}
+    missing: dict[str, Counter[str]] = {}
+    names = dict.fromkeys((*ALWAYS_LISTED, *PROVIDERS))
+    for done, name in enumerate(names):
+        count = count_provider(reader, name, period, partial(progress, done, len(names)))
+        _warn_of_damage(count.damage, audit)
+        is_listed = name in ALWAYS_LISTED or count.last_time or count.current.records
+        if not (is_listed or (count.has_files and not logs[0].is_shared)):
+            continue
+        gaps = find_gaps(config, name, count, logs[0].folder, selection)
+        figures, missing[name] = provider_figures(count.current, repository)
+        providers[name] = {
+            **_about_logs(count, logs[0].folder / name),
+            "coverage": [gap.reason for gap in gaps],
+            "limitations": [gap.text for gap in gaps],
+            **figures,
+        }
+        if period.since:
+            before, _ = provider_figures(count.previous, repository)
+            providers[name]["change_from_previous_period"] = change(figures, before)
+    report = {
+        "v": FORMAT_VERSION,
+        "generated_at": format_time(time.time()),
+        "repo_root": str(repository.root),
+        "logs_root": str(logs[0].folder),
+        "archived_hosts": [log.remote_host for log in logs if log.remote_host],
+        "period": _describe_period(period),
+        "executive_summary": {"migration_debt": migration_debt(providers)},
+        "unmapped_missing_paths": _unmapped(repository, missing, audit),
+        "providers": providers,
+    }
+    audit.report = _redacted(report, privacy.redact)
+    return audit
+
+
+def _choose_logs(
+    config: Config, repository: Repository, folder: Path | None, progress: Progress, audit: Audit
+) -> list[Log]:
+    if folder:
+        return [Log(folder, is_shared=folder.resolve() == config.output.resolve())]
+    own = repository.root / REPOSITORY_LOGS
+    if any(day_files(own, provider, "session") for provider in PROVIDERS):
+        return [Log(own)]
+    try:
+        export_once(config, ExportOptions(progress=progress))
+    except AgentlogdError as error:
+        audit.warnings.append(f"The main log could not be brought up to date: {error}")
+        audit.is_complete = False
+    archived = sorted(archive.archived_logs(config).items())
+    return [Log(config.output, True), *(Log(path, True, host) for host, path in archived)]
+
+
+def _about_logs(count: Count, folder: Path) -> Json:
+    source = "empty_log_directory" if folder.is_dir() else "missing_log_directory"
+    bad_lines = (+count.damage.bad_lines).most_common(TOP_PATHS)
+    return {
+        "source": "raw_logs" if count.has_files else source,
+        "correction_sessions": len(list(folder.glob("corrections/session_*.jsonl"))),
+        "bad_lines": count.damage.bad_lines.total(),
+        "top_files_with_bad_lines": [{"path": path.name, "count": n} for path, n in bad_lines],
+    }
+
+
+def _warn_of_damage(damage: Damage, audit: Audit) -> None:
+    for path, reason in damage.unreadable.items():
+        audit.warnings.append(f"{path} cannot be read: {reason}. Repair it, or move it away.")
+        audit.is_complete = False
+    if bad_lines := damage.bad_lines.total():
+        [(path, _)] = damage.bad_lines.most_common(1)
+        lines = format_count(bad_lines, "bad line")
+        audit.warnings.append(f"{path.parent}: {lines} left out, as in {path.name}.")
+
+
+def _describe_period(period: Period) -> Json:
+    previous = format_time(period.start_of_previous()) if period.since else None
+    return {"since": period.since, "until": period.until, "previous_since": previous}
+
+
+def _unmapped(repository: Repository, missing: dict[str, Counter[str]], audit: Audit) -> list[Json]:
+    try:
+        return unmapped_paths(repository, missing, ask_git=True)
+    except (GitError, OSError) as error:
+        audit.warnings.append(f"Missing paths could not be traced in git and the docs: {error}")
+        return unmapped_paths(repository, missing, ask_git=False)
+
+
+def _redacted(value: Any, redact: Callable[[str, int], str]) -> Any:
+    """Old lines were never redacted, and any of their text can end up in the report."""
+    if isinstance(value, str):
+        return redact(value.encode(errors="replace").decode(), MAX_TEXT_CHARACTERS)
+    if isinstance(value, list):
+        return [_redacted(item, redact) for item in value]
+    if isinstance(value, dict):
+        return {key: _redacted(item, redact) for key, item in value.items()}
+    return value
