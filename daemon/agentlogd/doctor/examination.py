@@ -8,7 +8,7 @@ from pathlib import Path
 from agentlogd.core.redaction import Redactor
 from agentlogd.doctor.model import Audit, Concern, Finding, Fix, Rule, Severity
 from agentlogd.doctor.scope import Scope
-from agentlogd.doctor.stores import agents, hermes
+from agentlogd.doctor.stores import agents, hermes, ox
 from agentlogd.doctor.stores.gormes import audit as gormes
 from agentlogd.doctor.stores.leashd import audit as leashd
 from agentlogd.doctor.stores.own import audit as own
@@ -18,6 +18,7 @@ from agentlogd_exporters import PROVIDERS
 STORES: dict[str, Callable[[Scope], Iterable[Audit]]] = {
     "gormes": gormes.audit,
     "leashd": leashd.audit,
+    "ox": ox.audit,
     **{provider: partial(agents.audit, provider) for provider in PROVIDERS},
     "hermes": hermes.audit,
     "agentlogd": own.audit,
