@@ -14,7 +14,7 @@ def shrunk(*entries):
 @pytest.mark.parametrize(
     "entry",
     [
-        Said("user", LONG),
+        Said("user", LONG + "\n" + "GATTACA" * 300),
         Said("assistant", LONG),
         Call("Write", LONG),
         Call("Edit", LONG),

@@ -68,7 +68,7 @@ class Batch:
         self._redact = privacy.redact
         self._memory = load_memory()
         self._invariant = Invariant(review.ledger.path)
-        self._pushed: list[Session] = []
+        self._pushed: list[tuple[Session, Result]] = []
         self._is_excluded = privacy.excludes_folder(str(project.folder))
         self._summarizer = None if self._is_excluded else load_summarizer(config)
         breaches = self._invariant.check()
@@ -169,7 +169,7 @@ class Batch:
         result.chunks = summary.chunks
         self._guard()  # Minutes may have passed.
         ox.push_summary(self._project.folder, session, in_ox_shapes(summary.reply))
-        self._pushed.append(session)
+        self._pushed.append((session, result))
         self._memory.pushed[session.name] = format_time(time.time())
         save_memory(self._memory)
 
@@ -199,10 +199,11 @@ class Batch:
 
     def _look_again(self) -> None:
         """ox's daemon may have finalised a session over the summary that was just pushed."""
-        for session in self._pushed:
+        for session, result in self._pushed:
             for problem in visible_problems(read_session(session.folder), self._memory):
                 if problem.mode is Mode.DAEMON_OVERWRITE:
                     self.outcome.problems.append(problem)
+                    result.status = "failed"
         if self._pushed:
             self.outcome.notes.append(Problem(Mode.STALE_WEBSITE, None, WEBSITE_NOTE))
 

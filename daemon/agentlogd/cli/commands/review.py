@@ -112,7 +112,7 @@ def apply(
             batch.run(lambda result: say(_progress(result)))
     if as_json:
         print_json({"ledger": ledger.path, **msgspec.structs.asdict(batch.outcome)})
-    else:
+    elif batch.outcome.stopped or (steps and not dry_run):
         print_text("\n" + "\n\n".join(_outcome_sections(batch.outcome)))
     click.get_current_context().exit(EXIT_FAILED if batch.outcome.problems else 0)
 

@@ -18,6 +18,8 @@ WHOLE_ENTRIES_AT_EACH_END = 3
 LINES_AT_EACH_END = 40
 CHARACTERS_AT_EACH_END_OF_A_LINE = 500
 SHORTEST_REPEAT = 200
+# More than digits, hexadecimal or a gene sequence would have.
+DISTINCT_CHARACTERS_OF_BASE64 = 32
 
 _BASE64 = re.compile(
     r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{1000,}+=*|(?:^[A-Za-z0-9+/]{76}\n){12,}+", re.M
@@ -81,7 +83,10 @@ def _without_encoded_data(text: str) -> str:
     """Images and other attachments travel as base64, which no model can read."""
 
     def describe(match: re.Match[str]) -> str:
-        return f"[{len(match[0])} characters of encoded data]"
+        is_announced = text.endswith("base64,", 0, match.start())
+        if is_announced or len(set(match[0])) >= DISTINCT_CHARACTERS_OF_BASE64:
+            return f"[{len(match[0])} characters of encoded data]"
+        return match[0]
 
     return _BASE64.sub(describe, text)
 

@@ -3,7 +3,6 @@
 The quality of the summaries is the business of `agentlogd review`.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 
 from agentlogd.core.paths import abbreviated
@@ -104,21 +103,19 @@ def _audit_ledger(report: Audit, ledger: Ledger) -> None:
         _audit_session(report, ledger, session)
     if untitled := systemic_empty_titles(sessions):
         report.flag(SYSTEMIC_EMPTY_TITLES, ledger.path, detail=f"{untitled:,} of them")
-    counts = Counter(
-        sessions=len(sessions),
-        drafts=sum(session.is_draft for session in sessions),
-        cached=sum(session.is_cached for session in sessions),
-        raw_not_pointer=sum(session.raw.displaces_pointer for session in sessions),
-    )
-    report.counts[str(ledger.path)] = dict(counts)
+    counts = {
+        "sessions": len(sessions),
+        "drafts": sum(session.is_draft for session in sessions),
+        "cached": sum(session.is_cached for session in sessions),
+        "raw_not_pointer": sum(session.raw.displaces_pointer for session in sessions),
+    }
+    report.counts[str(ledger.path)] = {**counts}
     if ledger.project:
         report.summary["project"] = abbreviated(ledger.project.folder)
-    report.summary["sessions"] = (
-        f"{len(sessions):,}, with {format_count(counts['drafts'], 'draft')} "
-        f"and {counts['cached']:,} in the cache"
-    )
+    drafts = format_count(counts["drafts"], "draft")
+    report.summary["sessions"] = f"{len(sessions):,} ({drafts}, {counts['cached']:,} cached)"
     report.summary["invariant"] = (
-        f"{format_count(counts['raw_not_pointer'], 'transcript')} with no pointer in its place"
+        f"transcripts that are not pointers: {counts['raw_not_pointer']:,}"
     )
 
 
@@ -130,8 +127,8 @@ def _audit_session(report: Audit, ledger: Ledger, session: Session) -> None:
     backup_folder = '"$(mktemp -d ~/ox-backup.XXXXXX)"'
     raw = session.folder / "raw.jsonl"
     git = ("git", "-C", ledger.path)
-    restore = f"GIT_LFS_SKIP_SMUDGE=1 {shell(*git, 'checkout', 'HEAD', '--', raw)}"
-    history = shell(*git, "log", "--oneline", "--", session.folder)
+    restore = f"GIT_LFS_SKIP_SMUDGE=1 {shell(*git, 'checkout', 'HEAD', '--', raw.relative_to(ledger.path))}"
+    history = shell(*git, "log", "--oneline", "--", session.folder.relative_to(ledger.path))
 
     keep_and_restore = f"{shell('cp', '-p', raw)} {backup_folder} && {restore}"
     flag(RAW_IN_PLACE, session.raw is Raw.CONTENT, keep_and_restore)
