@@ -126,9 +126,10 @@ def _audit_session(report: Audit, ledger: Ledger, session: Session) -> None:
     # Outside the ledger, where no commit can pick it up.
     backup_folder = '"$(mktemp -d ~/ox-backup.XXXXXX)"'
     raw = session.folder / "raw.jsonl"
+    inside = session.folder.relative_to(ledger.path)
     git = ("git", "-C", ledger.path)
-    restore = f"GIT_LFS_SKIP_SMUDGE=1 {shell(*git, 'checkout', 'HEAD', '--', raw.relative_to(ledger.path))}"
-    history = shell(*git, "log", "--oneline", "--", session.folder.relative_to(ledger.path))
+    restore = f"GIT_LFS_SKIP_SMUDGE=1 {shell(*git, 'checkout', 'HEAD', '--', inside / raw.name)}"
+    history = shell(*git, "log", "--oneline", "--", inside)
 
     keep_and_restore = f"{shell('cp', '-p', raw)} {backup_folder} && {restore}"
     flag(RAW_IN_PLACE, session.raw is Raw.CONTENT, keep_and_restore)
