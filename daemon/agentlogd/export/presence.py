@@ -15,6 +15,7 @@ class Presence(Struct):
     version: str
     started_at: str
     address: str | None  # Where it serves HTTP.
+    manager: str | None = None  # `systemd` or `launchd`, if it runs as the service.
     v: int = FORMAT_VERSION
 
 

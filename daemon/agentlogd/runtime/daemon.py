@@ -49,9 +49,9 @@ def run(config: Config, providers: Sequence[str]) -> NoReturn:
         server = config.listen and Server(config.listen, _routes(config, worker, collector))
         address = str(server.address) if server else None
         with suppress(OSError):  # On a full disk, the daemon should start and say so.
-            announce(
-                config.output, Presence(os.getpid(), __version__, format_time(time.time()), address)
-            )
+            now = format_time(time.time())
+            presence = Presence(os.getpid(), __version__, now, address, service_manager())
+            announce(config.output, presence)
         journal.info(
             "started", version=__version__, pid=os.getpid(), output=config.output, listen=address
         )
@@ -69,6 +69,9 @@ def run(config: Config, providers: Sequence[str]) -> NoReturn:
                 scheduler.run_everything_now()
             if service_manager() and installation.was_upgraded():
                 reason = "upgraded"
+                break
+            if service_manager() == "launchd" and worker.is_stuck:  # It has no watchdog.
+                reason = "stuck"
                 break
 
         notifier.send("STOPPING=1")
