@@ -3,6 +3,8 @@
 import shlex
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from agentlogd.cli.styled import Paragraph, Span, local_time, page
 from agentlogd.core import paths
 from agentlogd.core.text import markdown_block, markdown_text, one_line
@@ -113,7 +115,7 @@ def page_conversation(excerpt: Excerpt) -> None:
     ]
     if excerpt.earlier:
         paragraphs += [Paragraph(), Paragraph([(_gap(excerpt.earlier, "earlier"), "dim")])]
-    open_at = 0
+    open_at, folder = 0, excerpt.session.cwd
     before: Step | None = None
     for step in excerpt.steps:
         if not (isinstance(step, Call) and isinstance(before, Call)):
@@ -121,7 +123,7 @@ def page_conversation(excerpt: Excerpt) -> None:
         mark = []
         if step.number == excerpt.focus:
             open_at, mark = len(paragraphs), [("  ", ""), (" ◀ here ", "bold reverse yellow")]
-        paragraphs += _said(step, mark) if isinstance(step, Said) else _call(step, mark)
+        paragraphs += _said(step, mark) if isinstance(step, Said) else _call(step, mark, folder)
         before = step
     if excerpt.later:
         paragraphs += [Paragraph(), Paragraph([(_gap(excerpt.later, "later"), "dim")])]
@@ -133,13 +135,14 @@ def _said(said: Said, mark: list[Span]) -> list[Paragraph]:
     return [Paragraph(heading), Paragraph([(said.text, "")], indent=2)]
 
 
-def _call(call: Call, mark: list[Span]) -> list[Paragraph]:
+def _call(call: Call, mark: list[Span], folder: str | None) -> list[Paragraph]:
+    call = replace(call, files=[file.removeprefix(f"{folder}/") for file in call.files])
     sign, colour = STATUS_MARKS.get(call.tool_status, NO_RESULT_MARK)
     # A search hit may be anywhere in its command.
     subject = call.subject if mark else _head(call.subject, MAX_COMMAND_LINES)
     first_line, _, rest = subject.partition("\n")
     tool = "↳ " * call.subagent + one_line(call.tool)
-    spans = [(f"{sign} ", colour), (f"{tool} ", "bold"), (first_line, "")]
+    spans = [(f"{sign} ", colour), (tool, "bold"), (first_line and f" {first_line}", "")]
     if outcome := _outcome(call):
         spans.append((f"  {', '.join(outcome)}", "red" if call.tool_status == "error" else "dim"))
     paragraphs = [Paragraph([*spans, *mark], indent=2)]

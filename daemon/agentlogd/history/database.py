@@ -20,6 +20,9 @@ BUSY_SECONDS = 20.0
 # A feed is where rows came from: this machine, or another host of the archive by its alias.
 THIS_MACHINE = ""
 
+WORDS_TABLE = (
+    "fts5 (title, said, done, steps UNINDEXED, tokenize = 'porter unicode61 remove_diacritics 2')"
+)
 SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {APPLICATION_ID};
@@ -65,9 +68,7 @@ CREATE TABLE pages (
     digest BLOB NOT NULL
 );
 CREATE INDEX pages_of_session ON pages (session);
-CREATE VIRTUAL TABLE words USING fts5 (
-    title, said, done, steps UNINDEXED, tokenize = 'porter unicode61 remove_diacritics 2'
-);
+CREATE VIRTUAL TABLE words USING {WORDS_TABLE};
 {checkpoints.SCHEMA}
 COMMIT;
 """
@@ -84,6 +85,7 @@ def reading_index() -> Iterator[sqlite3.Connection]:
     with _explaining(path):
         if path.exists():
             with closing(sqlite3.connect(path, BUSY_SECONDS)) as database:
+                database.execute("PRAGMA temp_store = MEMORY")
                 database.execute("BEGIN")
                 if _has_schema(database, path):
                     yield database

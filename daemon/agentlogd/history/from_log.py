@@ -26,7 +26,10 @@ Number = Annotated[int, Meta(gt=-LARGEST_INTEGER, lt=LARGEST_INTEGER)]
 
 
 class _Record(Struct, gc=False):
-    """The keys that the index needs. The older scripts' lines have no id, and are left out."""
+    """The keys that the index needs. The older scripts' lines have no id, and are left out.
+
+    Absent text is empty, and flags become numbers: sqlite3 is slow to bind None and bool.
+    """
 
     id: str
     ts: str
@@ -41,14 +44,14 @@ class _Record(Struct, gc=False):
     subagent: bool = False
     tool: str | None = None
     tool_status: str = "unknown"
-    cmd: str | None = None
-    query: str | None = None
-    file: str | None = None
+    cmd: str = ""
+    query: str = ""
+    file: str = ""
     files: list[str] | None = None
-    search_root: str | None = None
+    search_root: str = ""
     exit_code: Number | None = None
     duration_ms: Number | None = None
-    error: str | None = None
+    error: str = ""
     ts_approximate: bool = False
     series: str | None = None
     input: Number = 0
@@ -154,14 +157,12 @@ class LogFeed:
         files = "\n".join(record.files) if record.files else record.file or record.search_root
         cmd, query, error = record.cmd, record.query, record.error
         if self._redact:
-            cmd, query, files, error = (
-                text and self._privacy.redact(text) for text in (cmd, query, files, error)
-            )
+            cmd, query, files, error = map(self._privacy.redact, (cmd, query, files, error))
         return (
             session,
             short_key(record.id),
             record.ts,
-            record.subagent,
+            int(record.subagent),
             cmd,
             record.tool,
             record.tool_status,
@@ -170,7 +171,7 @@ class LogFeed:
             record.exit_code,
             record.duration_ms,
             error,
-            record.ts_approximate,
+            int(record.ts_approximate),
         )
 
 

@@ -1,6 +1,7 @@
 """Messages and session facts, from the agents' own files."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -59,9 +60,8 @@ class ProseReader:
             else:
                 key = short_key(make_id(self.provider, "message", event.key).hex())
                 text = self._clean(event.text, MAX_MESSAGE_CHARACTERS)
-                prose.messages.append(
-                    (position, key, event.ts, origin.subagent, event.role, text, event.copied)
-                )
+                subagent, copied = int(origin.subagent), int(event.copied)
+                prose.messages.append((position, key, event.ts, subagent, event.role, text, copied))
         return prose
 
     def _is_forgotten(self, event: Message | SessionFacts, source: Source) -> bool:
@@ -108,11 +108,14 @@ class TranscriptFeed:
         for source in self._agent.order(sources):
             self.backlog.add(source, self._checkpoints.unread_bytes(self._stable(source)))
 
-    def read(self, deadline: float | None = None) -> Iterator[None]:
-        """Add what they hold until `time.monotonic()` passes the deadline, pausing after each."""
-        for result in self.backlog.read(self._load_checkpoint, deadline):
-            self._take(result)
-            yield
+    def read(self) -> Iterator[None]:
+        """Add what they hold, and pause after each slice."""
+        return map(self._take, self.backlog.read(self._load_checkpoint))
+
+    def read_ready(self) -> Iterator[None]:
+        """As `read`, but only for as long as there is no helper to wait for."""
+        while ready := list(self.backlog.read(self._load_checkpoint, time.monotonic())):
+            yield from map(self._take, ready)
 
     def _load_checkpoint(self, source: Source) -> bytes:
         return self._checkpoints.load(self._stable(source))

@@ -1,20 +1,28 @@
 """Finding sessions by their words, and the best place in each."""
 
 import re
+import sqlite3
 from collections.abc import Iterator
 
 import msgspec
 
 from agentlogd.core.text import one_line
+from agentlogd.history.database import WORDS_TABLE
 from agentlogd.history.model import Filter, Hit, Session
 from agentlogd.history.queries import IN_PERIOD, History, selecting
 from agentlogd.history.summaries import SEPARATOR
 from agentlogd.history.words import MARK_END, MARK_START, queries, readable
 
 WEIGHTS = "6, 2, 1"  # Of a word in the title, in a message, and in a command or path.
+# Ranking costs ten times as much as matching, and says little about words that are everywhere.
+PAGES_RANKED_TOGETHER = 2000
+MATCHING = (
+    "FROM words CROSS JOIN pages ON pages.id = words.rowid"
+    " CROSS JOIN sessions ON sessions.id = session WHERE words MATCH :query"
+)
 SNIPPET_CHARACTERS = 200
 LEAD_CHARACTERS = 50
-MAX_MARKS = 200
+MAX_MARKS = 64
 
 _MARKED = re.compile(f"{MARK_START}([^{MARK_END}]*){MARK_END}")
 
@@ -44,24 +52,24 @@ def _ranked_pages(
     if within:
         condition += " AND provider = :provider AND session_id = :session_id"
         values |= {"provider": within.provider, "session_id": within.session_id}
-    return history.database.execute(
-        "SELECT pages.id, sessions.id, provider, session_id FROM words"
-        " CROSS JOIN pages ON pages.id = words.rowid CROSS JOIN sessions ON sessions.id = session"
-        f" WHERE words MATCH :query AND {condition} AND {IN_PERIOD}"
-        f" ORDER BY bm25(words, {WEIGHTS}), ended_at DESC, host",
-        values | {"query": query},
+    values["query"] = query
+    newest_first = history.database.execute(
+        f"SELECT pages.id {MATCHING} AND {condition} AND {IN_PERIOD} ORDER BY ended_at DESC", values
     )
+    while some := newest_first.fetchmany(PAGES_RANKED_TOGETHER):
+        yield from history.database.execute(
+            f"SELECT pages.id, sessions.id, provider, session_id {MATCHING}"
+            f" AND +words.rowid IN ({','.join(str(page) for (page,) in some)})"
+            f" ORDER BY bm25(words, {WEIGHTS}), ended_at DESC, host",
+            values,
+        )
 
 
 def _best_hit(
     history: History, query: str, page: int, session: Session, wanted: Filter
 ) -> Hit | None:
     """The step with the most different words of the query; at a tie, the first that was said."""
-    marked = ", ".join(f"highlight(words, {column}, :start, :end)" for column in range(3))
-    title, said, done, keys = history.database.execute(
-        f"SELECT {marked}, steps FROM words WHERE words MATCH :query AND rowid = :page",
-        {"query": query, "page": page, "start": MARK_START, "end": MARK_END},
-    ).fetchone()
+    title, said, done, keys = _marked_page(history.database, query, page)
     found: list[tuple[int | None, str]] = []
     for texts, their_keys in zip((said, done), msgspec.msgpack.decode(keys), strict=True):
         found += zip(their_keys, texts.split(SEPARATOR), strict=False)
@@ -77,6 +85,20 @@ def _best_hit(
             where = step.tool or step.role
             return Hit(session, step.ts, where, number, bool(step.subagent), *_snippet(text))
     return None
+
+
+def _marked_page(
+    database: sqlite3.Connection, query: str, page: int
+) -> tuple[str, str, str, bytes]:
+    """In a table of its own, since FTS5 would look up a prefix in the whole index again."""
+    database.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.hit USING {WORDS_TABLE}")
+    row = database.execute("INSERT INTO hit SELECT * FROM words WHERE rowid = ?", (page,)).lastrowid
+    marked = ", ".join(f"highlight(hit, {column}, :start, :end)" for column in range(3))
+    found: tuple[str, str, str, bytes] = database.execute(
+        f"SELECT {marked}, steps FROM hit WHERE hit MATCH :query AND rowid = :row",
+        {"query": query, "row": row, "start": MARK_START, "end": MARK_END},
+    ).fetchone()
+    return found
 
 
 def _variety(marked: str) -> int:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import Any
 
 from msgspec import Struct
@@ -30,11 +30,13 @@ class StoredStep(Struct, gc=False):
         if self.role != "call":
             return Said(number, self.ts, subagent, self.role, self.text)
         return Call(
-            *(number, self.ts, subagent, self.tool, self.status, self.text, self.query),
+            *(number, self.ts, subagent, self.tool, self.status),
+            cmd=self.text or None,
+            query=self.query or None,
             files=self.files.split("\n") if self.files else [],
             exit_code=self.exit_code,
             duration_ms=self.duration_ms,
-            error=self.error,
+            error=self.error or None,
         )
 
 
@@ -45,7 +47,7 @@ def load_steps(database: sqlite3.Connection, sessions: Sequence[int]) -> list[St
         f" WHERE session IN ({', '.join('?' * len(sessions))}) ORDER BY ts, role = 'call', id",
         sessions,
     )
-    steps = [StoredStep(*row) for row in rows]
+    steps = list(starmap(StoredStep, rows))
     if len(sessions) > 1:
         best: dict[int, StoredStep] = {}
         for step in steps:

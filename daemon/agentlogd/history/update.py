@@ -1,37 +1,18 @@
-"""Bringing the index up to date, for this machine or for another host of the archive."""
+"""Bringing the index up to date, for this machine or for another host of the archive.
 
-import re
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+The machinery is imported on use, since a search with `--no-sync` must start fast.
+"""
+
+from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
-
 from agentlogd.core.config import Config
-from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.host import host_name
-from agentlogd.core.privacy import load_privacy
 from agentlogd.core.tasks import TaskResult
-from agentlogd.core.units import format_count
-from agentlogd.export.backlog import HelpersOnDemand
-from agentlogd.export.extraction import Selection
-from agentlogd.export.records import make_id
-from agentlogd.export.slices import list_sources
-from agentlogd.history.database import THIS_MACHINE, save_setting, setting, writing_index
-from agentlogd.history.erasure import Eraser
-from agentlogd.history.from_log import LogFeed
-from agentlogd.history.from_transcripts import TranscriptFeed
-from agentlogd.history.model import Transcripts
-from agentlogd.history.summaries import summarise_stale
-from agentlogd.history.writer import Progress, Writer
-from agentlogd_exporters import PROVIDERS, load_agent
-from agentlogd_exporters.discovery import Source, stat_source
+from agentlogd.history.database import THIS_MACHINE
+from agentlogd.history.model import Progress, Transcripts
 
 WAIT_SECONDS = 120.0
-MAX_WARNINGS = 20
-# For the progress bar: the share of reading, in thousandths. Indexing the words is the rest.
-READING_SHARE = 750
 
 
 def _ignore_progress(done: int, total: int) -> None:
@@ -42,15 +23,12 @@ def update_index(
     config: Config, *, wait_seconds: float = WAIT_SECONDS, progress: Progress = _ignore_progress
 ) -> TaskResult:
     """Index what is new in this machine's log and transcripts. It does not export."""
+    from agentlogd.history.updating import updating
+
     host = host_name(config, remember=True)
-    with _updating(config, THIS_MACHINE, host, wait_seconds, progress) as update:
+    with updating(config, THIS_MACHINE, host, wait_seconds, progress) as update:
         update.read(update.log_feeds(config.output), update.own_transcript_feeds())
-        # Sessions from before the user chose a name belong under that name too.
-        unchosen = host_name(msgspec.structs.replace(config, host=None))
-        update.writer.database.execute(
-            "UPDATE sessions SET host = ?1 WHERE host = ?2 AND ?1 != ?2 AND feed = ?3",
-            (host, unchosen, update.writer.feed),
-        )
+        update.claim_unchosen_name()
         return update.finish()
 
 
@@ -61,129 +39,10 @@ def index_other_host(
 
     Raises AgentlogdError if the index cannot be used. Unreadable files are warnings in the result.
     """
-    with _updating(config, host, host, WAIT_SECONDS, _ignore_progress) as update:
+    from agentlogd.history.updating import updating
+
+    with updating(config, host, host, WAIT_SECONDS, _ignore_progress) as update:
         update.read(update.log_feeds(log_folder), [])
         for some in transcripts:
             update.read_archived(some)
         return update.finish()
-
-
-@contextmanager
-def _updating(
-    config: Config, feed: str, host: str, wait_seconds: float, progress: Progress
-) -> Iterator["_Update"]:
-    with writing_index(wait_seconds) as database, closing(HelpersOnDemand()) as helpers:
-        yield _Update(config, Writer(database, feed, host), helpers, progress)
-
-
-class _Update:
-    def __init__(
-        self, config: Config, writer: Writer, helpers: HelpersOnDemand, progress: Progress
-    ) -> None:
-        self.writer = writer
-        self._config = config
-        self._helpers = helpers
-        self._progress = progress
-        # Loaded under the lock, since the user may just have had something forgotten.
-        self._selection = Selection(load_privacy(config))
-        self._follow_config()
-
-    def log_feeds(self, output: Path) -> list[LogFeed]:
-        privacy = self._selection.privacy
-        # The export has applied the built-in rules, but perhaps not all of the user's.
-        redact = bool(self._config.redact_patterns or privacy.forgotten.secrets)
-        return [
-            LogFeed(self.writer, load_agent(provider), output, privacy, redact)
-            for provider in PROVIDERS
-        ]
-
-    def own_transcript_feeds(self) -> list[TranscriptFeed]:
-        feeds = []
-        for agent in map(load_agent, self._config.enabled_providers()):
-            listing = list_sources(agent, self._config.roots(agent))
-            for path, reason in listing.unreadable.items():
-                self.writer.cannot_read(path, reason)
-            checkpoints = self.writer.checkpoints(agent, "transcripts")
-            feed = TranscriptFeed(self.writer, agent, self._selection, checkpoints, self._helpers)
-            feed.add(checkpoints.sweep(listing.sources))
-            feeds.append(feed)
-        return feeds
-
-    def read_archived(self, transcripts: Transcripts) -> None:
-        agent = load_agent(transcripts.provider)
-        checkpoints = self.writer.checkpoints(agent, f"transcripts/{transcripts.root_name}")
-        stable_root = f"{self.writer.host}/{agent.name}"
-        is_source = re.compile(agent.layout.sources, re.DOTALL).fullmatch
-        stamps = {file.name: file.stamp for file in transcripts.files if is_source(file.name)}
-
-        def stable(name: str, size: int = 0) -> Source:
-            return Source(stable_root, f"{stable_root}/{name}", size, 0, stamps[name])
-
-        names = [source.relative_path for source in checkpoints.sweep(map(stable, stamps))]
-        if not names:
-            return
-        feed = TranscriptFeed(
-            *(self.writer, agent, self._selection, checkpoints, self._helpers),
-            stable=lambda source: stable(source.relative_path, source.size),
-        )
-        with transcripts.materialise(names) as root:
-            sources = []
-            for name in names:
-                with suppress(FileNotFoundError):
-                    sources.append(stat_source(str(root), f"{root}/{name}"))
-            feed.add(sources)
-            self.read([], [feed])
-
-    def read(self, logs: list[LogFeed], transcripts: list[TranscriptFeed]) -> None:
-        def left() -> int:
-            return sum(log.bytes for log in logs) + sum(feed.backlog.bytes for feed in transcripts)
-
-        total = max(left(), 1)
-        for _ in _in_turns(logs, transcripts):
-            self.writer.commit_now_and_then()
-            self._progress(max(total - left(), 0) * READING_SHARE // total, 1000)
-
-    def finish(self) -> TaskResult:
-        writer = self.writer
-        self._helpers.close()
-        for done, total in summarise_stale(writer.database):
-            writer.commit_now_and_then()
-            self._progress(READING_SHARE + done * (1000 - READING_SHARE) // total, 1000)
-        Eraser(writer.database).finish()
-        counts = writer.database.execute(
-            "SELECT count(*), total(messages), total(calls) FROM sessions"
-            " WHERE feed = ? AND started_at IS NOT NULL AND NOT is_memory",
-            (writer.feed,),
-        ).fetchone()
-        result = TaskResult(
-            warnings=writer.warnings[:MAX_WARNINGS],
-            figures=dict(zip(("sessions", "messages", "calls"), map(int, counts), strict=True)),
-        )
-        if writer.warnings:
-            result.exit_code = EXIT_FAILED
-            result.problem = f"{format_count(len(writer.warnings), 'file')} could not be indexed"
-            result.next_step = "Repair each, fix its permissions or move it away."
-        return result
-
-    def _follow_config(self) -> None:
-        database = self.writer.database
-        if setting(database, "selection") != self._selection.signature:
-            database.execute("DELETE FROM checkpoints")  # What was left out may now be wanted.
-            save_setting(database, "selection", self._selection.signature)
-        patterns = make_id("", "patterns", repr(self._config.redact_patterns)).hex()
-        if self._config.redact_patterns and setting(database, "patterns") != patterns:
-            Eraser(database).redact(self._selection.privacy.redact)
-        save_setting(database, "patterns", patterns)
-
-
-def _in_turns(logs: list[LogFeed], transcripts: list[TranscriptFeed]) -> Iterator[None]:
-    """Read the log in this process while helpers read transcripts, and keep them busy."""
-    for log in logs:
-        for _ in log.read():
-            yield
-            if feed := next((feed for feed in transcripts if feed.backlog.files), None):
-                files = -1
-                while files != (files := feed.backlog.files):
-                    yield from feed.read(time.monotonic())
-    for feed in transcripts:
-        yield from feed.read()

@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,6 @@ from agentlogd_exporters.events import Origin
 COMMIT_SECONDS = 5.0
 
 Row = tuple[Any, ...]
-Progress = Callable[[int, int], object]
 
 
 class Place(Struct, frozen=True, array_like=True):
