@@ -6,9 +6,9 @@ and ids look random too, and an audit needs them.
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
-# Every hint ends within this many characters after the start of its secret.
+# A hint starts with a plain character, and ends at most this far after the start of its secret.
 HINT_REACH = 32
 
 _START = r"(?<![A-Za-z0-9])"
@@ -24,13 +24,20 @@ _SECRET_NAME = (
     r"(?:token|secret|password|passwd|passphrase|credentials?"
     r"|(?:api|access|secret|private|auth|account|encryption|signing|master)[_-]?key)"
 )
-_NAME_HINTS = ("token", "secret", "pass", "credential", "key")
+# Words such as "token" are everywhere, so these hints also ask for what makes one a name.
+_NAME_HINTS = (
+    *(
+        rf"""{word}\w{{0,26}}+\\?["']?[ \t]{{0,8}}+[:=]"""
+        for word in ("token", "secret", "pass", "credential", "key", "_pwd")
+    ),
+    r"--[a-z_-]{0,64}(?:token|secret|pass|credential|key)",
+)
 
 
 class Rule:
     """A kind of secret: the pattern's named group that matched, or else its whole match.
 
-    The pattern is tried only on text that holds one of the `hints`, which are in lower case.
+    The pattern is tried only on text in which, once in lower case, one of the `hints` is found.
     """
 
     def __init__(self, kind: str, hints: tuple[str, ...], pattern: str) -> None:
@@ -42,8 +49,12 @@ class Rule:
     def _regex(self) -> re.Pattern[str]:
         return re.compile(self._pattern)
 
-    def apply(self, text: str) -> str:
-        return self._regex.sub(self._replace, text)
+    @cached_property
+    def _any_hint(self) -> re.Pattern[str]:
+        return re.compile("|".join(self.hints))
+
+    def apply(self, text: str, hinted: str) -> str:
+        return self._regex.sub(self._replace, text) if self._any_hint.search(hinted) else text
 
     def _replace(self, match: re.Match[str]) -> str:
         start, end = match.span(match.lastgroup or 0)
@@ -52,7 +63,9 @@ class Rule:
 
 def _prefixed(kind: str, prefixes: str, rest: str) -> Rule:
     alternatives = "|".join(map(re.escape, prefixes.split()))
-    return Rule(kind, tuple(prefixes.lower().split()), f"{_START}(?:{alternatives}){rest}")
+    return Rule(
+        kind, tuple(map(re.escape, prefixes.lower().split())), f"{_START}(?:{alternatives}){rest}"
+    )
 
 
 RULES = (
@@ -109,7 +122,7 @@ RULES = (
     # An environment variable or an option, whatever it is set to.
     Rule(
         "secret",
-        (*_NAME_HINTS, "_pwd"),
+        _NAME_HINTS,
         rf"(?:(?:{_SECRET_NAME.upper()}|_PASS|_PWD)="
         rf"|--(?:[a-z]{{1,20}}-){{0,3}}{_SECRET_NAME}(?:=| (?!-)))"
         rf"(?:{_QUOTED}|{_LITERAL}(?P<bare>{_WORD}+))",
@@ -132,7 +145,15 @@ RULES = (
         rf"""|=(?!\w{{0,20}}{_SECRET_NAME})(?P<word>[\w!@#+-]{{6,256}}+)(?![^\s&;"']))""",
     ),
 )
-_HINTS = tuple((hint, rule) for rule in RULES for hint in rule.hints)
+
+
+@cache
+def _any_hint() -> re.Pattern[str]:
+    """Finds what any rule's hints would. Grouping them by first letter halves the time."""
+    rests: dict[str, list[str]] = {}
+    for hint in dict.fromkeys(hint for rule in RULES for hint in rule.hints):
+        rests.setdefault(hint[0], []).append(hint[1:])
+    return re.compile("|".join(f"{first}(?:{'|'.join(rests[first])})" for first in rests))
 
 
 class Redactor:
@@ -148,17 +169,12 @@ class Redactor:
         for replace in self._own:
             text = replace(text)
         # Secrets beyond the cut do not matter, unless an earlier one shrinks and pulls them in.
-        reach = len(text) if limit is None else limit + HINT_REACH
-        if len(text) > reach and _apply_rules(text, text[:reach]) == text:
+        if not _any_hint().search((text if limit is None else text[: limit + HINT_REACH]).lower()):
             return text[:limit]
-        return _apply_rules(text, text)[:limit]
-
-
-def _apply_rules(text: str, hinted: str) -> str:
-    hinted = hinted.lower()
-    for rule in dict.fromkeys([rule for hint, rule in _HINTS if hint in hinted]):
-        text = rule.apply(text)
-    return text
+        hinted = text.lower()
+        for rule in RULES:
+            text = rule.apply(text, hinted)
+        return text[:limit]
 
 
 def _own_pattern(pattern: str) -> Callable[[str], str]:

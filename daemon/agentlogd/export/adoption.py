@@ -98,7 +98,7 @@ class Adoption:
             if ("hook" in record) == day.startswith("usage"):
                 continue  # Someone put it in the wrong kind of file.
             tally = tally_of(record)
-            self.counts.add(day, tally)
+            self.counts.add(day, [tally])
             if series := record_id({"id": record.get("series")}):
                 total = map(operator.add, self.counts.total(series), tally[1:])
                 self.counts.set_total(series, tuple(total))

@@ -15,7 +15,7 @@ from agentlogd_exporters.database import read_database
 
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x616C6763
-PAGE_CACHE_KIB = 16 << 10
+PAGE_CACHE_KIB = 48 << 10
 # These say nothing against the file: throwing it away would not help.
 ENVIRONMENT_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_NOMEM", "SQLITE_BUSY")
 
@@ -28,7 +28,7 @@ CREATE TABLE files (
     provider TEXT, name TEXT, inode TEXT NOT NULL, length INTEGER NOT NULL,
     PRIMARY KEY (provider, name)
 ) WITHOUT ROWID;
-CREATE TABLE ids (provider INTEGER, id BLOB, PRIMARY KEY (provider, id)) WITHOUT ROWID;
+CREATE TABLE ids (id INTEGER PRIMARY KEY, provider INTEGER NOT NULL);
 CREATE TABLE totals (
     provider TEXT, series BLOB, counts BLOB NOT NULL, PRIMARY KEY (provider, series)
 ) WITHOUT ROWID;

@@ -21,8 +21,8 @@ class Counts:
         self._others: Counter[CounterKey] = Counter()
         self._totals: dict[bytes, tuple[int, ...]] = {}
 
-    def add(self, day: str, tally: tuple[Any, ...]) -> None:
-        (self.usage_tallies if day.startswith("usage") else self.call_tallies).append(tally)
+    def add(self, day: str, tallies: list[tuple[Any, ...]]) -> None:
+        (self.usage_tallies if day.startswith("usage") else self.call_tallies).extend(tallies)
 
     def add_skipped(self, reason: str, number: int) -> None:
         self._others["skipped", reason, ""] += number

@@ -2,9 +2,10 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from agentlogd.core import projects
@@ -69,6 +70,14 @@ class Extract(Struct, array_like=True):
     entries: list[Entry] = []
     outcomes: list[LateOutcome] = []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # On the way from a helper process, pickling each entry would take three times as long.
+        return _unpack, (msgspec.msgpack.encode(self),)
+
+
+def _unpack(data: bytes) -> Extract:
+    return msgspec.msgpack.decode(data, type=Extract)
+
 
 @dataclass
 class Extractor:
@@ -83,21 +92,20 @@ class Extractor:
         maker = RecordMaker(self.provider, self.host, source.path, self.selection.privacy)
         calls, outcomes, usages = pair_events(events)
         forgotten_until = self.selection.privacy.forgotten.host_until(self.host)
-        places: dict[Origin, Place | None] = {}
+
+        @cache
+        def place_of(origin: Origin) -> Place | None:
+            if not self.selection.includes(origin):
+                return None
+            return maker.place(origin, self.selection.repository_of(origin))
+
         extract = Extract()
-        wanted: list[ToolCall | Usage] = [*calls, *usages]
-        for event in wanted:
-            origin = event.origin
-            if (place := places.get(origin)) is None and origin not in places:
-                if self.selection.includes(origin):
-                    place = maker.place(origin, self.selection.repository_of(origin))
-                places[origin] = place
-            if place is None or event.ts <= forgotten_until:
-                continue
-            if isinstance(event, ToolCall):
-                extract.entries.append(maker.call(event, place))
-            else:
-                extract.entries.append(maker.usage(event, place))
+        for call in calls:
+            if (place := place_of(call.origin)) and call.ts > forgotten_until:
+                extract.entries.append(maker.call(call, place))
+        for usage in usages:
+            if (place := place_of(usage.origin)) and usage.ts > forgotten_until:
+                extract.entries.append(maker.usage(usage, place))
         for outcome in outcomes:
             identity = make_id(self.provider, "call", outcome.key)
             keys = maker.add_outcome({}, outcome)

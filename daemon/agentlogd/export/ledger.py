@@ -148,17 +148,15 @@ class Ledger:
         A crash after the log was synced leaves lines that the next pass adopts. A crash before it
         leaves the old checkpoints, so the same calls are read again.
         """
-        lines: dict[str, list[bytes]] = defaultdict(list)
-        ids: dict[str, list[bytes]] = defaultdict(list)
+        days: dict[str, list[Entry]] = defaultdict(list)
         for entry in self._batch.values():
-            lines[entry.day].append(entry.line)
-            ids[entry.day].append(entry.id)
-            self.counts.add(entry.day, entry.tally)
-        written = self.days.append(lines)
+            days[entry.day].append(entry)
+        written = self.days.append({day: [entry.line for entry in days[day]] for day in days})
+        for day, entries in days.items():
+            self.days.list_ids(day, [entry.id for entry in entries])
+            self.counts.add(day, [entry.tally for entry in entries])
         self.report.calls += len(self.counts.call_tallies)
         self.report.usage_records += len(self.counts.usage_tallies)
-        for day in ids:
-            self.days.list_ids(day, ids[day])
         if self.waitlist.serial != self._saved_serial and not self.days.read_only:
             save_waitlist(self._folder, self._provider, self.waitlist)
         self._saved_serial = self.state.held_serial = self.waitlist.serial

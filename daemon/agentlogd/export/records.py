@@ -1,9 +1,11 @@
 """Turning events into redacted records of the log."""
 
 from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 from hashlib import blake2b
 from typing import Any
 
+import orjson
 from msgspec import Struct
 
 from agentlogd.core import projects
@@ -52,12 +54,13 @@ def tally_of(record: Record) -> tuple[Any, ...]:
     )
 
 
-def day_name(kind: str, ts: str) -> str:
-    return f"{kind}_{ts[:4]}{ts[5:7]}{ts[8:10]}"
+@lru_cache(maxsize=64)
+def day_name(kind: str, date: str) -> str:
+    return f"{kind}_{date.replace('-', '')}"
 
 
 def entry_of(record: Record) -> Entry:
-    day = day_name("session" if "hook" in record else "usage", record["ts"])
+    day = day_name("session" if "hook" in record else "usage", record["ts"][:10])
     return Entry(bytes.fromhex(record["id"]), day, to_line(record), tally_of(record))
 
 
@@ -78,10 +81,15 @@ def without_empty(record: Record) -> Record:
 
 @dataclass
 class Place:
-    """The keys that all the records of one origin share."""
+    """What all the records of one origin share, as the ends of their lines."""
 
-    call_keys: Record
-    usage_keys: Record
+    model: str
+    end_of_call: bytes
+    end_of_usage: bytes
+
+
+def _end_of_line(keys: Record) -> bytes:
+    return b"," + to_line(without_empty(keys))[1:]
 
 
 class RecordMaker:
@@ -93,7 +101,7 @@ class RecordMaker:
         self._redact = privacy.redact
         self._path = self._redact(path.encode(errors="replace").decode())
         self._native_key = f"{provider}_tool"
-        self._names: dict[str, str] = {}
+        self._name = cache(partial(self._redact, limit=MAX_NAME_CHARACTERS))
 
     def place(self, origin: Origin, repository: str | None) -> Place:
         project = origin.cwd and projects.folder_name(origin.cwd)
@@ -114,7 +122,8 @@ class RecordMaker:
             "session_summary": summary and self._name(summary),
             "native_session_file": self._path,
         }
-        return Place(without_empty(shared | call_keys), without_empty(shared))
+        model = shared.get("model", "")
+        return Place(model, _end_of_line(shared | call_keys), _end_of_line(shared))
 
     def call(self, call: ToolCall, place: Place) -> Entry:
         identity = make_id(self._provider, "call", call.key)
@@ -136,10 +145,10 @@ class RecordMaker:
             record["parent_call_id"] = call.parent_call_id
         if call.ts_approximate:
             record["ts_approximate"] = True
-        record |= place.call_keys
+        line = orjson.dumps(record)[:-1] + place.end_of_call
         tally = (call.tool if call.tool in COMMON_TOOLS else "other", call.status, call.ts[:13])
-        day = day_name("session", call.ts)
-        return Entry(identity, day, to_line(record), tally, call.status == "pending", call.copied)
+        day = day_name("session", call.ts[:10])
+        return Entry(identity, day, line, tally, call.status == "pending", call.copied)
 
     def add_outcome(self, record: Record, outcome: Outcome | ToolCall) -> Record:
         record["tool_status"] = outcome.status
@@ -178,7 +187,6 @@ class RecordMaker:
             "v": RECORD_VERSION,
             "id": identity.hex(),
             "ts": usage.ts,
-            **place.usage_keys,
             "input": usage.input,
             "cache_read": usage.cache_read,
             "cache_write": usage.cache_write,
@@ -190,11 +198,6 @@ class RecordMaker:
         if usage.running_total:
             series, identity = identity, make_id(self._provider, "total", f"{usage.key}\0{counts}")
             record |= {"id": identity.hex(), "series": series.hex()}
-        tally = (record.get("model", ""), *counts)
-        day = day_name("usage", usage.ts)
-        return Entry(identity, day, to_line(record), tally, False, usage.copied, series)
-
-    def _name(self, name: str) -> str:
-        if name not in self._names:
-            self._names[name] = self._redact(name, MAX_NAME_CHARACTERS)
-        return self._names[name]
+        line = orjson.dumps(record)[:-1] + place.end_of_usage
+        day = day_name("usage", usage.ts[:10])
+        return Entry(identity, day, line, (place.model, *counts), False, usage.copied, series)

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -11,7 +12,6 @@ import msgspec
 from agentlogd.export.checkpoints import source_key
 from agentlogd_exporters import PROVIDERS
 
-IDS_PER_QUERY = 500
 NO_TOKENS = (0, 0, 0, 0, 0)
 
 # A counter's name and its two labels.
@@ -59,19 +59,13 @@ class Tables:
         self._select("DELETE FROM files WHERE provider = ? AND name = ?", name)
 
     def known(self, ids: Sequence[bytes]) -> set[bytes]:
-        found: set[bytes] = set()
-        for start in range(0, len(ids), IDS_PER_QUERY):
-            some = ids[start : start + IDS_PER_QUERY]
-            query = f"SELECT id FROM ids WHERE provider = ? AND id IN ({'?,' * (len(some) - 1)}?)"
-            found.update(row[0] for row in self._database.execute(query, (self._number, *some)))
-        return found
+        query = "SELECT key FROM json_each(?) WHERE EXISTS (SELECT 1 FROM ids WHERE ids.id = value)"
+        return {ids[number] for (number,) in self._database.execute(query, (_as_keys(ids),))}
 
     def add_ids(self, ids: Iterable[bytes]) -> None:
-        ordered = sorted(ids)  # So that each page of the table is visited once.
-        for start in range(0, len(ordered), IDS_PER_QUERY):
-            some = ordered[start : start + IDS_PER_QUERY]
-            rows = ",".join([f"({self._number}, ?)"] * len(some))
-            self._database.execute(f"INSERT OR IGNORE INTO ids VALUES {rows}", some)
+        statement = "INSERT OR IGNORE INTO ids SELECT value, ? FROM json_each(?)"
+        if (keys := _as_keys(ids)) != "[]":
+            self._database.execute(statement, (self._number, keys))
 
     def total(self, series: bytes) -> tuple[int, ...]:
         query = "SELECT counts FROM totals WHERE provider = ? AND series = ?"
@@ -120,3 +114,9 @@ class Tables:
         if rows:
             statement = f"INSERT OR REPLACE INTO {table} VALUES (?{', ?' * len(rows[0])})"
             self._database.executemany(statement, [(self._provider, *row) for row in rows])
+
+
+def _as_keys(ids: Iterable[bytes]) -> str:
+    """The first 64 bits of each id as a JSON list: integer keys make the table twice as fast."""
+    data = b"".join(ids)
+    return msgspec.json.encode(struct.unpack(f"<{len(data) // 8}q", data)[::2]).decode()
