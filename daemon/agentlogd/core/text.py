@@ -5,8 +5,10 @@ import re
 # C0 and C1 controls, line separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN_SYNTAX = re.compile(
-    r"[\\`*_\[\]|~#$!%=^]|(?<=\w):(?=//)|(?<=www)\.|@|^[-+]|(?<=\d)[.)](?= )"
+    r"[\\`*_\[\]|~#$!%=^]|(?<=\w):(?=//)|(?<=www)\.|@|^[-+]|(?<=\d)[.)](?!\S)"
 )
+# GitHub links a mail address however it is escaped, unless an invisible word joiner splits it.
+_MAIL_DOMAIN = re.compile(r"(?<=\S\\@)(?=[\w\\-]*\.)")
 _HTML_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
@@ -23,7 +25,8 @@ def one_line(text: str, width: int | None = None) -> str:
 
 def markdown_text(text: str, width: int | None = None) -> str:
     """One line that Markdown shows as it is: in a heading, a list, a link's label or a table."""
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(text, width)).translate(_HTML_ENTITIES)
+    line = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(text, width)).translate(_HTML_ENTITIES)
+    return _MAIL_DOMAIN.sub("&#8288;", line) if "@" in line else line
 
 
 def markdown_block(text: str, language: str = "text") -> str:
