@@ -55,7 +55,11 @@ _PYTHON = re.compile(r"python3?(?:\.\d+)?")
 _SED_QUIET = re.compile(r"-[Ersuz]*n[Ersuz]*[ef]?|--quiet|--silent")
 _SED_IN_PLACE = re.compile(r"-[Enrsuz]*i|--in-place")
 _SED_SCRIPT_OPTION = re.compile(r"-[Enrsuz]*[ef]|--expression|--file")
-_PLAIN_START = re.compile(r"([\w./-]++)(?: ++([\w./-]++)(?![^ ;|&\n])|$)")
+_PATH = r"[\w./][\w./-]*+"
+_LINES = r"(?:'\d+,\d+p'|\d+,\d+p)"
+_FILTER = re.compile(rf"\| ?(?:(?:head|tail) -(?:n )?\d+|sed -n {_LINES})\Z")
+_PLAIN_START = re.compile(rf"(?:cd {_PATH} && )*+({_PATH})(?: ++([\w./-]++(?![^ ;|&\n]))?|\Z)")
+_PLAIN_READ = re.compile(rf"(?=(\w+))(?:cat|nl -ba|sed -n {_LINES}) (?!/dev/)({_PATH}) ?")
 
 
 @dataclass(slots=True)
@@ -71,10 +75,24 @@ class Meaning:
 
 
 def meaning_of(command: str) -> Meaning:
-    if not _may_read_or_run_python(command) and (start := _PLAIN_START.match(command)):
-        program, argument = start.groups()
-        if program != "cd" and program not in KEYWORDS:
-            return Meaning(_family_name(program, argument))
+    return _meaning_of_idiom(command) or meaning_by_parsing(command)
+
+
+def _meaning_of_idiom(command: str) -> Meaning | None:
+    """Most commands read nothing, or one file in the usual way. That can be seen at a glance."""
+    pipe = command.rfind("|")
+    is_filtered = pipe > 0 and _FILTER.match(command, pipe) is not None
+    start = command[:pipe] if is_filtered else command
+    if not _may_read_or_run_python(start):
+        plain = _PLAIN_START.match(start)
+        if plain and plain[1] != "cd" and plain[1] not in KEYWORDS:
+            return Meaning(_family_name(plain[1], plain[2]))
+    elif read := _PLAIN_READ.fullmatch(start):
+        return Meaning(read[1], False, False, (read[2],), not is_filtered, not is_filtered)
+    return None
+
+
+def meaning_by_parsing(command: str) -> Meaning:
     steps = parse(command)
     meaning = Meaning(_family(steps))
     _follow(steps, "", meaning, MAX_NESTED_SCRIPTS)
@@ -87,7 +105,7 @@ def meaning_of(command: str) -> Meaning:
 
 
 def _may_read_or_run_python(text: str) -> bool:
-    # Several times faster than a regular expression, and most commands need no more.
+    # Several times faster than a regular expression.
     return (
         "sed" in text
         or "head" in text

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import orjson
 
-from agentlogd.audit.tally import Count
+from agentlogd.audit.counting import Count
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.units import format_count, parse_time

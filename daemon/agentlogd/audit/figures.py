@@ -2,20 +2,23 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from operator import itemgetter
 from typing import TypeVar
 
 from agentlogd.audit.debt import Json, ratio, remediation_hints
-from agentlogd.audit.places import Repository, Target
-from agentlogd.audit.tally import Reads, Tally
+from agentlogd.audit.places import Kind, Repository
+from agentlogd.audit.tally import Group, Read, Tally
 from agentlogd.core.config import DAY
 from agentlogd.core.units import format_time
 
 K = TypeVar("K", bound=Hashable)
+Groups = list[tuple[Group, int]]
+Reads = Mapping[Read, int]
 
 TOP_NAMES = 8
 TOP_PATHS = 10
+FILES: tuple[Kind, ...] = ("repo", "external", "elsewhere")
 COMPARED_KEYS = (
     "post_records",
     "unique_runtime_sessions",
@@ -37,25 +40,42 @@ def top(counts: Iterable[tuple[K, int]], limit: int) -> list[tuple[K, int]]:
 
 def provider_figures(tally: Tally, repository: Repository) -> tuple[Json, Counter[str]]:
     """The figures, and how often each missing path of the repository was read in any way."""
-    targets = (target for reads in (tally.reads, tally.shell_reads) for target in reads.all)
-    missing = {target for target in targets if repository.lacks(target)}
-    by_tool, by_shell = (_missing_in_repo(r.all, missing) for r in (tally.reads, tally.shell_reads))
-    wanted = Counter(by_tool) + Counter(by_shell)
-    rules = repository.rules
-    top_missing, top_missing_in_shell = (top(x.items(), TOP_PATHS) for x in (by_tool, by_shell))
+    groups, rules = tally.groups(), repository.rules
+    lost, lost_in_shell = (
+        {key: count for key, count in reads.items() if repository.lacks(key[:2])}
+        for reads in (tally.reads, tally.shell_reads)
+    )
+    missing, missing_in_shell = _by_path(lost, "repo"), _by_path(lost_in_shell, "repo")
+    wanted = missing + missing_in_shell
     figures = {
-        **_totals(tally),
-        **_reads(tally, missing),
-        "missing_repo_reads": sum(by_tool.values()),
-        "top_missing_repo_reads": _rows("path", top_missing),
-        "missing_repo_read_remediation_hints": remediation_hints(top_missing, rules),
-        "missing_repo_shell_reads": sum(by_shell.values()),
-        "top_missing_repo_shell_reads": _rows("path", top_missing_in_shell),
-        "missing_repo_shell_read_remediation_hints": remediation_hints(top_missing_in_shell, rules),
+        **_totals(tally, groups),
+        "blank_reads": tally.blank_reads,
+        "prompt_reads": sum(
+            count for (_, name, _), count in tally.reads.items() if "prompt" in name.lower()
+        ),
+        "top_reads": _top_paths(_by_path(tally.reads, *FILES)),
+        "top_symbolic_reads": _top_paths(_by_path(tally.reads, "symbolic"), "name"),
+        "missing_repo_reads": missing.total(),
+        "top_missing_repo_reads": _top_paths(missing),
+        "top_missing_external_reads": _top_paths(_by_path(lost, "external")),
+        "missing_repo_read_remediation_hints": remediation_hints(
+            top(missing.items(), TOP_PATHS), rules
+        ),
+        "shell_reads": sum(tally.shell_reads.values()),
+        "top_shell_reads": _top_paths(_by_path(tally.shell_reads, *FILES)),
+        "missing_repo_shell_reads": missing_in_shell.total(),
+        "top_missing_repo_shell_reads": _top_paths(missing_in_shell),
+        "top_missing_external_shell_reads": _top_paths(_by_path(lost_in_shell, "external")),
+        "missing_repo_shell_read_remediation_hints": remediation_hints(
+            top(missing_in_shell.items(), TOP_PATHS), rules
+        ),
         "stale_path_reads": sum(count for path, count in wanted.items() if rules.rule_for(path)),
-        **_read_outcomes((tally.reads, tally.shell_reads), missing),
-        **_commands(tally),
-        **_failures(tally),
+        **_reads_with(
+            "error", "failed_reads", [tally.reads, tally.shell_reads], "symbolic", *FILES
+        ),
+        **_reads_with("success", "deleted_since_reads", [lost, lost_in_shell], "repo"),
+        **_commands(tally, groups),
+        **_failures(tally, groups),
     }
     return figures, wanted
 
@@ -69,98 +89,68 @@ def change(now: Json, before: Json) -> Json:
     return {key: compare(key) for key in COMPARED_KEYS}
 
 
-def _totals(tally: Tally) -> Json:
-    tools = ((tool or "unknown", outcomes.total()) for tool, outcomes in _by_name(tally.tools))
-    repos = ((name, count) for name, count in tally.repos.items() if name)
+def _totals(tally: Tally, groups: Groups) -> Json:
+    special = _outcomes(groups, lambda group: group.special)
+    days = _outcomes(groups, lambda group: group.day)
     return {
         "sessions": len(tally.day_files),
         "unique_runtime_sessions": len(tally.sessions - {""}),
         "post_records": tally.records,
-        "old_records": tally.old_records,
-        "top_tools": _rows("tool", top(tools, TOP_NAMES)),
-        "top_repos": _rows("repo", top(repos, TOP_NAMES)),
-        "special_counts": tally.special_counts(),
+        "old_records": sum(count for group, count in groups if group.is_old),
+        "top_tools": _top_names("tool", _outcomes(groups, lambda group: group.tool or "unknown")),
+        "top_repos": _top_names("repo", _outcomes(groups, lambda group: group.repo)),
+        "special_counts": {
+            tally.shown(row["name"]): row["count"]
+            for row in _top_names("name", special, len(special))
+        },
         "activity": [
-            {"day": format_time(day * DAY)[:10], **_failure_rate(outcomes)}
-            for day, outcomes in sorted(_by_name(tally.days), key=itemgetter(0))
+            {"day": format_time(day * DAY)[:10], **_failure_rate(days[day])} for day in sorted(days)
         ],
     }
 
 
-def _reads(tally: Tally, missing: set[Target]) -> Json:
-    def top_of(
-        reads: Reads, kinds: tuple[str, ...], among: set[Target] | None = None
-    ) -> list[tuple[str, int]]:
-        counts = (
-            (target[1], count)
-            for target, count in reads.all.items()
-            if target[0] in kinds and (among is None or target in among)
-        )
-        return top(counts, TOP_PATHS)
+def _reads_with(status: str, key: str, tables: list[Reads], *kinds: Kind) -> Json:
+    paths: Counter[str] = Counter()
+    for reads in tables:
+        paths += _by_path({read: n for read, n in reads.items() if read[2] == status}, *kinds)
+    return {key: paths.total(), f"top_{key}": _top_paths(paths)}
 
-    files = ("repo", "external", "elsewhere")
-    reads, shell = tally.reads, tally.shell_reads
+
+def _commands(tally: Tally, groups: Groups) -> Json:
+    bash_calls = sum(count for group, count in groups if group.tool == "Bash")
+    python3_calls = sum(count for group, count in groups if group.runs_python3)
+    uv_calls = sum(count for group, count in groups if group.runs_uv_python)
     return {
-        "blank_reads": tally.blank_reads,
-        "prompt_reads": sum(n for (_, name), n in reads.all.items() if "prompt" in name.lower()),
-        "top_reads": _rows("path", top_of(reads, files)),
-        "top_symbolic_reads": _rows("name", top_of(reads, ("symbolic",))),
-        "top_missing_external_reads": _rows("path", top_of(reads, ("external",), missing)),
-        "shell_reads": sum(shell.all.values()),
-        "top_shell_reads": _rows("path", top_of(shell, files)),
-        "top_missing_external_shell_reads": _rows("path", top_of(shell, ("external",), missing)),
-    }
-
-
-def _read_outcomes(all_reads: Iterable[Reads], missing: set[Target]) -> Json:
-    failed: Counter[str] = Counter()
-    deleted: Counter[str] = Counter()
-    for reads in all_reads:
-        for (_, path), count in reads.failed.items():
-            failed[path] += count
-        deleted.update(_missing_in_repo(reads.succeeded, missing))
-    return {
-        "failed_reads": failed.total(),
-        "top_failed_reads": _rows("path", top(failed.items(), TOP_PATHS)),
-        "deleted_since_reads": deleted.total(),
-        "top_deleted_since_reads": _rows("path", top(deleted.items(), TOP_PATHS)),
-    }
-
-
-def _commands(tally: Tally) -> Json:
-    bash_calls = sum(count for (tool, _), count in tally.tools.items() if tool == "Bash")
-    families = ((family, outcomes.total()) for family, outcomes in _by_name(tally.families))
-    return {
-        "python3_bash_calls": tally.python3_calls,
-        "uv_python_bash_calls": tally.uv_python_calls,
-        "python3_per_1k_records": ratio(tally.python3_calls, tally.records, 1000),
-        "uv_python_per_1k_records": ratio(tally.uv_python_calls, tally.records, 1000),
+        "python3_bash_calls": python3_calls,
+        "uv_python_bash_calls": uv_calls,
+        "python3_per_1k_records": ratio(python3_calls, tally.records, 1000),
+        "uv_python_per_1k_records": ratio(uv_calls, tally.records, 1000),
         "top_bash_command_families": [
-            {
-                "prefix": family,
-                "count": count,
-                "share_of_bash_calls": ratio(count, bash_calls),
-                "example_command": tally.examples[family],
+            row
+            | {
+                "share_of_bash_calls": ratio(row["count"], bash_calls),
+                "example_command": tally.examples[row["prefix"]],
             }
-            for family, count in top(families, TOP_NAMES)
+            for row in _top_names("prefix", _outcomes(groups, lambda group: group.family))
         ],
     }
 
 
-def _failures(tally: Tally) -> Json:
-    def worst(key: str, table: Mapping[tuple[str, str], int]) -> list[Json]:
-        rows = [{key: name, **_failure_rate(outcomes)} for name, outcomes in _by_name(table)]
+def _failures(tally: Tally, groups: Groups) -> Json:
+    def worst(key: str, name_of: Callable[[Group], str]) -> list[Json]:
+        by_name = _outcomes(groups, name_of)
+        rows = [{key: name, **_failure_rate(outcomes)} for name, outcomes in by_name.items()]
         known = [row for row in rows if row["calls_with_outcome"]]
         return heapq.nlargest(TOP_NAMES, known, key=itemgetter("failed_calls", "calls"))
 
-    overall = _failure_rate(sum((outcomes for _, outcomes in _by_name(tally.tools)), Counter()))
+    overall = _failure_rate(_outcomes(groups, lambda group: "all")["all"])
     del overall["calls"]
-    loops = heapq.nlargest(TOP_PATHS, tally.loops, key=lambda loop: loop.failures)
+    loops = heapq.nlargest(TOP_PATHS, tally.retries.loops, key=lambda loop: loop.failures)
     return {
         **overall,
-        "failure_rates_by_tool": worst("tool", tally.tools),
-        "failure_rates_by_command_family": worst("prefix", tally.families),
-        "retry_loops": len(tally.loops),
+        "failure_rates_by_tool": worst("tool", lambda group: group.tool),
+        "failure_rates_by_command_family": worst("prefix", lambda group: group.family),
+        "retry_loops": len(tally.retries.loops),
         "top_retry_loops": [vars(loop) for loop in loops],
     }
 
@@ -176,16 +166,27 @@ def _failure_rate(outcomes: Counter[str]) -> Json:
     }
 
 
-def _by_name(table: Mapping[tuple[K, str], int]) -> Iterable[tuple[K, Counter[str]]]:
+def _outcomes(groups: Groups, name_of: Callable[[Group], K | None]) -> dict[K, Counter[str]]:
+    """The calls by a name and their status. Those that have no such name are left out."""
     outcomes: dict[K, Counter[str]] = defaultdict(Counter)
-    for (name, status), count in table.items():
-        outcomes[name][status] += count
-    return outcomes.items()
+    for group, count in groups:
+        if (name := name_of(group)) is not None and name != "":
+            outcomes[name][group.status] += count
+    return outcomes
 
 
-def _missing_in_repo(counts: Mapping[Target, int], missing: set[Target]) -> dict[str, int]:
-    return {key[1]: count for key, count in counts.items() if key[0] == "repo" and key in missing}
+def _by_path(reads: Reads, *kinds: Kind) -> Counter[str]:
+    counts: defaultdict[str, int] = defaultdict(int)
+    for (kind, path, _), count in reads.items():
+        if kind in kinds:
+            counts[path] += count
+    return Counter(counts)
 
 
-def _rows(key: str, counts: Iterable[tuple[str, int]]) -> list[Json]:
-    return [{key: name, "count": count} for name, count in counts]
+def _top_paths(counts: Counter[str], key: str = "path") -> list[Json]:
+    return [{key: path, "count": count} for path, count in top(counts.items(), TOP_PATHS)]
+
+
+def _top_names(key: str, outcomes: dict[str, Counter[str]], limit: int = TOP_NAMES) -> list[Json]:
+    counts = ((name, by_status.total()) for name, by_status in outcomes.items())
+    return [{key: name, "count": count} for name, count in top(counts, limit)]

@@ -1,9 +1,12 @@
 """Choosing the logs to audit, and streaming their calls."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -14,7 +17,7 @@ from agentlogd.core.privacy import Privacy
 from agentlogd.export.log import RECORD_VERSION, day_files, is_blank, parse_line, read_lines
 from agentlogd_exporters.events import Origin
 
-MAX_REMEMBERED_PLACES = 10_000
+PART_BYTES = 16 << 20
 
 
 class Call(msgspec.Struct, gc=False):
@@ -59,6 +62,16 @@ class Log:
     remote_host: str | None = None
 
 
+@dataclass(frozen=True)
+class Part:
+    """The lines of a day file that start from `start` up to `end`."""
+
+    log: Log
+    path: Path
+    start: int
+    end: int
+
+
 @dataclass
 class Damage:
     bad_lines: Counter[Path] = field(default_factory=Counter)
@@ -72,35 +85,36 @@ class Reader:
     privacy: Privacy
     host: str
 
-    def files(self, provider: str, damage: Damage) -> list[tuple[Log, Path]]:
-        found = []
+    def parts(self, provider: str, damage: Damage) -> list[Part]:
+        parts: list[Part] = []
         for log in self.logs:
-            try:
-                found += [(log, path) for path in day_files(log.folder, provider, "session")]
-            except OSError as error:
-                damage.unreadable[log.folder / provider] = error.strerror or str(error)
-        return found
+            with _noting(damage, log.folder / provider):
+                for path in day_files(log.folder, provider, "session"):
+                    with _noting(damage, path):
+                        parts += _parts_of(log, path)
+        return parts
 
     def calls(
-        self, log: Log, path: Path, seen: set[int], damage: Damage
+        self, part: Part, seen: set[int] | None, damage: Damage
     ) -> Iterator[tuple[Call, Place]]:
-        """The finished calls of one file. Of several logs, each record id counts once."""
+        """The finished calls of one part. With `seen`, each record id counts once."""
         places: dict[tuple[str, ...], Place | None] = {}
-        has_copies = len(self.logs) > 1
-        for call in _read_calls(path, damage):
-            key = call.session_id, call.cwd, call.host, call.repo, call.workdir, call.project_hash
-            if (place := places.get(key)) is None:
-                if key in places:
+        decode = _DECODER.decode
+        with _noting(damage, part.path):
+            for line in _lines_of(part):
+                try:
+                    call: Call | None = decode(line)
+                except (msgspec.DecodeError, UnicodeError, RecursionError):
+                    call = None
+                if call is None or call.v > RECORD_VERSION:
+                    call = _decode_leniently(line, part.path, damage)
+                if call is None or call.hook != "post":
                     continue
-                if len(places) > MAX_REMEMBERED_PLACES:
-                    places.clear()
-                if (place := places.setdefault(key, self._place(call, log))) is None:
-                    continue
-            if has_copies and call.id:
-                if (number := hash(call.id)) in seen:  # A third of the memory of the text.
-                    continue
-                seen.add(number)
-            yield call, place
+                key = call.session_id, call.cwd, call.host, call.repo, call.workdir
+                if (place := places.get(key)) is None and key not in places:
+                    place = places[key] = self._place(call, part.log)
+                if place and (seen is None or not call.id or _is_new(call.id, seen)):
+                    yield call, place
 
     def _place(self, call: Call, log: Log) -> Place | None:
         """None for a call that is not to be counted."""
@@ -139,28 +153,47 @@ def _in_lost_worktree(call: Call) -> bool:
     return bool(call.cwd) and call.repo not in call.cwd.split("/") and not os.path.exists(call.cwd)
 
 
-def _read_calls(path: Path, damage: Damage) -> Iterator[Call]:
-    decode = _DECODER.decode
+def _is_new(record_id: str, seen: set[int]) -> bool:
+    size = len(seen)
+    seen.add(hash(record_id))  # Half the memory of the text.
+    return len(seen) > size
+
+
+@contextmanager
+def _noting(damage: Damage, path: Path) -> Iterator[None]:
     try:
-        if path.exists() and not path.is_file():
-            raise OSError(0, "not a regular file")
-        for line in read_lines(path, strict=True):
-            try:
-                call: Call | None = decode(line)
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
-                call = None
-            if call is None or call.v > RECORD_VERSION:
-                call = _decode_leniently(line, path)
-            if call is None:
-                damage.bad_lines[path] += not is_blank(line)
-            elif call.hook == "post":
-                yield call
+        yield
     except OSError as error:
         damage.unreadable[path] = error.strerror or str(error)
 
 
-def _decode_leniently(line: bytes, path: Path) -> Call | None:
+def _parts_of(log: Log, path: Path) -> list[Part]:
+    size = path.stat().st_size
+    if not path.is_file():
+        raise OSError(0, "not a regular file")
+    starts = [0] if path.suffix == ".gz" or not size else range(0, size, PART_BYTES)
+    return [Part(log, path, start, end) for start, end in pairwise([*starts, size])]
+
+
+def _lines_of(part: Part) -> Iterator[bytes]:
+    position = max(part.start - 1, 0)
+    lines = read_lines(part.path, position, strict=True)
+    if part.start:
+        position += len(next(lines, b""))  # That line began in the part before.
+    end = math.inf if part.path.suffix == ".gz" else part.end
+    for line in lines:
+        if position >= end:
+            return
+        position += len(line)
+        yield line
+
+
+def _decode_leniently(line: bytes, path: Path, damage: Damage) -> Call | None:
     """A value of the wrong type counts as absent. Raises NewerFormatError."""
     record = parse_line(line, path) or {}
     values = {key: value for key, value in record.items() if type(value) is _FIELD_TYPES.get(key)}
-    return Call(**values) if "hook" in values else None
+    if "hook" in values:
+        return Call(**values)
+    if not is_blank(line):
+        damage.bad_lines[path] += 1
+    return None

@@ -30,6 +30,7 @@ class Repository:
         worktrees = projects.worktrees_of(str(root))
         # All the paths that stand for its root.
         self.checkouts = {str(root), os.path.realpath(root), *worktrees, *aliases}
+        self._is_missing: dict[str, bool] = {}
 
     def checkout_of(self, folder: str) -> str | None:
         holders = (path for path in self.checkouts if projects.is_within(folder, path))
@@ -43,7 +44,11 @@ class Repository:
 
     def lacks(self, target: Target) -> bool:
         kind, path = target
-        return kind in ("repo", "external") and is_missing(os.path.join(self.root, path))
+        if kind not in ("repo", "external"):
+            return False
+        if path not in self._is_missing:
+            self._is_missing[path] = is_missing(f"{self.root}/{path}" if kind == "repo" else path)
+        return self._is_missing[path]
 
 
 def is_missing(path: str) -> bool:

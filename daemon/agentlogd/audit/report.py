@@ -4,17 +4,17 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from agentlogd import archive
+from agentlogd.audit.counting import Count, count_providers
 from agentlogd.audit.coverage import find_gaps
 from agentlogd.audit.debt import Json, migration_debt
 from agentlogd.audit.figures import TOP_PATHS, change, provider_figures
 from agentlogd.audit.logs import Damage, Log, Reader
+from agentlogd.audit.period import Period
 from agentlogd.audit.places import Repository
-from agentlogd.audit.tally import Count, Period, count_provider
 from agentlogd.audit.unmapped import unmapped_paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
@@ -64,9 +64,8 @@ def run_audit(
     selection = Selection(privacy, str(repository.root))
     providers: dict[str, Json] = {}
     missing: dict[str, Counter[str]] = {}
-    names = dict.fromkeys((*ALWAYS_LISTED, *PROVIDERS))
-    for done, name in enumerate(names):
-        count = count_provider(reader, name, period, partial(progress, done, len(names)))
+    names = list(dict.fromkeys((*ALWAYS_LISTED, *PROVIDERS)))
+    for name, count in count_providers(reader, names, period, progress).items():
         _warn_of_damage(count.damage, audit)
         is_listed = name in ALWAYS_LISTED or count.last_time or count.current.records
         if not (is_listed or (count.has_files and not logs[0].is_shared)):
@@ -88,7 +87,7 @@ def run_audit(
         "repo_root": str(repository.root),
         "logs_root": str(logs[0].folder),
         "archived_hosts": [log.remote_host for log in logs if log.remote_host],
-        "period": _describe_period(period),
+        "period": vars(period),
         "executive_summary": {"migration_debt": migration_debt(providers)},
         "unmapped_missing_paths": _unmapped(repository, missing, audit),
         "providers": providers,
@@ -116,7 +115,7 @@ def _choose_logs(
 
 def _about_logs(count: Count, folder: Path) -> Json:
     source = "empty_log_directory" if folder.is_dir() else "missing_log_directory"
-    bad_lines = (+count.damage.bad_lines).most_common(TOP_PATHS)
+    bad_lines = count.damage.bad_lines.most_common(TOP_PATHS)
     return {
         "source": "raw_logs" if count.has_files else source,
         "correction_sessions": len(list(folder.glob("corrections/session_*.jsonl"))),
@@ -133,11 +132,6 @@ def _warn_of_damage(damage: Damage, audit: Audit) -> None:
         [(path, _)] = damage.bad_lines.most_common(1)
         lines = format_count(bad_lines, "bad line")
         audit.warnings.append(f"{path.parent}: {lines} left out, as in {path.name}.")
-
-
-def _describe_period(period: Period) -> Json:
-    previous = format_time(period.start_of_previous()) if period.since else None
-    return {"since": period.since, "until": period.until, "previous_since": previous}
 
 
 def _unmapped(repository: Repository, missing: dict[str, Counter[str]], audit: Audit) -> list[Json]:

@@ -60,9 +60,9 @@ def command(
         return
     from agentlogd.audit.outputs import write_outputs
     from agentlogd.audit.pages import render_all
+    from agentlogd.audit.period import Period
     from agentlogd.audit.report import run_audit
     from agentlogd.audit.schedule import result_of, with_other_repositories
-    from agentlogd.audit.tally import Period
 
     if since and until and since >= until:
         raise UsageError("--since is not before --until", "Swap them, or widen the period.")
@@ -72,7 +72,11 @@ def command(
     repository = _open_repository(root or (Path.cwd() if logs else None), rules)
     with progress_bar("Auditing") as progress:
         audit = run_audit(
-            config, repository, logs and paths.absolute(logs), Period(since, until), progress
+            config,
+            repository,
+            logs and paths.absolute(logs),
+            Period.between(since, until),
+            progress,
         )
     for warning in audit.warnings:
         warn(warning)
