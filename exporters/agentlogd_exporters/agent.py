@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
+from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Event, Kind, Origin
 
@@ -81,3 +82,4 @@ class Agent:
     retention: Callable[[Path], timedelta | None] = _kept_for_ever
     # Glob patterns, relative to a root, of files that hold keys. Only their modes are looked at.
     credentials: tuple[str, ...] = ()
+    archiving: Archiving = field(default_factory=Archiving)

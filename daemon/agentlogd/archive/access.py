@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlogd.archive import layout, recovery
-from agentlogd.archive.clone import Change, Clone
+from agentlogd.archive.clone import Clone
 from agentlogd.archive.drift import require_shape
 from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, EXIT_NO_ALIAS
 from agentlogd.archive.exchange import Exchange
@@ -39,24 +39,20 @@ def existing_clone(config: Config) -> Clone:
 
 
 @contextmanager
-def working_in(clone: Clone) -> Iterator[list[Change]]:
-    """With the lock held: recover, refuse anyone else's changes, and give this host's own."""
-    if operation := recovery.operation_in_progress(clone):
-        problem = f"a git {operation} is in progress in {clone.path}"
-        raise AgentlogdError(problem, "Finish or abort it there.", EXIT_FOREIGN_CHANGES)
-    if not clone.branch:
-        problem = f"{clone.path} is on no branch"
-        raise AgentlogdError(problem, "Run `git switch -` there.", EXIT_FOREIGN_CHANGES)
+def working_in(clone: Clone) -> Iterator[None]:
+    """With the lock held: recover, refuse anyone else's changes, and undo this host's own."""
+    if problem := recovery.unsettled_state(clone):
+        raise AgentlogdError(problem, recovery.SETTLE_STEP, EXIT_FOREIGN_CHANGES)
     recovery.recover(clone)
     layout.read_manifest(clone.path)
     changes = clone.changes()
-    own = [change for change in changes if layout.is_own(change.path, clone.host)]
-    foreign = {change.path for change in {*changes} - {*own} if not change.is_ignored}
-    recovery.refuse_foreign(clone, sorted(foreign))
+    others = [change for change in changes if not layout.is_own(change.path, clone.host)]
+    recovery.refuse_foreign(clone, [change.path for change in others if not change.is_ignored])
     (clone.private / recovery.RUNNING).touch()
     try:
-        recovery.undo_own_changes(clone, own)
-        yield own
+        if changes != others:
+            recovery.undo_own_changes(clone)
+        yield
     finally:
         (clone.private / recovery.RUNNING).unlink(missing_ok=True)
 

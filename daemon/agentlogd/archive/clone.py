@@ -170,16 +170,26 @@ class Clone:
             edits.append(Edit(path, old, None if kind == "D" else f"{new_mode} {new_id}"))
         return edits
 
-    def commit(self, paths: Iterable[str], message: str) -> bool:
-        """Commit these paths as they are on disk, present or not. False if that changes nothing."""
+    def write(self, path: str, data: bytes) -> None:
+        """Replace a file whole. A kill leaves no temporary file among the tracked ones."""
+        (scratch := self.private / "scratch").write_bytes(data)
+        make_folder((self.path / path).parent)
+        scratch.replace(self.path / path)
+
+    def stage(self, paths: Iterable[str]) -> str | None:
+        """Take these paths as they are, present or not. The new tree, unless it is HEAD's."""
         # Told that links exist, git records a file as a file even where the remote had a link.
         words = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
         self.git(*words, stdin=nul_joined(paths), settings={"core.symlinks": "true"})
         tree = self.git("write-tree", "--missing-ok")
-        if tree == self.resolve("HEAD^{tree}"):
-            return False
-        self.git("update-ref", "HEAD", self._commit_tree(tree, self.resolve("HEAD"), message, {}))
-        return True
+        return None if tree == self.resolve("HEAD^{tree}") else tree
+
+    def commit(self, paths: Iterable[str], message: str) -> bool:
+        """Commit these paths and what is staged. False if that would change nothing."""
+        if tree := self.stage(paths):
+            commit = self._commit_tree(tree, self.resolve("HEAD"), message, {})
+            self.git("update-ref", "HEAD", commit)
+        return bool(tree)
 
     def commit_aside(
         self,

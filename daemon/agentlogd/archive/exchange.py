@@ -7,7 +7,6 @@ conflict or a kill leaves nothing to abort, and this host's large files are not 
 import random
 import time
 from collections.abc import Callable, Mapping
-from typing import NoReturn
 
 from agentlogd.archive import layout, remote
 from agentlogd.archive.clone import Clone, git_in, nul_split, without_password
@@ -55,7 +54,7 @@ class Exchange:
                 return False
             if all(map(self._send, dict.fromkeys([*self._batches(), head]))):
                 return True
-        self._give_up("The commits are safe in the clone, and the next sync pushes them.")
+        raise self._failure("The commits are safe in the clone, and the next sync pushes them.")
 
     def publish(self, edit: Callable[[], Mapping[str, bytes]], message: str) -> None:
         """Change shared files on the remote, or else nowhere.
@@ -77,7 +76,7 @@ class Exchange:
             if self._send(commit):
                 move_to(clone, commit)
                 return
-        self._give_up("Nothing was changed.")
+        raise self._failure("Nothing was changed.")
 
     def _fetch(self) -> None:
         clone = self.clone
@@ -114,8 +113,8 @@ class Exchange:
         self._refusal = remote.reason(done)
         return not done.returncode
 
-    def _give_up(self, comfort: str) -> NoReturn:
-        raise RemoteError(
+    def _failure(self, comfort: str) -> RemoteError:
+        return RemoteError(
             f"the push to {without_password(self.url)} failed {PUSH_TRIES} times: {self._refusal}",
             f"Check that this host may write to it. {comfort}",
         )

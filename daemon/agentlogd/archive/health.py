@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from agentlogd.archive import layout
 from agentlogd.core.config import HOST_NAME, HOUR, Config
@@ -31,6 +32,42 @@ class HostHealth:
     def is_overdue(self) -> bool:
         """Whether it is expected, and missing or silent for too long."""
         return self.expected and time.time() - self.seen_at > self.longest_silence
+
+
+@dataclass(frozen=True)
+class HostSummary:
+    """A row of `archive hosts`."""
+
+    host: str
+    state: Literal["ok", "silent", "missing", "not expected"]
+    expected: bool
+    ingest: bool
+    updated_at: str | None
+    age_seconds: int | None
+    longest_silence_seconds: float
+    version: str | None
+    backlog_files: int
+    backlog_bytes: int
+    problems: dict[str, int]
+
+
+def summary(health: HostHealth, ingest_host: str | None) -> HostSummary:
+    heartbeat = health.heartbeat
+    providers = heartbeat.providers.values() if heartbeat else ()
+    overdue: Literal["silent", "missing"] = "silent" if heartbeat else "missing"
+    return HostSummary(
+        host=health.host,
+        state=overdue if health.is_overdue else "ok" if health.expected else "not expected",
+        expected=health.expected,
+        ingest=health.host == ingest_host,
+        updated_at=heartbeat.updated_at if heartbeat else None,
+        age_seconds=int(time.time() - health.seen_at) if health.seen_at else None,
+        longest_silence_seconds=health.longest_silence,
+        version=heartbeat.version if heartbeat else None,
+        backlog_files=sum(provider.backlog_files for provider in providers),
+        backlog_bytes=sum(provider.backlog_bytes for provider in providers),
+        problems=heartbeat.problems if heartbeat else {},
+    )
 
 
 def host_health(config: Config) -> list[HostHealth]:

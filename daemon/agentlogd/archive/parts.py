@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain, count, takewhile
 from pathlib import Path
+from typing import IO
 
 from agentlogd.archive.layout import files_under
 from agentlogd.core.storage import make_folder
@@ -57,6 +58,12 @@ def store(path: Path, chunks: Iterable[bytes], scratch: Path, keep: int = 0) -> 
     return [*new, *surplus]
 
 
+def chunks_of(file: IO[bytes], length: int = sys.maxsize) -> Iterator[bytes]:
+    while length > 0 and (chunk := file.read(min(length, CHUNK_BYTES))):
+        length -= len(chunk)
+        yield chunk
+
+
 def write_chunks(path: Path, chunks: Iterable[bytes]) -> int:
     with path.open("wb") as file:
         file.writelines(chunks)
@@ -74,6 +81,4 @@ def _is_regular(path: Path) -> bool:
 def _read_range(path: Path, start: int = 0, length: int = sys.maxsize) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(start)
-        while length and (chunk := file.read(min(length, CHUNK_BYTES))):
-            length -= len(chunk)
-            yield chunk
+        yield from chunks_of(file, length)

@@ -1,6 +1,7 @@
 """Clearing up after a run that was killed, without touching anything that a person did."""
 
 import os
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,13 +12,16 @@ from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, name_some
 from agentlogd.archive.exchange import MOVING, check_out
 from agentlogd.core.errors import AgentlogdError, LockedError
 from agentlogd.core.projects import is_within
-from agentlogd.core.storage import TEMPORARY_SUFFIX
+from agentlogd.core.storage import TEMPORARY_SUFFIX, make_folder
+from agentlogd_exporters.discovery import DESKTOP_LITTER
 
 # Files in `Clone.private` that outlive only a run that did not end well.
 RUNNING = "running"
 INGESTING = "ingesting"
+SET_ASIDE = "set-aside"
 GIT_WAIT_SECONDS = 30.0
 POLL_SECONDS = 0.1
+SETTLE_STEP = "Run `git status` there, and finish or abort what it names."
 OPERATIONS = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
@@ -28,8 +32,15 @@ OPERATIONS = {
 }
 
 
-def operation_in_progress(clone: Clone) -> str | None:
+def _operation(clone: Clone) -> str | None:
     return next((name for f, name in OPERATIONS.items() if (clone.git_folder / f).exists()), None)
+
+
+def unsettled_state(clone: Clone) -> str | None:
+    """What a person has begun in the clone and not finished."""
+    if operation := _operation(clone):
+        return f"a git {operation} is in progress in {clone.path}"
+    return None if clone.branch else f"{clone.path} is on no branch"
 
 
 def git_locks(clone: Clone) -> list[Path]:
@@ -59,14 +70,34 @@ def refuse_foreign(clone: Clone, paths: list[str]) -> None:
         )
 
 
-def undo_own_changes(clone: Clone, changes: list[Change]) -> None:
-    """Go back to HEAD, which is what the ledger describes. The mirror then does the work again."""
-    if tracked := nul_joined(change.path for change in changes if not change.is_untracked):
-        listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        clone.git("reset", "-q", *listed, stdin=tracked)
-        missing = (c.path for c in clone.changes() if not c.is_untracked)
-        own = nul_joined(path for path in missing if layout.is_own(path, clone.host))
-        clone.git("checkout-index", "-f", "-u", "-z", "--stdin", stdin=own)
+def undo_own_changes(clone: Clone) -> None:
+    """Go back to HEAD, which is what the ledger describes. The mirror then does the work again.
+
+    A new file is neither committed, since nothing vouches for it, nor deleted.
+    """
+    own = (layout.host_folder(clone.host), layout.heartbeat_path(clone.host))
+    clone.git("reset", "-q", "--", *own)
+    changes = [change for change in clone.changes() if layout.is_own(change.path, clone.host)]
+    for path in (change.path for change in changes if change.is_untracked):
+        if os.path.basename(path) not in DESKTOP_LITTER:
+            aside = clone.private / SET_ASIDE / path
+            make_folder(aside.parent)
+            (clone.path / path).replace(aside)
+    tracked = nul_joined(change.path for change in changes if not change.is_untracked)
+    clone.git("checkout-index", "-f", "-u", "-z", "--stdin", stdin=tracked)
+
+
+def leftovers(clone: Clone) -> list[str]:
+    """What was set aside and has not been mirrored again. The rest is deleted."""
+    folder, left = clone.private / SET_ASIDE, []
+    for path in list(layout.files_under(folder)):
+        if (clone.path / path).exists():
+            (folder / path).unlink()
+        else:
+            left.append(path)
+    if not left:
+        shutil.rmtree(folder, ignore_errors=True)
+    return left
 
 
 def commit_wiki(clone: Clone, message: str) -> bool:

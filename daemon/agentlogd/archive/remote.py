@@ -29,11 +29,14 @@ def contact(
     *words: str,
     check: bool = True,
     timeout: float = LONG_TIMEOUT_SECONDS,
+    settings: Mapping[str, str] = {},
     variables: Mapping[str, str] = {},
 ) -> CompletedProcess[bytes]:
     """Run a git command that uses the network."""
     try:
-        done = git_in(folder, *words, check=False, timeout=timeout, variables=variables)
+        done = git_in(
+            folder, *words, check=False, timeout=timeout, settings=settings, variables=variables
+        )
     except GitError as error:
         raise RemoteError(f"cannot reach {without_password(url)}: {error.problem}") from None
     if check and done.returncode:
@@ -48,11 +51,13 @@ def reason(done: CompletedProcess[bytes]) -> str:
     return one_line(without_password(next(telling, complaint(done))), 300).rstrip(".")
 
 
-def ask(folder: Path, url: str) -> Advertisement:
+def ask(folder: Path, url: str, settings: Mapping[str, str] = {}) -> Advertisement:
     """What the remote has. This comes before any transfer, since it can be given little time."""
     words = ("ls-remote", "--heads", "--", url)
     trace = {"GIT_TRACE_PACKET": "1"}
-    done = contact(folder, url, *words, timeout=ANSWER_TIMEOUT_SECONDS, variables=trace)
+    done = contact(
+        folder, url, *words, timeout=ANSWER_TIMEOUT_SECONDS, settings=settings, variables=trace
+    )
     rows = (line.split("\t") for line in done.stdout.decode(errors="replace").splitlines())
     branches = {row[-1]: row[0] for row in rows}
     return Advertisement(branches, bool(_OFFERS_FILTER.search(done.stderr)))

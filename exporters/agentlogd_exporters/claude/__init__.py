@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from agentlogd_exporters.agent import Agent, Reading, Request
+from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.claude.memory import read_memory
 from agentlogd_exporters.claude.project import LAYOUT, is_memory, oldest_first, read_object
 from agentlogd_exporters.claude.transcript import read_transcript
@@ -42,6 +43,11 @@ def _retention(root: Path) -> timedelta:
     return timedelta(days=min(days, timedelta.max.days))
 
 
+def _owner(sidecar: Source) -> Origin:
+    """Every sidecar is below `projects/<slug>/<session id>/`."""
+    return Origin(sidecar.relative_path.split("/")[2])
+
+
 AGENT = Agent(
     name="claude",
     title="Claude Code",
@@ -55,4 +61,5 @@ AGENT = Agent(
     order=oldest_first,
     retention=_retention,
     credentials=(".credentials.json",),
+    archiving=Archiving(owner=_owner),
 )

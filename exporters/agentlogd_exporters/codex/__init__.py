@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agentlogd_exporters.agent import Agent, Reading, Request
+from agentlogd_exporters.archiving import Archiving, IsAllowed
 from agentlogd_exporters.codex.reader import read_names, read_rollout
 from agentlogd_exporters.codex.thread import UUID
+from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 
@@ -32,6 +34,13 @@ def resume_command(origin: Origin) -> list[str] | None:
     return ["codex", "resume", origin.session_id] if UUID.fullmatch(origin.session_id) else None
 
 
+def allowed_names(index: bytes, is_allowed: IsAllowed) -> bytes:
+    threads = ((load_object(line).get("id"), line) for line in index.splitlines(keepends=True))
+    return b"".join(
+        line for thread, line in threads if isinstance(thread, str) and is_allowed(Origin(thread))
+    )
+
+
 AGENT = Agent(
     name="codex",
     title="Codex",
@@ -49,4 +58,5 @@ AGENT = Agent(
     resume_command=resume_command,
     order=oldest_first,
     credentials=("auth.json", ".credentials.json", ".env"),
+    archiving=Archiving(indexes={NAME_INDEX: allowed_names}),
 )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.archiving import Archiving, Capture
 from agentlogd_exporters.cursor.places import rank
 from agentlogd_exporters.cursor.session import read
 from agentlogd_exporters.discovery import Layout, Source
@@ -29,6 +30,16 @@ def _resume_command(origin: Origin) -> list[str]:
     return ["cursor-agent", "--resume", origin.session_id]
 
 
+def _owner(sidecar: Source) -> Origin:
+    return Origin(Path(sidecar.path).parent.name)
+
+
+def _capture() -> Capture:
+    from agentlogd_exporters.cursor import capture
+
+    return capture
+
+
 AGENT = Agent(
     name="cursor",
     title="Cursor",
@@ -47,4 +58,5 @@ AGENT = Agent(
     resume_command=_resume_command,
     order=_order,
     credentials=("auth.json", "mcp.json"),
+    archiving=Archiving(owner=_owner, capture=_capture),
 )

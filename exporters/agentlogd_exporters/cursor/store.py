@@ -21,6 +21,7 @@ IN_PROGRESS_FIELD = 4
 VARINT, LENGTH_PREFIXED = 0, 2
 FIXED_WIDTHS = {1: 8, 5: 4}
 UNTITLED = "New Agent"
+META_QUERY = "SELECT CAST(value AS TEXT) FROM meta WHERE CAST(key AS TEXT) = '0'"
 
 _EXIT_CODE = re.compile(r"\s*Exit code: (-?[0-9]{1,10})\b")
 
@@ -51,8 +52,7 @@ class _Store:
 
     def read(self) -> None:
         conversation = self.conversation
-        query = "SELECT CAST(value AS TEXT) FROM meta WHERE CAST(key AS TEXT) = '0'"
-        if not (row := self.connection.execute(query).fetchone()):
+        if not (row := self.connection.execute(META_QUERY).fetchone()):
             return
         meta = loads(bytes.fromhex(row[0]))
         conversation.title = text(meta.get("name")) if meta.get("name") != UNTITLED else None
@@ -61,7 +61,7 @@ class _Store:
         root_id = text(meta.get("latestRootBlobId"))
         if not root_id or not (conversation.wants_calls or conversation.wants_speech):
             return
-        fields = list(_protobuf_fields(self.blob(root_id)[1]))
+        fields = list(protobuf_fields(self.blob(root_id)[1]))
         for blob_id in (value.hex() for number, value in fields if number == MESSAGE_FIELD):
             try:
                 row_id, data = self.blob(blob_id)
@@ -153,7 +153,7 @@ def _conclude(call: Call, result: object, failed: bool) -> None:
         call.error = error_text(output)
 
 
-def _protobuf_fields(data: bytes) -> Iterator[tuple[int, bytes]]:
+def protobuf_fields(data: bytes) -> Iterator[tuple[int, bytes]]:
     """The number and content of each length-prefixed field. Raises LookupError if damaged."""
     position = 0
     while position < len(data):

@@ -6,9 +6,11 @@ from datetime import timedelta
 from pathlib import Path
 
 from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
+from agentlogd_exporters.gemini.projects import REGISTRY, allowed_registry, marked_project
 from agentlogd_exporters.gemini.records import optional_content
 from agentlogd_exporters.gemini.session import is_import, read
 
@@ -67,4 +69,5 @@ AGENT = Agent(
     order=_order,
     retention=_retention,
     credentials=(".env", "oauth_creds.json", "gemini-credentials.json", "*-oauth-tokens*.json"),
+    archiving=Archiving(owner=marked_project, indexes={REGISTRY: allowed_registry}),
 )

@@ -10,8 +10,10 @@ from itertools import islice
 
 import msgspec
 
+from agentlogd_exporters.archiving import IsAllowed
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Source, stat_source
+from agentlogd_exporters.events import Origin
 from agentlogd_exporters.gemini.records import optional_content, plain_value
 
 MARKER = ".project_root"
@@ -46,6 +48,17 @@ def guess(data: bytes, project_hash: str) -> str | None:
         if sha256(path).hexdigest() == project_hash:
             return path.decode(errors="replace")
     return None
+
+
+def marked_project(marker: Source) -> Origin | None:
+    folder = _read_marker(os.path.dirname(marker.path))
+    return Origin("", folder) if folder else None
+
+
+def allowed_registry(registry: bytes, is_allowed: IsAllowed) -> bytes:
+    slugs = load_object(load_object(registry).get("projects"))
+    allowed = {folder: slug for folder, slug in slugs.items() if is_allowed(Origin("", folder))}
+    return msgspec.json.format(msgspec.json.encode({"projects": allowed}))
 
 
 def _mentioned_paths(data: bytes) -> Iterator[bytes]:

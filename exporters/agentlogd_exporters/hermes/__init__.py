@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from agentlogd_exporters.agent import Agent, Reading, Request, UnreadableError
+from agentlogd_exporters.archiving import Archiving, Capture
 from agentlogd_exporters.discovery import DATABASE_SUFFIX, Layout, Source
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import open_file
@@ -73,6 +74,12 @@ def _retention(root: Path) -> timedelta | None:
     return timedelta(days=int(days[1]) if days else DEFAULT_RETENTION_DAYS)
 
 
+def _capture() -> Capture:
+    from agentlogd_exporters.hermes import capture
+
+    return capture
+
+
 AGENT = Agent(
     name="hermes",
     title="Hermes",
@@ -86,4 +93,5 @@ AGENT = Agent(
     order=_order,
     retention=_retention,
     credentials=(".env", "auth.json", "profiles/*/.env", "profiles/*/auth.json"),
+    archiving=Archiving(capture=_capture),
 )

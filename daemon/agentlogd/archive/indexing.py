@@ -1,0 +1,97 @@
+"""Feeding the other hosts' sessions to the search index."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+
+from agentlogd import history
+from agentlogd.archive import layout, parts
+from agentlogd.archive.access import archive_lock
+from agentlogd.archive.native import MirroredRoot, mirrored_roots
+from agentlogd.core.config import Config
+from agentlogd.core.errors import LockedError
+from agentlogd.core.storage import make_folder
+from agentlogd.core.tasks import TaskResult
+from agentlogd_exporters.discovery import DATABASE_SUFFIX
+
+STAGE = ".git/agentlogd/native"
+
+
+def index_other_hosts(config: Config) -> TaskResult:
+    """Index what is new of the other hosts. Raises AgentlogdError if the index cannot be used.
+
+    If a sync holds the archive, this does nothing: the sync ends by doing the same.
+    """
+    if not layout.other_hosts(config):
+        return TaskResult()
+    try:
+        with archive_lock():
+            return index_under_lock(config)
+    except LockedError:
+        return TaskResult(warnings=["the archive is busy, so other hosts may be behind"])
+
+
+def index_clone(config: Config) -> TaskResult:
+    """Index this host and the others, unless the user has turned the index off."""
+    if not config.index.enabled:
+        return TaskResult()
+    own = history.update_index(config)
+    return TaskResult(warnings=own.warnings + index_under_lock(config).warnings)
+
+
+def index_under_lock(config: Config) -> TaskResult:
+    result = TaskResult()
+    for host, folder in layout.other_hosts(config).items():
+        transcripts = (
+            history.Transcripts(
+                root.agent.name,
+                [history.ArchivedFile(name, _stamp(root, name)) for name in root.files],
+                partial(_materialised, root, config.archive.path / STAGE),
+                root.path.name,
+            )
+            for root in mirrored_roots(folder)
+        )
+        indexed = history.index_other_host(config, host, folder / layout.LOG, transcripts)
+        result.warnings += indexed.warnings
+    return result
+
+
+def drop_other_hosts(config: Config) -> None:
+    for host in history.indexed_hosts() if history.index_file().exists() else ():
+        history.drop_host(config, host)
+
+
+def _stamp(root: MirroredRoot, name: str) -> str:
+    """Git writes a file only when its content changes."""
+    pieces = (piece for stored in root.files[name] for piece in parts.pieces_of(root.path / stored))
+    states = [(info.st_size, info.st_mtime_ns) for info in map(os.stat, pieces)]
+    return sha256(repr(states).encode()).hexdigest()[:32]
+
+
+@contextmanager
+def _materialised(root: MirroredRoot, stage: Path, changed: list[str]) -> Iterator[Path]:
+    """A reader may consult the files beside the one that it reads, so those are linked in."""
+    # A database speaks for the files below its folder, or for those named like that folder.
+    steps = {"", *(step.partition(".")[0] for name in changed for step in name.split("/"))}
+    databases = (name for name in root.files if name.endswith(DATABASE_SUFFIX))
+    consulted = (name for name in databases if os.path.basename(os.path.dirname(name)) in steps)
+    made = {name for name in (*changed, *consulted) if not root.is_native(name)}
+    if not made:
+        yield root.path
+        return
+    shutil.rmtree(stage, ignore_errors=True)
+    try:
+        for name in root.files:
+            if name in made or root.is_native(name):
+                target = make_folder((stage / name).parent) / os.path.basename(name)
+                if name in made:
+                    root.write(name, target)
+                else:
+                    target.symlink_to(root.path / name)
+        yield stage
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)

@@ -1,0 +1,148 @@
+"""`archive init`, and changing the list of expected hosts."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentlogd.archive import health, layout, presence
+from agentlogd.archive.access import archive_lock, exchanging, working_in
+from agentlogd.archive.clone import Clone
+from agentlogd.archive.exchange import Exchange
+from agentlogd.archive.guide import GUIDE
+from agentlogd.archive.indexing import drop_other_hosts
+from agentlogd.archive.ledger import Ledger
+from agentlogd.archive.screen import Screen, Verdict
+from agentlogd.archive.settings import record_settings
+from agentlogd.archive.shape import shaped
+from agentlogd.archive.survey import Progress, Survey
+from agentlogd.core import paths, projects
+from agentlogd.core.config import MINUTE, Config
+from agentlogd.core.errors import UsageError
+from agentlogd.core.heartbeat import read_heartbeat
+from agentlogd.core.privacy import load_privacy
+from agentlogd.core.units import format_time
+from agentlogd_exporters.discovery import Source
+
+LOCK_WAIT_SECONDS = MINUTE
+NO_PROJECT = "(no project)"
+
+
+@dataclass(frozen=True)
+class Membership:
+    remote: str
+    host: str
+    sparse: bool = False
+    ingest: bool = False
+    take_over: bool = False
+    move_ingest: bool = False
+
+    def __post_init__(self) -> None:
+        if self.sparse and self.ingest:
+            problem = "the ingest host needs every host's sessions, so it cannot be sparse"
+            raise UsageError(problem, "Leave out --sparse or --ingest.")
+        if not self.remote.isprintable() or self.remote[:1] in ("", "-"):
+            raise UsageError("REMOTE is not a git URL or a path", "Give what `git clone` takes.")
+
+
+@dataclass
+class Preview:
+    """What a first sync would send. A database's size is shared out among its sessions."""
+
+    bytes_by_project: Counter[str] = field(default_factory=Counter)
+    withheld_files: int = 0
+
+
+def remote_address(given: str) -> str:
+    """A folder is made absolute, since the daemon runs elsewhere."""
+    is_path = given[:1] not in ("", "-") and ":" not in given.partition("/")[0]
+    return str(paths.absolute(given)) if is_path else given
+
+
+def preview(config: Config, progress: Progress) -> Preview:
+    survey = Survey(config, privacy := load_privacy(config), ledger := Ledger(), {})
+    survey.run(progress)
+    screen, result = Screen(privacy, ledger.notes), Preview()
+    sharing: Counter[Source] = Counter(item.source for item in survey.items)
+    folders = {o.session_id: o.cwd for n in ledger.notes.values() for o in n.origins[::-1] if o.cwd}
+    for item in survey.items:
+        origins = ledger.notes[item.path].origins
+        size = item.source.size // sharing[item.source]
+        is_allowed = (
+            item.role == "index" or screen.verdict(item.provider, origins) is Verdict.ALLOWED
+        )
+        if is_allowed and size <= config.archive.max_source_size:
+            folder = next(filter(None, (o.cwd or folders.get(o.session_id) for o in origins)), "")
+            project = paths.abbreviated(projects.repository_of(folder) or folder) if folder else ""
+            result.bytes_by_project[project or NO_PROJECT] += size
+        else:
+            result.withheld_files += 1
+    return result
+
+
+def join(config: Config, config_file: Path, member: Membership) -> None:
+    """Clone, claim the alias on the remote, and record the settings. No session is sent yet."""
+    wanted = Clone(config.archive.path, member.host, member.sparse)
+    with archive_lock(LOCK_WAIT_SECONDS):
+        with shaped(wanted, member.remote) as clone, working_in(clone):
+            exchange = Exchange(clone, member.remote)
+            exchange.publish(lambda: _claim(config, clone, member), f"Add {member.host}")
+        settings = {"sparse": member.sparse, "ingest": member.ingest}
+        record_settings(config_file, member.host, remote=member.remote, **settings)
+        if member.sparse:
+            drop_other_hosts(config)
+
+
+def _claim(config: Config, clone: Clone, member: Membership) -> dict[str, bytes]:
+    host, manifest = member.host, layout.read_manifest(clone.path)
+    _refuse_taken_alias(clone, member)
+    if member.ingest and manifest.ingest_host not in (None, host) and not member.move_ingest:
+        problem = f"{manifest.ingest_host} is the ingest host, and there can be only one"
+        raise UsageError(problem, "Leave out --ingest, or add --move-ingest to move the role here.")
+    if member.ingest or manifest.ingest_host == host:
+        manifest.ingest_host = host if member.ingest else None
+    heartbeat = presence.own_heartbeat(config, host, member.ingest)
+    if not health.time_of(heartbeat):  # Nothing has been exported yet, but its time starts now.
+        heartbeat.updated_at = format_time(time.time())
+    files = {
+        layout.MANIFEST: presence.encoded(manifest),
+        layout.heartbeat_path(host): presence.encoded(heartbeat),
+        layout.EXPECTED_HOSTS: health.with_host(health.read_expected(clone.path), host).encode(),
+    }
+    return files if (clone.path / layout.GUIDE).exists() else files | {layout.GUIDE: GUIDE}
+
+
+def _refuse_taken_alias(clone: Clone, member: Membership) -> None:
+    for path in (clone.path / layout.HEALTH).glob("*.json"):
+        if path.stem != member.host and path.stem.lower() == member.host.lower():
+            problem = f"the archive has a host {path.stem}, and macOS cannot tell the two apart"
+            raise UsageError(problem, "Choose another alias.")
+    heartbeat = read_heartbeat(clone.path / layout.heartbeat_path(member.host))
+    if presence.is_anothers(heartbeat) and not member.take_over:
+        raise UsageError(
+            f"the alias {member.host} belongs to another installation",
+            "Choose another alias. If this is that machine after a reinstall, add --take-over.",
+        )
+
+
+def change_expected(
+    config: Config, expect: Sequence[str], retire: Sequence[str], longest_silence: str | None
+) -> None:
+    with exchanging(config, LOCK_WAIT_SECONDS) as exchange:
+        folder = exchange.clone.path
+
+        def edit() -> dict[str, bytes]:
+            text = health.read_expected(folder)
+            known = {host.host for host in health.host_health(config)}
+            for alias in retire:
+                if alias not in known:
+                    problem = f"the archive has no host {alias}"
+                    raise UsageError(problem, "See `agentlogd archive hosts`.")
+                text = health.without_host(text, alias)
+            for alias in expect:
+                text = health.with_host(text, alias, longest_silence)
+            return {layout.EXPECTED_HOSTS: text.encode()}
+
+        words = [*(f"expect {alias}" for alias in expect), *(f"retire {a}" for a in retire)]
+        exchange.publish(edit, f"Change the hosts: {', '.join(words)}")

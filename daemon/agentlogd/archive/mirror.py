@@ -1,0 +1,217 @@
+"""Bringing this host's folder in the clone up to date with the agents' files."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from functools import cache, partial
+
+import msgspec
+
+from agentlogd.archive import layout, parts
+from agentlogd.archive.catalog import Listed, Roots, read_roots
+from agentlogd.archive.clone import Clone
+from agentlogd.archive.copying import OwnFolder
+from agentlogd.archive.exchange import BATCH_SUBJECT
+from agentlogd.archive.ledger import Note, load_ledger, save_ledger
+from agentlogd.archive.log_mirror import LogMirror
+from agentlogd.archive.screen import Screen, Verdict
+from agentlogd.archive.scrub import Scrubber
+from agentlogd.archive.survey import Item, Progress, Survey, patiently
+from agentlogd.core.config import Config
+from agentlogd.core.privacy import load_privacy
+from agentlogd.core.text import markdown_text
+from agentlogd.core.units import format_size, format_time
+from agentlogd_exporters import load_agent
+from agentlogd_exporters.agent import UnreadableError
+from agentlogd_exporters.events import Origin
+from agentlogd_exporters.files import open_file
+
+# A kill then costs at most this much work, and no push is much larger.
+BATCH_BYTES = 256 * 10**6
+# In `Note.copied_at`: the source has gone, and the copy was redacted under the present rules.
+ORPHANED = "orphaned"
+SKIPPED_HEADER = """\
+# Left out of the archive
+
+agentlogd writes this file. Credentials and config are never mirrored. Excluded projects and
+forgotten sessions are not either, and are not named here.
+
+"""
+
+
+class _LeftOutError(Exception):
+    """Its message is the reason, for SKIPPED.md."""
+
+
+class Mirror:
+    def __init__(self, config: Config, clone: Clone) -> None:
+        privacy = load_privacy(config)
+        self._config = config
+        self._clone = clone
+        self._scrubber = Scrubber(privacy)
+        self._forgotten_until = privacy.forgotten.host_until(clone.host)
+        self._ledger = load_ledger(clone, config, privacy)
+        self.own = OwnFolder(clone, self._scrubber if config.archive.redact else None)
+        self.survey = Survey(config, privacy, self._ledger, read_roots(self.own.path))
+        self.copied_files = 0
+        self.left_out: dict[str, str] = {}  # Path to reason.
+        self.unknown_files = 0
+        self.is_paused = False
+        self._has_staged = self._differs = False
+
+    def run(self, progress: Progress) -> None:
+        """Write the files. All but a large backlog's batches are left for `commit`."""
+        if not self._has_room(0):
+            return
+        self.survey.run(lambda done, total: progress(done, 4 * total))
+        screen = Screen(self.survey.privacy, self._ledger.notes)
+        due = list(self._due_items(screen))
+        batch_bytes = 0
+        for done, item in enumerate(due):
+            progress(len(due) + 3 * done, 4 * len(due))
+            batch_bytes += self._copy(item, screen)
+            if self.is_paused:
+                break
+            if batch_bytes >= BATCH_BYTES:
+                self.commit(f"{BATCH_SUBJECT} from {self._clone.host}")
+                batch_bytes = 0
+        if not self.is_paused:
+            self._review_copies(screen)
+            log = LogMirror(self.own, screen, self._scrubber, self._forgotten_until)
+            for provider in self._config.enabled_providers():
+                log.mirror(self._config.output, provider, self._ledger.log_stamps)
+            self._write_skipped()
+
+    def commit(self, message: str, *more: str) -> bool:
+        """Commit what was written, and any more paths. Returns whether anything had changed."""
+        self.stage()
+        changed = (self._has_staged or bool(more)) and self._clone.commit(more, message)
+        if changed or self._has_staged or self.survey.has_learnt:
+            save_ledger(self._clone, self._ledger)
+        self._has_staged = self._differs = False
+        return changed
+
+    def stage(self) -> bool:
+        """Whether there is anything new. A source that was only touched gives the same copy."""
+        if self.own.touched:
+            self._write_catalog()
+            self._differs = self._clone.stage(sorted(self.own.touched)) is not None
+            self._has_staged = True
+            self.own.touched.clear()
+        return self._differs
+
+    def _due_items(self, screen: Screen) -> Iterator[Item]:
+        for item in self.survey.items:
+            note = self._ledger.notes[item.path]
+            if item.role == "index":
+                item.stamp += f":{screen.stamp}"
+            if note.copied_at == item.stamp or self._is_forgotten(item):
+                continue
+            verdict = screen.verdict(item.provider, note.origins)
+            is_vouched_for = note.read_at == item.stamp or not screen.is_strict
+            if item.role == "index" or (verdict is Verdict.ALLOWED and is_vouched_for):
+                yield item
+            elif verdict is Verdict.UNKNOWN:
+                self.unknown_files += 1
+
+    def _is_forgotten(self, item: Item) -> bool:
+        until = self._forgotten_until
+        return bool(until) and format_time(item.source.modified_at) <= until
+
+    def _copy(self, item: Item, screen: Screen) -> int:
+        """Returns the size of the copy."""
+        note = self._ledger.notes[item.path]
+        try:
+            if item.role == "stored session":
+                patiently(partial(self._capture, item))
+            else:
+                self._copy_file(item, note, screen)
+        except _LeftOutError as reason:
+            self.left_out[item.path] = str(reason)
+            return 0
+        except (OSError, UnreadableError) as error:
+            if isinstance(error, OSError) and error.filename != item.source.path:
+                raise  # It is the clone that cannot be written.
+            self.survey.cannot_read(item.source, error)
+            if item.source.path in self.survey.unreadable:
+                self.left_out[item.path] = f"unreadable: {self.survey.unreadable[item.source.path]}"
+            return 0
+        note.archived, note.copied_at = True, item.stamp
+        self.copied_files += 1
+        return sum(piece.stat().st_size for piece in parts.pieces_of(self.own.path / item.path))
+
+    def _copy_file(self, item: Item, note: Note, screen: Screen) -> None:
+        source = item.source
+        if os.path.basename(os.path.realpath(source.path)) != os.path.basename(source.path):
+            raise _LeftOutError("a link to a file of another name, which could be anything")
+        self._admit(source.size)
+        if item.role == "index" and screen.is_strict:
+            keep_allowed = load_agent(item.provider).archiving.indexes[source.relative_path]
+            with open_file(source.path) as file:
+                data = keep_allowed(file.read(), partial(screen.allows, item.provider))
+            self.own.copy_spooled(item.path, [data])
+        else:
+            note.prefix = self.own.copy(item.path, source, note.prefix)
+
+    def _capture(self, item: Item) -> None:
+        capture = load_agent(item.provider).archiving.capture
+        assert capture
+        # Redacting takes long, so it waits until the agent's database is closed again.
+        with self.own.spool() as spool:
+            spool.writelines(capture().dump(item.source, item.session_name))
+            self._admit(spool.tell())
+            self.own.copy_from(item.path, spool)
+
+    def _admit(self, size: int) -> None:
+        if size > (limit := self._config.archive.max_source_size):
+            raise _LeftOutError(f"larger than max_source_size, {format_size(limit)}")
+        if not self._has_room(size):
+            raise _LeftOutError("too little free disk")
+
+    def _has_room(self, size: int) -> bool:
+        free = shutil.disk_usage(self._clone.path).free
+        self.is_paused = free - size < self._config.archive.min_free_disk
+        return not self.is_paused
+
+    def _review_copies(self, screen: Screen) -> None:
+        """Apply new exclusions and patterns to what the clone has, even if its source has gone."""
+        for path, note in self._ledger.notes.items():
+            if not note.archived or (note.copied_at and not screen.is_strict):
+                continue
+            if screen.verdict(layout.provider_of(path) or "", note.origins) is Verdict.BARRED:
+                self.own.remove(path)
+                note.archived, note.copied_at, note.prefix = False, "", None
+            elif not note.copied_at:
+                try:
+                    self.own.copy_spooled(path, parts.read_joined(self.own.path / path))
+                except UnreadableError as error:
+                    self.left_out[path] = f"its copy cannot be redacted again: {error}"
+                note.copied_at = ORPHANED
+
+    def _write_catalog(self) -> None:
+        redact = cache(self.survey.privacy.redact)
+
+        def public(origin: Origin) -> Origin:
+            return msgspec.structs.replace(origin, cwd=origin.cwd and redact(origin.cwd))
+
+        listed = [
+            Listed(path, [*map(public, note.origins)], note.sidecar)
+            for path, note in sorted(self._ledger.notes.items())
+            if note.archived
+        ]
+        encoder = msgspec.json.Encoder()
+        self.own.update(layout.CATALOG, encoder.encode_lines(listed))
+        used = {entry.path.partition("/")[0] for entry in listed}
+        roots = Roots(folders={f: root for f, root in self.survey.roots.items() if f in used})
+        self.own.update(layout.ROOTS, msgspec.json.format(encoder.encode(roots)) + b"\n")
+
+    def _write_skipped(self) -> None:
+        redact = self.survey.privacy.redact
+        lines = [
+            f"- {markdown_text(redact(path))}: {markdown_text(reason)}\n"
+            for path, reason in sorted(self.left_out.items())
+        ]
+        if self.unknown_files:
+            lines.append("- Sessions of unknown project, since they might be excluded ones\n")
+        text = SKIPPED_HEADER + ("".join(lines) or "Nothing else is left out.\n")
+        self.own.update(layout.SKIPPED, text.encode())

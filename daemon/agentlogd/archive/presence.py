@@ -1,0 +1,88 @@
+"""This host's heartbeat in the archive, and its claim to its alias."""
+
+import os
+import time
+
+import msgspec
+from msgspec import Struct
+
+from agentlogd import __version__
+from agentlogd.archive import health, layout
+from agentlogd.archive.clone import Clone
+from agentlogd.archive.errors import EXIT_CONFLICT, EXIT_FOREIGN_CHANGES, EXIT_REMOTE
+from agentlogd.core import paths
+from agentlogd.core.config import HOUR, Config
+from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.heartbeat import Heartbeat
+from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.tasks import read_tasks
+from agentlogd.core.units import format_time
+from agentlogd.export.conclusion import current_heartbeat
+
+FORMAT_VERSION = 1
+RENEW_SECONDS = 20 * HOUR
+UNDELIVERED = (EXIT_FOREIGN_CHANGES, EXIT_REMOTE, EXIT_CONFLICT)
+
+
+class _Installation(Struct):
+    id: str
+    v: int = FORMAT_VERSION
+
+
+def installation_id() -> str:
+    """Random, and made on first use. It is no part of the config, which people copy around."""
+    path = paths.data_folder() / "installation.json"
+    if not (installation := read_json(path, _Installation, FORMAT_VERSION)):
+        write_json(path, installation := _Installation(os.urandom(16).hex()))
+    return installation.id
+
+
+def is_anothers(heartbeat: Heartbeat | None) -> bool:
+    return heartbeat is not None and heartbeat.installation not in (None, installation_id())
+
+
+def require_alias(clone: Clone) -> None:
+    if is_anothers(health.archived_heartbeat(clone.path, clone.host)):
+        raise AgentlogdError(
+            f"the alias {clone.host} belongs to another installation",
+            "Run `agentlogd archive init` again, with a new alias or with --take-over.",
+            EXIT_CONFLICT,
+        )
+
+
+def own_heartbeat(config: Config, host: str, ingest: bool) -> Heartbeat:
+    heartbeat = current_heartbeat(config) or Heartbeat(
+        host=host, updated_at=format_time(0), version=__version__
+    )
+    last = read_tasks().get("archive")
+    # By the time that anyone reads this, the failure to deliver it is over.
+    if last and last.failed and last.exit_code in UNDELIVERED:
+        heartbeat.problems["failing_tasks"] = max(heartbeat.problems.get("failing_tasks", 0) - 1, 0)
+    return msgspec.structs.replace(
+        heartbeat, host=host, installation=installation_id(), ingest=ingest
+    )
+
+
+def is_due(config: Config, clone: Clone, new: Heartbeat) -> bool:
+    """Whether the heartbeat is worth a commit by itself."""
+    old = health.archived_heartbeat(clone.path, clone.host)
+    if old is None or _news(old) != _news(new):
+        return True
+    expected, _ = health.parse_expected(health.read_expected(clone.path))
+    silence = expected.get(clone.host, health.DEFAULT_SILENCE_SECONDS)
+    limit = RENEW_SECONDS * min(silence / health.DEFAULT_SILENCE_SECONDS, 1)
+    # It must not be left to the next sync if that would come too late.
+    age = abs(time.time() - health.time_of(old))
+    return age + min(config.archive.interval, HOUR) >= limit
+
+
+def encoded(value: Struct) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def holds_ingest_role(config: Config, clone: Clone) -> bool:
+    return config.archive.ingest and layout.read_manifest(clone.path).ingest_host == clone.host
+
+
+def _news(heartbeat: Heartbeat) -> object:
+    return heartbeat.version, heartbeat.problems, heartbeat.installation, heartbeat.ingest

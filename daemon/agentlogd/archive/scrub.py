@@ -1,0 +1,200 @@
+"""Redacting a stream of bytes: valid JSON stays valid, and only a secret's own bytes change.
+
+The rules are for text as a person would see it. So each JSON string is decoded, JSON inside it is
+decoded in turn, and what the rules replace is traced back to the bytes that spelt it.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+
+from agentlogd.core.privacy import Privacy
+
+Redact = Callable[[str], str]
+
+# A longer line is cut where no secret is near, so that memory does not grow with the file.
+MAX_BLOCK_BYTES = 4 << 20
+CUT_MARGIN_BYTES = 8 << 10
+MAX_CUT_TRIES = 32
+MAX_NESTING = 4
+MIN_OPAQUE_LENGTH = 1024
+MAX_CACHED_LENGTH = 256
+CACHE_SIZE = 1 << 14
+LONGEST_ESCAPE = len(r"\u0000")
+PEM_MARKER = "[REDACTED:private_key]"
+# The ways in which the rules know a name to stand before its value.
+PAIR_FORMS = (('"{}": "', '"'), ('{}="', '"'), ("{}: ", ""))
+PROBES = ("a1b2c3d4e5", "Basic a1b2c3d4e5", "name=a1b2c3d4e5")
+
+_BODY = r'[^"\\\n]*+(?:\\.?[^"\\\n]*+)*+'
+# A string, with its key if it has one; or a stretch between strings. A torn string ends its line.
+_UNIT = re.compile(rf'"{_BODY}(?:"[ \t]*+:[ \t]*+"{_BODY})?+"?|[^"\n]{{8,}}+')
+_UNIT_PARTS = re.compile(rf'(?:"({_BODY})"[ \t]*+:[ \t]*+(?="))?"({_BODY})')
+_JSON_SYNTAX = re.compile(r"(?:[\s\d,:\[\]{}.eE+-]++|true|false|null)*+")
+_ESCAPE = re.compile(r"(?i)\\(?:ud[89ab]..\\ud[c-f]..|u....|.)")
+_MARKER = re.compile(r"(\[REDACTED:\w+\])")
+_BASE64 = re.compile(r"(?:data:[\w/.+-]++;base64,)?+[A-Za-z0-9+/]++=*+")
+_URL_SAFE_BASE64 = re.compile(r"[\w-]++=*+", re.ASCII)
+_CIPHERTEXT_KEY = re.compile(r"(?i)encrypted|signature")
+_ID_KEY = re.compile(
+    r"(?i)(?:parent|tool|session|call|use|message|request|thread|turn|agent|leaf|_)*+(?:uu)?id"
+)
+# A patch can be stored as a list of lines, which spreads one key over many strings.
+_PEM_IN_LINES = re.compile(
+    r'(PRIVATE KEY(?: BLOCK)?-----(?:\\[rn])*+")'
+    r'((?:\s*+,\s*+"[+ -]?[A-Za-z0-9+/=]*+(?:\\[rn])*+")++)'
+)
+_PEM_LINE = re.compile(r"(?<!\\)[A-Za-z0-9/][A-Za-z0-9+/=]{3,}")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class Scrubber:
+    def __init__(self, privacy: Privacy) -> None:
+        self._redact: Redact = privacy.redact
+        # A user's pattern for long hex numbers, say, must not take the ids that link records.
+        self._redact_id: Redact = Privacy([], [], privacy.forgotten).redact
+        self._short_unit = lru_cache(CACHE_SIZE)(self._unit)
+        self._names_secret = lru_cache(CACHE_SIZE)(self._probe)
+
+    def blocks(self, chunks: Iterable[bytes], is_json: bool) -> Iterator[tuple[bytes, bytes]]:
+        """Each block, and what it becomes. A block of JSON ends at a line's end if it can."""
+        in_string = False
+        for block in self._cut(chunks, is_json):
+            opening = '"' if in_string else ""
+            text = opening + block.decode(errors="surrogateescape")
+            clean = self._json(text, 0) if is_json else self._text(text, 0)
+            yield block, clean[len(opening) :].encode(errors="surrogateescape")
+            in_string = is_json and _ends_in_string(text)
+
+    def _cut(self, chunks: Iterable[bytes], at_lines: bool) -> Iterator[bytes]:
+        rest = b""
+        for chunk in chunks:
+            rest += chunk
+            end = rest.rfind(b"\n") + 1 if at_lines else 0
+            if not end and len(rest) >= MAX_BLOCK_BYTES:
+                end = self._harmless_cut(rest)
+            if end:
+                yield rest[:end]
+                rest = rest[end:]
+        if rest:
+            yield rest
+
+    def _harmless_cut(self, data: bytes) -> int:
+        cut = len(data)
+        for _ in range(MAX_CUT_TRIES):
+            cut -= CUT_MARGIN_BYTES
+            near = data[cut - CUT_MARGIN_BYTES : cut + CUT_MARGIN_BYTES].decode(errors="replace")
+            near = near.replace("\\n", "\n").replace("\\t", "\t").replace("\\", "")
+            if self._redact(near) == near:
+                break
+        if (backslash := data.rfind(b"\\", cut - LONGEST_ESCAPE, cut)) < 0:
+            return cut
+        return len(data[:backslash].rstrip(b"\\")) or cut - cut % 2
+
+    def _json(self, text: str, depth: int) -> str:
+        if "PRIVATE KEY" in text:
+            text = _PEM_IN_LINES.sub(lambda m: m[1] + _PEM_LINE.sub(PEM_MARKER, m[2]), text)
+        changed = {}
+        for unit in set(_UNIT.findall(text)):
+            scrub = self._short_unit if len(unit) <= MAX_CACHED_LENGTH else self._unit
+            if (clean := scrub(unit, depth)) != unit:
+                changed[unit] = clean
+        return _UNIT.sub(lambda unit: changed.get(unit[0], unit[0]), text) if changed else text
+
+    def _unit(self, unit: str, depth: int) -> str:
+        if not (parts := _UNIT_PARTS.match(unit)):
+            # Inside a string, the caller looks at this stretch along with all that surrounds it.
+            return unit if depth or _JSON_SYNTAX.fullmatch(unit) else self._redact(unit)
+        key, spelt = parts.groups("")
+        head, tail = unit[: parts.start(2)], unit[parts.end(2) :]
+        if key:
+            head = self._short_unit(f'"{key}"', depth) + head[len(key) + 2 :]
+        value = _decoded(spelt)
+        clean = self._value(key, spelt if value is None else value, depth)
+        if value is None:
+            return head + clean + tail
+        return head + _respelt(spelt, value, clean) + tail
+
+    def _value(self, key: str, value: str, depth: int) -> str:
+        if key and self._names_secret(key):
+            for form, closing in PAIR_FORMS:
+                opening = form.format(key)
+                pair = self._redact(opening + value + closing)
+                if pair.startswith(opening) and pair.endswith(closing):
+                    value = pair[len(opening) : len(pair) - len(closing)]
+        if _is_opaque(key, value):
+            return value
+        return self._redact_id(value) if _ID_KEY.fullmatch(key) else self._text(value, depth)
+
+    def _text(self, text: str, depth: int) -> str:
+        if '"' in text and depth < MAX_NESTING:
+            if _is_json(text):
+                return self._json(text, depth + 1)
+            if "\\" in text:
+                text = self._json(text, depth + 1)
+        return self._redact(text)
+
+    def _probe(self, key: str) -> bool:
+        pairs = (form.format(key) + probe + end for form, end in PAIR_FORMS for probe in PROBES)
+        return len(key) <= MAX_CACHED_LENGTH and any(self._redact(pair) != pair for pair in pairs)
+
+
+def _is_opaque(key: str, value: str) -> bool:
+    """An image or ciphertext. It would take long, and by chance look like a secret somewhere."""
+    if len(value) < MIN_OPAQUE_LENGTH:
+        return False
+    is_ciphertext = _CIPHERTEXT_KEY.search(key) and _URL_SAFE_BASE64.fullmatch(value)
+    return bool(is_ciphertext or _BASE64.fullmatch(value))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return text.lstrip().startswith(("{", "[")) and bool(_DECODER.decode(text))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _ends_in_string(text: str) -> bool:
+    line = text[text.rfind("\n") + 1 :]
+    return line.replace("\\\\", "").replace('\\"', "").count('"') % 2 == 1
+
+
+def _decoded(spelt: str) -> str | None:
+    try:
+        return _DECODER.decode(f'"{spelt}"') if "\\" in spelt else spelt
+    except ValueError:
+        return None
+
+
+def _respelt(spelt: str, value: str, clean: str) -> str:
+    """`clean` in the spelling of `spelt`, whose meaning is `value`. Markers need no escapes."""
+    if clean == value:
+        return spelt
+    pieces = _MARKER.split(clean)
+    offset_of = _offsets(spelt)
+    position = 0
+    for index in range(0, len(pieces), 2):
+        kept = pieces[index]
+        is_last = index == len(pieces) - 1
+        start = len(value) - len(kept) if is_last else value.find(kept, position)
+        if start < position or not value.startswith(kept, start):
+            return json.dumps(clean)[1:-1]  # A user's pattern has matched inside a marker.
+        position = start + len(kept)
+        pieces[index] = spelt[offset_of(start) : offset_of(position)]
+    return "".join(pieces)
+
+
+def _offsets(spelt: str) -> Callable[[int], int]:
+    """From a character's index to where it is spelt. Ask in ascending order."""
+    escapes = _ESCAPE.finditer(spelt)
+    escape, surplus = next(escapes, None), 0
+
+    def offset_of(index: int) -> int:
+        nonlocal escape, surplus
+        while escape and escape.start() < index + surplus:
+            surplus += len(escape[0]) - 1
+            escape = next(escapes, None)
+        return index + surplus
+
+    return offset_of

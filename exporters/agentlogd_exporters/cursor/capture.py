@@ -1,0 +1,100 @@
+"""`store.db` as text: its messages, then their order and the session's facts.
+
+The other blobs are binary, in a format that is not known well enough to take secrets out of them.
+They stay behind, and so does every fact not named here, `blobEncryptionKey` above all.
+"""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agentlogd_exporters.agent import Request, UnreadableError
+from agentlogd_exporters.archiving import CAPTURE_VERSION, StoredSession, captured_records
+from agentlogd_exporters.cursor import session
+from agentlogd_exporters.cursor.store import (
+    IN_PROGRESS_FIELD,
+    LENGTH_PREFIXED,
+    MESSAGE_FIELD,
+    META_QUERY,
+    protobuf_fields,
+)
+from agentlogd_exporters.database import columns, read_database
+from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
+from agentlogd_exporters.discovery import Source
+from agentlogd_exporters.events import Kind, SessionFacts
+
+FACTS = ("agentId", "name", "mode", "createdAt", "lastUsedModel")
+SCHEMA = """
+CREATE TABLE blobs (id TEXT PRIMARY KEY, data BLOB);
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
+"""
+
+
+def sessions(source: Source) -> list[StoredSession]:
+    events = session.read(source, b"", Request(Kind.SESSIONS)).events
+    origins = (event.origin for event in events if isinstance(event, SessionFacts))
+    return [StoredSession(origin.session_id, source.stamp, origin) for origin in origins]
+
+
+def dump(source: Source, name: str) -> Iterator[bytes]:
+    yield msgspec.json.encode({"v": CAPTURE_VERSION}) + b"\n"
+    with read_database(source.path) as connection:
+        if columns(connection, "blobs"):
+            try:
+                for record in _records(connection):
+                    yield msgspec.json.encode(record) + b"\n"
+            except SHAPE_ERRORS:
+                raise UnreadableError("its list of messages is damaged") from None
+
+
+def _records(connection: sqlite3.Connection) -> Iterator[dict[str, Any]]:
+    # Messages that the root no longer reaches are history too, and the reader counts their calls.
+    query = "SELECT CAST(id AS TEXT), CAST(data AS BLOB) FROM blobs ORDER BY rowid"
+    for blob_id, data in connection.execute(query):
+        if "role" in (message := load_object(data)):
+            yield {"id": blob_id, "message": message}
+    if not (row := connection.execute(META_QUERY).fetchone()):
+        return
+    meta = loads(bytes.fromhex(row[0]))
+    query = "SELECT CAST(data AS BLOB) FROM blobs WHERE id = ?"
+    root = connection.execute(query, (meta.get("latestRootBlobId"),)).fetchone()
+    for number, value in protobuf_fields(root[0] if root else b""):
+        if number == MESSAGE_FIELD:
+            yield {"id": value.hex()}
+        elif number == IN_PROGRESS_FIELD:
+            yield {"in_progress": load_object(value)}
+    yield {"facts": {key: meta[key] for key in FACTS if key in meta}}
+
+
+def rebuild(texts: Iterable[Iterable[bytes]], path: Path) -> None:
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {SCHEMA}")
+        add = "INSERT OR IGNORE INTO blobs VALUES (?, ?)"
+        root, facts = bytearray(), {}
+        for record in (record for lines in texts for record in captured_records(lines)):
+            with suppress(*SHAPE_ERRORS):  # A damaged line costs only itself.
+                if "message" in record:
+                    data = msgspec.json.encode(record["message"])
+                    connection.execute(add, (str(record["id"]), data))
+                elif "id" in record:
+                    root += _field(MESSAGE_FIELD, bytes.fromhex(record["id"]))
+                elif "in_progress" in record:
+                    root += _field(IN_PROGRESS_FIELD, msgspec.json.encode(record["in_progress"]))
+                else:
+                    facts |= record["facts"]
+        facts["latestRootBlobId"] = root_id = hashlib.sha256(root).hexdigest()
+        connection.execute(add, (root_id, bytes(root)))
+        connection.execute("INSERT INTO meta VALUES ('0', ?)", (msgspec.json.encode(facts).hex(),))
+
+
+def _field(number: int, data: bytes) -> bytes:
+    head, length = bytearray([number << 3 | LENGTH_PREFIXED]), len(data)
+    while length > 0x7F:
+        length, low = divmod(length, 0x80)
+        head.append(0x80 | low)
+    return bytes([*head, length]) + data
