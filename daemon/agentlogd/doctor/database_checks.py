@@ -5,16 +5,7 @@ from pathlib import Path
 
 from agentlogd.core.units import format_size
 from agentlogd.doctor.databases import wal_bytes, wal_file
-from agentlogd.doctor.model import (
-    LOCKED,
-    Audit,
-    Concern,
-    Fix,
-    Rule,
-    Severity,
-    backup_command,
-    shell,
-)
+from agentlogd.doctor.model import LOCKED, Audit, Concern, Fix, Rule, Severity, after_backup
 from agentlogd.doctor.processes import describe, lock_holders
 
 # SQLite folds a WAL in at about 4 MB, unless a reader never lets go.
@@ -33,7 +24,7 @@ WAL_LARGE = Rule(
 
 
 def checkpoint_commands(path: Path) -> list[str]:
-    return [backup_command(path), shell("sqlite3", path, "PRAGMA wal_checkpoint(TRUNCATE)")]
+    return after_backup(path, "sqlite3", path, "PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def check_wal_size(audit: Audit, path: Path) -> None:

@@ -123,9 +123,15 @@ def shell(*words: object) -> str:
 
 
 def backup_command(path: Path) -> str:
-    """Copies a file, with its WAL if it has one, into a new private folder beside it."""
-    files = [path, *filter(Path.exists, [Path(f"{path}-wal")])]
-    return f'{shell("cp", "-Rp", *files)} "$({shell("mktemp", "-d", f"{path}.backup.XXXXXX")})"'
+    """Copies a file into a new private folder beside it; a database, with its WAL or journal."""
+    files = shell(path) + ("*" if path.suffix == ".db" else "")
+    folder = shell("mktemp", "-d", path.parent / f"backup-{path.name}.XXXXXX")
+    return f'cp -RLp {files} "$({folder})"'
+
+
+def after_backup(path: Path, *words: object) -> list[str]:
+    """The commands for a change that must not be made unless its backup has been."""
+    return [f"{backup_command(path)} && {shell(*words)}"]
 
 
 def label(value: object) -> str:
@@ -135,5 +141,5 @@ def label(value: object) -> str:
 
 def some(names: Iterable[object], most: int = 3) -> str:
     """The first few names, for a finding's detail."""
-    labels = sorted(map(label, names))
+    labels = [label(name) for name in names]
     return ", ".join(labels[:most]) + (", …" if len(labels) > most else "")

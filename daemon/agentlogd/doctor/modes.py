@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentlogd.core.units import format_count
-from agentlogd.doctor.model import Audit, Concern, Fix, Rule, Severity, shell
+from agentlogd.doctor.model import UNREADABLE, Audit, Concern, Fix, Rule, Severity, shell
 
 READ_OR_WRITE = stat.S_IROTH | stat.S_IWOTH
 GROUP_SHIFT = 3
@@ -30,6 +30,12 @@ LOOSE_MODE = Rule(
     Fix.APPROVAL,
     "Close them to others.",
 )
+
+
+def check_entry(audit: Audit, folder: Path) -> None:
+    """In a folder that we may not enter, every file would seem absent, and so in order."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        audit.flag(UNREADABLE, folder, detail="this user may not enter it")
 
 
 def check_modes(

@@ -1,5 +1,6 @@
 """An examination as text for people, as JSON for programs, and as the result of a task."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
@@ -18,6 +19,7 @@ PLAN_HEADINGS = {
     Fix.APPROVAL: "Needs your approval",
 }
 MAX_PATHS_PER_STEP = 3
+WIDTH = 100
 
 
 def as_json(examination: Examination) -> dict[str, object]:
@@ -70,10 +72,21 @@ def as_text(examination: Examination) -> str:
     return "\n\n".join(filter(None, map("\n".join, sections)))
 
 
+def _wrapped(start: str, text: str, hanging: int = 0) -> str:
+    return textwrap.fill(
+        one_line(text),
+        WIDTH,
+        initial_indent=start,
+        subsequent_indent=" " * (len(start) + hanging),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
 def _opening(audit: Audit) -> Iterator[str]:
     yield f"{audit.store}  {one_line(abbreviated(audit.home))}"
     for heading, text in audit.summary.items():
-        yield f"  {heading:<11} {one_line(text)}"
+        yield _wrapped(f"  {heading:<11} ", text)
 
 
 def _absent(examination: Examination) -> Iterator[str]:
@@ -93,7 +106,7 @@ def _issues(findings: list[Finding]) -> Iterator[str]:
             yield f"  {(heading := group).capitalize()}"
         times = f" ({finding.count:,})" if finding.count > 1 else ""
         yield f"    {finding.code}{times}  {one_line(abbreviated(finding.path))}"
-        yield f"      {one_line(finding.message)}"
+        yield _wrapped("      ", finding.message)
 
 
 def _plan(findings: list[Finding]) -> Iterator[str]:
@@ -103,7 +116,8 @@ def _plan(findings: list[Finding]) -> Iterator[str]:
         if groups := _alike(findings, fix):
             yield f"  {heading}"
         for group in groups:
-            yield f"    {group[0].store} {group[0].code}: {one_line(group[0].advice)}"
+            first = group[0]
+            yield _wrapped("    ", f"{first.store} {first.code}: {first.advice}", hanging=2)
             for command in _commands(group[:MAX_PATHS_PER_STEP]):
                 yield f"      $ {command}"
             if _commands(group) != _commands(group[:MAX_PATHS_PER_STEP]):
@@ -117,7 +131,7 @@ def _checks(audits: list[Audit]) -> Iterator[str]:
     if by_store:
         yield "Read-only checks"
     for store, checks in by_store.items():
-        yield f"  {store:<11} {'; '.join(checks)}"
+        yield _wrapped(f"  {store:<11} ", "; ".join(checks))
 
 
 def verdict(examination: Examination) -> str:

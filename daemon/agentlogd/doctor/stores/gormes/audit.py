@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agentlogd.doctor.logs import error_kind, read_log, tally
 from agentlogd.doctor.model import Audit, backup_command, label
-from agentlogd.doctor.modes import check_modes
+from agentlogd.doctor.modes import check_entry, check_modes
 from agentlogd.doctor.scope import Scope, existing, matching
 from agentlogd.doctor.stores.gormes import rules
 from agentlogd.doctor.stores.gormes.homes import (
@@ -29,7 +29,7 @@ JSON_LOGS = ("tools/audit.jsonl", "subagents/runs.jsonl", "lifecycle/install.log
 TEXT_LOGS = ("gormes.log", "gateway.log", "runtime/*.log")
 SECRETS = ("auth.json", ".env", "config.toml", "config.yaml")
 PRIVATE = (SESSIONS, MEMORY, f"{MEMORY}-wal", INDEX, "memory/*.md", *JSON_LOGS, *TEXT_LOGS)
-BACKUPS = ("backups/*", "backup/*", f"{SESSIONS}.*", f"{MEMORY}.*", "*.bak")
+BACKUPS = ("backup*/*", f"{SESSIONS}.*", f"{MEMORY}.*", "*.bak")
 FAILED_STATUSES = ("failed", "error")
 LOG_TAIL_BYTES = 1 << 20
 
@@ -39,6 +39,7 @@ _FAILED_RELOAD = re.compile(rb"reload.{0,40}fail|fail.{0,40}reload", re.IGNORECA
 def audit(scope: Scope) -> Iterator[Audit]:
     for home in find_homes(scope.folders):
         found = Audit("gormes", home.path)
+        check_entry(found, home.path)
         has_owner = audit_owner(found, home)
         audit_sessions(found, home)
         audit_memory(found, home.path / MEMORY, has_owner)

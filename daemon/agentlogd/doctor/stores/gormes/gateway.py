@@ -23,7 +23,7 @@ RENAME_WAIT_SECONDS = 0.1
 CLOCK_SLACK_SECONDS = 5
 EXPLANATIONS = {
     "missing_pid_file": "its pid file is missing or garbled",
-    "stale_pid": "no such process is its own",
+    "stale_pid": "that process is gone, or is not the one in the pid file",
     "permission_denied": "the process belongs to another user",
     "pid_reused": "that pid now belongs to another program",
     "stopped_process": "the process is suspended",
@@ -43,9 +43,11 @@ class Gateway:
         return self.state in UP_STATES
 
     def __str__(self) -> str:
-        if self.verdict != "live" and not self.claims_to_be_up:
-            return f"gateway {self.state} (last pid {self.pid})"
-        return f"gateway {self.state} as pid {self.pid} ({self.verdict})"
+        if self.verdict == "live":
+            return f"gateway {self.state} as pid {self.pid}"
+        if self.claims_to_be_up:
+            return f"gateway not at work, though on record as pid {self.pid}"
+        return f"gateway {self.state} (last pid {self.pid})"
 
 
 def audit_gateways(audit: Audit, home: Home) -> list[Gateway]:

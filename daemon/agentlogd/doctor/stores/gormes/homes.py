@@ -73,7 +73,7 @@ def _looks_like_home(folder: Path) -> bool:
     """Other programs use some of these names too, so one of those alone is not enough."""
     if folder.name == ".gormes" or is_bolt(folder / SESSIONS):
         return True
-    names = (SESSIONS, MEMORY, *GATEWAY_STATES, "memory/USER.md", "tools/audit.jsonl")
-    telling = (INDEX, "subagents/runs.jsonl", "gormes.log")
+    names = (SESSIONS, MEMORY, INDEX, *GATEWAY_STATES, "memory/USER.md", "tools/audit.jsonl")
+    telling = ("subagents/runs.jsonl", "gormes.log")
     found = {name for name in (*names, *telling) if os.path.exists(folder / name)}
     return len(found) > 1 or not found.isdisjoint(telling)

@@ -14,7 +14,7 @@ from agentlogd.doctor.database_checks import (
 )
 from agentlogd.doctor.databases import query, wal_bytes, wal_file
 from agentlogd.doctor.logs import tally
-from agentlogd.doctor.model import Audit, backup_command, shell
+from agentlogd.doctor.model import Audit, after_backup
 from agentlogd.doctor.processes import lock_holders
 from agentlogd.doctor.stores.gormes import rules
 from agentlogd.doctor.stores.gormes.turns import GIVEN_UP, SAME_TURN, WAITING, Memory, read_memory
@@ -44,7 +44,7 @@ def audit_memory(audit: Audit, path: Path, has_owner: bool) -> None:
 
 def _report(audit: Audit, path: Path, memory: Memory) -> None:
     def repair(statement: str) -> list[str]:
-        return [backup_command(path), shell("sqlite3", path, statement)]
+        return after_backup(path, "sqlite3", path, statement)
 
     groups = memory.duplicate_groups
     detail = (

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from agentlogd.core.paths import abbreviated
-from agentlogd.doctor.model import Audit, backup_command, shell
+from agentlogd.doctor.model import Audit, after_backup, shell
 from agentlogd.doctor.processes import Process, describe, find_process, lock_holders
 from agentlogd.doctor.scope import existing
 from agentlogd.doctor.stores.gormes import rules
@@ -50,8 +50,7 @@ def _check_holders(
         status = "; ".join(map(str, gateways)) or "there is no gateway status"
         commands = [
             shell("ps", "-o", "pid,lstart,comm", "-p", ",".join(map(str, holders))),
-            backup_command(database),
-            shell("kill", *holders),
+            *after_backup(database, "kill", *holders),
         ]
         detail = f"{describe(holders)} holds it; {status}"
         audit.flag(rules.LOCK_HOLDER_MISMATCH, database, 1, detail, commands)

@@ -6,7 +6,7 @@ GATEWAY_STALE = Rule(
     "gateway_stale",
     Severity.WARNING,
     Concern.RUNTIME,
-    "the gateway is on record as up, but is not at work",
+    "the gateway status is out of date",
     Fix.APPROVAL,
     "Start the gateway again, or let it go on if it was suspended.",
 )

@@ -8,12 +8,12 @@ from pathlib import Path
 from agentlogd.core.paths import abbreviated
 from agentlogd.core.units import format_count, format_time
 from agentlogd.doctor.logs import read_text, tally
-from agentlogd.doctor.model import Audit, Rule, backup_command, label, shell, some
+from agentlogd.doctor.model import Audit, Rule, after_backup, label, shell, some
 from agentlogd.doctor.modes import check_modes
 from agentlogd.doctor.processes import Process, find_process
 from agentlogd.doctor.scope import Scope, existing, matching
 from agentlogd.doctor.stores.leashd import places, rules
-from agentlogd.doctor.stores.leashd.calls import ALLOWED, PENDING, Call
+from agentlogd.doctor.stores.leashd.calls import PENDING, Call
 from agentlogd.doctor.stores.leashd.state import State, read_state
 from agentlogd.doctor.stores.leashd.tables import unanswered
 from agentlogd_exporters.values import timestamp
@@ -95,7 +95,7 @@ def _check_messages(state: State, daemon: Process | None) -> None:
     shared = existing(folder / places.MESSAGE_STORE for folder in state.daemon_folders)
     for path in state.files.values():
         if shared and path.match(f"{places.FOLDER}/{places.MESSAGE_STORE}") and path not in shared:
-            commands = [f"{backup_command(path)} && {shell('rm', path)}"]
+            commands = after_backup(path, "rm", path)
             audit.flag(rules.LEFTOVER_MESSAGE_STORE, path, commands=commands)
     for path, messages in state.messages.items():
         superseded, last = unanswered(messages)
@@ -145,14 +145,13 @@ def _check_calls(state: State, daemon: Process | None) -> None:
     open_calls: dict[str, list[Call]] = defaultdict(list)
     flagged: dict[tuple[Rule, Path], list[Call]] = defaultdict(list)
     for call in state.calls:
-        if call.state in (PENDING, ALLOWED) and _may_be_in_progress(call.time, daemon):
+        if (call.state == PENDING or call.lacks_result) and _may_be_in_progress(call.time, daemon):
             open_calls[call.session].append(call)
         else:
             open_calls[call.session].clear()
     running = {id(call) for calls in open_calls.values() for call in calls}
     for call in state.calls:
-        is_unfinished = call.state == ALLOWED and call.id
-        rule = rules.TOOL_UNFINISHED if is_unfinished else RULE_BY_STATE.get(call.state)
+        rule = rules.TOOL_UNFINISHED if call.lacks_result else RULE_BY_STATE.get(call.state)
         if rule and id(call) not in running:
             flagged[rule, call.path].append(call)
         if call.ran_ungated:

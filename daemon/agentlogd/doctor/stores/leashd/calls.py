@@ -23,6 +23,11 @@ class Call:
     state: str = ALLOWED
     ran_ungated: bool = False
 
+    @property
+    def lacks_result(self) -> bool:
+        """Releases that write no ids write no results either."""
+        return self.state == ALLOWED and self.id is not None
+
 
 def read_calls(lines: Iterable[tuple[Path, Record]]) -> list[Call]:
     """`lines` are in the order of their writing: a call can begin in one log and end in another."""

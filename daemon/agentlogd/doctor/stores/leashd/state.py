@@ -12,6 +12,7 @@ from agentlogd.doctor.database_checks import check_for_stuck_writer
 from agentlogd.doctor.databases import query
 from agentlogd.doctor.logs import Record, read_log, read_text
 from agentlogd.doctor.model import Audit
+from agentlogd.doctor.modes import check_entry
 from agentlogd.doctor.scope import Scope, existing, folders_under
 from agentlogd.doctor.stores.leashd import places
 from agentlogd.doctor.stores.leashd.calls import Call, read_calls
@@ -54,6 +55,8 @@ def read_state(scope: Scope) -> State | None:
     with suppress(OSError):  # Nothing points to an early checkout, so it may be where we are.
         given.append(Path.cwd())
     state = State(Audit("leashd", Path.home() / places.FOLDER), places.daemon_folders(given))
+    for folder in state.daemon_folders:
+        check_entry(state.audit, folder)
     configured = _configured_projects(state)
     projects: dict[Path, None] = {}
     _follow_leads(state, projects, [Path.home(), *given, *configured])

@@ -20,6 +20,7 @@ from agentlogd.doctor.scope import Scope, matching
 from agentlogd.doctor.stores.own import rules
 from agentlogd.doctor.stores.own.log import audit_log
 from agentlogd.export.folder import LogFolder
+from agentlogd.service import service_state
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import discover
 
@@ -37,8 +38,7 @@ def audit(scope: Scope) -> Iterator[Audit]:
     _check_disk(found, config)
     try:
         _check_tasks(found, config)
-        with found.checking(folder.path, "the output folder"):
-            audit_log(found, folder)
+        audit_log(found, folder)
     except NewerFormatError as error:
         found.flag(rules.NEWER_FORMAT, found.home, detail=error.problem)
     private = matching(paths.data_folder(), "history.db")
@@ -62,7 +62,13 @@ def _check_service(audit: Audit, folder: LogFolder) -> list[int]:
     audit.checks.append("service, and the holder of the daemon's lock")
     daemons = lock_holders(folder.kept / "daemon.lock", "FLOCK")
     audit.summary["live owner"] = f"daemon, {describe(daemons)}" if daemons else "no daemon"
-    audit.flag(rules.SERVICE_MISSING, audit.home, not daemons)
+    if service := service_state():
+        audit.summary["live owner"] += f"; installed for {service.kind}"
+        audit.flag(
+            rules.SERVICE_STOPPED, service.path, not daemons, "", ["agentlogd service install"]
+        )
+    else:
+        audit.flag(rules.SERVICE_MISSING, audit.home, not daemons)
     return daemons
 
 

@@ -3,7 +3,6 @@
 import sqlite3
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from agentlogd.core.errors import NewerFormatError
 from agentlogd.core.paths import abbreviated
 from agentlogd.core.units import format_count
 from agentlogd.doctor.databases import query, require_integrity
-from agentlogd.doctor.model import Audit, backup_command, shell
+from agentlogd.doctor.model import Audit, after_backup, shell, some
 from agentlogd.doctor.processes import lock_holders
 from agentlogd.doctor.stores.own import rules
 from agentlogd.export import cache
@@ -26,8 +25,9 @@ CHECK = "the log against its cache: lengths, torn lines, repeated and missing id
 
 
 def audit_log(audit: Audit, folder: LogFolder) -> None:
-    audit.checks.append(CHECK)
-    has_cache = _check_cache(audit, folder)
+    has_cache = False
+    with audit.checking(cache.cache_file(folder), CHECK):
+        has_cache = _check_cache(audit, folder)
     records = 0
     unsettled = []
     for provider in PROVIDERS:
@@ -111,28 +111,28 @@ class _Comparison:
 
     def _read_ids(self, path: Path) -> list[bytes]:
         ids: Counter[bytes] = Counter()
-        damaged = 0
-        for line in read_lines(path):
+        damaged = []
+        for number, line in enumerate(read_lines(path), 1):
             record = parse_line(line, path)
             if record and (identity := record_id(record)):
                 ids[identity] += 1
-            damaged += record is None and not is_blank(line)
+            elif record is None and not is_blank(line):
+                damaged.append(str(number))
         repeated = ids.total() - len(ids.keys() - self.seen)
         self.seen.update(ids)
-        self.audit.flag(rules.LOG_LINES_DAMAGED, path, damaged, commands=self._redo(path))
+        self.audit.flag(
+            rules.LOG_LINES_DAMAGED, path, len(damaged), f"line {some(damaged)}", self._redo(path)
+        )
         self.audit.flag(rules.LOG_RECORDS_REPEATED, path, repeated, commands=self._redo(path))
         return list(ids)
 
     def _check_ids_are_cached(self, ids: list[bytes]) -> None:
         """A call that the cache does not know would be written again."""
         path = cache.cache_file(self._folder)
-        unknown = len(ids) - len(query(path, partial(self._known, ids)))
+        known = query(path, lambda connection: Tables(connection, self._provider).known(ids))
+        unknown = len(ids) - len(known)
         detail, command = "it lacks ids that the log has", shell("rm", "-r", self._folder.cache)
         self.audit.flag(rules.CACHE_DAMAGED, path, unknown, detail, [command])
 
-    def _known(self, ids: list[bytes], connection: sqlite3.Connection) -> set[bytes]:
-        return Tables(connection, self._provider).known(ids)
-
     def _redo(self, path: Path) -> list[str]:
-        again = shell("agentlogd", "--once", "--all", "--provider", self._provider)
-        return [backup_command(path), again]
+        return after_backup(path, "agentlogd", "--once", "--all", "--provider", self._provider)

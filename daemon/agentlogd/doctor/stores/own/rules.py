@@ -56,14 +56,13 @@ DISK_SPACE_LOW = Rule(
     Fix.DATA,
     "Free some space. Old day files may be gzipped, and stay part of the log.",
 )
-_REBUILD = "Read everything again, which restores whatever the agents still have."
 LOG_RECORDS_MISSING = Rule(
     "log_records_missing",
     Severity.ERROR,
     Concern.DATA,
     "records that were written to this day are no longer in it",
     Fix.APPROVAL,
-    _REBUILD,
+    "Read everything again, which restores whatever the agents still have.",
 )
 LOG_RECORDS_REPEATED = Rule(
     "log_records_repeated",
@@ -79,7 +78,7 @@ LOG_LINES_DAMAGED = Rule(
     Concern.DATA,
     "lines of the log are torn or are not records",
     Fix.APPROVAL,
-    _REBUILD,
+    "Delete those lines by hand, unless it is only the last. Then read everything again.",
 )
 LOG_LENGTH_DIFFERS = Rule(
     "log_length_differs",
