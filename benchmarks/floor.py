@@ -1,0 +1,14 @@
+"""The floor: read a home's Codex and Gemini files and parse them with orjson, and nothing else."""
+
+import sys
+from pathlib import Path
+
+import orjson
+
+home = Path(sys.argv[1])
+for path in home.glob(".codex/sessions/*/*/*/*.jsonl"):
+    with path.open("rb", buffering=1 << 16) as file:
+        for line in file:
+            orjson.loads(line)
+for path in home.glob(".gemini/tmp/*/chats/*.json"):
+    orjson.loads(path.read_bytes())

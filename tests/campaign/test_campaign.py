@@ -1,0 +1,14 @@
+from tests.campaign.rounds import Campaign
+from tests.campaign.victim import FAKETIME
+
+
+def test_a_short_campaign_finds_no_fault(tmp_path, require):
+    require(met=FAKETIME, reason="needs libfaketime")
+    campaign = Campaign(tmp_path, seed=1)
+    assert campaign.run(kills=25) == []
+    assert campaign.tally["calls made"] > 500
+
+
+def test_the_campaign_fails_when_the_commit_order_is_broken(tmp_path):
+    faults = Campaign(tmp_path, seed=1, sabotage=True).run(kills=50)
+    assert any(fault.startswith("lost: ") or "old calls" in fault for fault in faults)
