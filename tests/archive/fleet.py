@@ -1,0 +1,101 @@
+"""Several scratch homes around one bare repository."""
+
+import subprocess
+
+from tests.home import Home
+
+IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+TOKEN = "ghp_" + "Zq7Lm2Xv9Rt4" * 3
+
+
+def git(folder, *words):
+    done = subprocess.run(["git", *IDENTITY, "-C", str(folder), *words], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode(errors="replace")
+
+
+def every_object(repository):
+    """All that a repository holds, reachable or not, file names included."""
+    return git(repository, "cat-file", "--batch-all-objects", "--batch")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+class Host(Home):
+    def __init__(self, path, alias, url):
+        super().__init__(path)
+        self.alias, self.url = alias, url
+        self.clone = self.data / "archive"
+        self.own = self.clone / "sessions" / alias
+        self._agents = {}
+
+    def init(self, *flags, code=0):
+        return self.run("archive", "init", self.url, "--host", self.alias, *flags, code=code)
+
+    def sync(self, code=0):
+        return self.run("archive", "sync", code=code)
+
+    def simulator(self, provider="codex", style=None):
+        agent = self.agent(provider, style, seed=self.path.name)
+        return self._agents.setdefault((provider, style), agent)
+
+    def work(self, command, provider="codex", style=None, cwd="/work/demo"):
+        """A new session that speaks of one command, and runs it."""
+        agent = self.simulator(provider, style)
+        session = agent.start(cwd)
+        agent.say(session, f"please run {command}", "Running it.")
+        agent.run(session, command)
+        return session
+
+    def set(self, line, in_archive=False):
+        text = self.config_file.read_text() if self.config_file.exists() else ""
+        self.configure(f"{text}\n{line}\n" if in_archive else f"{line}\n{text}")
+
+    def restored(self, alias, name="restored", *flags):
+        home = Home(self.path.parent / name)
+        self.run("archive", "restore", "--host", alias, "--to", home.path, *flags)
+        return home
+
+
+class Fleet:
+    def __init__(self, folder):
+        self.folder = folder
+        self.remote = folder / "remote.git"
+        self.url = self.remote.as_uri()
+        git(folder, "init", "-q", "--bare", "--initial-branch=trunk", self.remote.name)
+        git(self.remote, "config", "uploadpack.allowFilter", "true")
+
+    def host(self, alias, name=None):
+        return Host(self.folder / (name or alias), alias, self.url)
+
+    def join(self, alias, *flags):
+        host = self.host(alias)
+        host.init(*flags)
+        return host
+
+    def head(self):
+        return git(self.remote, "rev-parse", "HEAD")
+
+    def files(self):
+        return git(self.remote, "ls-tree", "-r", "--name-only", "HEAD").splitlines()
+
+    def show(self, path):
+        return git(self.remote, "show", f"HEAD:{path}")
+
+    def tip_text(self):
+        return git(self.remote, "archive", "HEAD")
+
+    def push_by_hand(self, change):
+        """Let `change` edit a person's clone, and push the result."""
+        desk = self.folder / "desk"
+        if not desk.exists():
+            git(self.folder, "clone", "-q", self.url, desk.name)
+        git(desk, "pull", "-q")
+        change(desk)
+        git(desk, "add", "-A", "-f")
+        git(desk, "commit", "-q", "-m", "By hand")
+        git(desk, "push", "-q")

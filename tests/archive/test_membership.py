@@ -1,0 +1,133 @@
+"""Joining an archive, the list of hosts, and the shape of a clone."""
+
+import json
+import os
+import pty
+import subprocess
+import tomllib
+
+from tests.archive.fleet import every_object, git, write
+from tests.home import PROGRAM, snapshot
+
+CONFIG = """\
+# My notes stay.
+sweep_interval = "90s"  # and this one
+
+[providers.pi]  # off for now
+enabled = false
+"""
+
+
+def test_init_shows_what_will_go_and_keeps_the_configs_comments(fleet):
+    host = fleet.host("laptop")
+    host.configure("exclude_projects = ['/work/hush']\n" + CONFIG)
+    host.work("ls", cwd="/work/shop")
+    host.work("ls", cwd="/work/hush")
+    shown = host.init().stdout
+
+    assert fleet.url in shown and "/work/shop" in shown and "/work/hush" not in shown
+    text = host.config_file.read_text()
+    assert set(CONFIG.splitlines()) <= set(text.splitlines())
+    settings = tomllib.loads(text)
+    assert (settings["host"], settings["archive"]["remote"]) == ("laptop", fleet.url)
+    assert fleet.files() == [
+        "AGENTS.md",
+        "archive.json",
+        "health/expected-hosts",
+        "health/laptop.json",
+    ]
+
+
+def test_on_a_terminal_init_asks_first(fleet):
+    host = fleet.host("laptop")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"n\n")
+    command = [PROGRAM, "archive", "init", fleet.url, "--host", "laptop"]
+    done = subprocess.run(command, env=host.env, stdin=terminal, capture_output=True, timeout=60)
+    os.close(keyboard)
+    os.close(terminal)
+
+    assert done.returncode == 1 and b"[y/N]" in done.stderr
+    assert not host.config_file.exists() and not git(fleet.remote, "for-each-ref")
+
+
+def test_an_alias_is_refused_until_it_is_taken_over(fleet, laptop):
+    laptop.work("echo before the reinstall")
+    laptop.sync()
+    reinstalled = fleet.host("laptop", "reinstalled")
+    assert "--take-over" in reinstalled.init(code=2).stderr
+    assert not reinstalled.config_file.exists() and not reinstalled.clone.exists()
+
+    reinstalled.init("--take-over")
+    reinstalled.work("echo after")
+    reinstalled.sync()
+    assert len(reinstalled.records(output=reinstalled.own / "orchestrator")) == 2
+    assert "another installation" in laptop.sync(code=6).stderr
+
+
+def test_there_is_one_ingest_host_and_it_is_not_sparse(fleet):
+    server, laptop = fleet.join("server", "--ingest"), fleet.host("laptop")
+    laptop.init("--ingest", "--sparse", code=2)
+    assert "--move-ingest" in laptop.init("--ingest", code=2).stderr
+    server.run("archive", "check", "--sparse", code=5)
+
+    laptop.init("--ingest", "--move-ingest")
+    assert "moved to laptop" in server.sync().stderr
+    roles = {h: json.loads(fleet.show(f"health/{h}.json"))["ingest"] for h in ("server", "laptop")}
+    assert roles == {"server": False, "laptop": True}
+
+
+def test_hosts_exits_1_while_an_expected_host_is_missing_or_silent(fleet, laptop):
+    old = {"host": "attic", "updated_at": "2020-01-01T00:00:00.000Z", "version": "0.0.1"}
+    fleet.push_by_hand(lambda desk: write(desk / "health/attic.json", json.dumps(old)))
+    laptop.run("archive", "hosts", "--expect", "attic", "--expect", "ghost")
+    states = {row["host"]: row["state"] for row in laptop.json("archive", "hosts", code=1)}
+    assert states == {"attic": "silent", "ghost": "missing", "laptop": "ok"}
+
+    laptop.run("archive", "hosts", "--retire", "ghost", "--expect", "attic", "--silence", "99999d")
+    assert fleet.show("health/expected-hosts").splitlines()[-2:] == ["laptop", "attic 99999d"]
+    laptop.run("archive", "hosts")
+
+
+def test_narrowing_drops_the_other_hosts_and_widening_brings_them_back(fleet, laptop):
+    laptop.work("echo xylophone")
+    laptop.sync()
+    work = fleet.join("work")
+    work.sync()
+    assert work.json("search", "xylophone", "--no-sync")
+    draft = write(work.clone / "draft.md", "mine")
+    assert "draft.md" in work.run("archive", "check", "--sparse", code=5).stderr
+    draft.unlink()
+
+    work.run("archive", "check", "--sparse")
+    assert "xylophone" not in every_object(work.clone)
+    assert not any(b"xylophone" in data for data in snapshot(work.path).values())
+    work.run("archive", "check", "--full")
+    assert (work.clone / "sessions/laptop/codex").is_dir()
+
+
+def test_drift_is_reported_without_a_change_and_then_repaired(fleet, laptop):
+    laptop.work("echo xylophone")
+    laptop.sync()
+    work = fleet.join("work", "--sparse")
+    git(work.clone, "sparse-checkout", "add", "sessions/laptop")
+    before = snapshot(work.path)
+    assert len(work.json("archive", "check", code=1)["drift"]) == 3
+    assert snapshot(work.path) == before
+    work.sync(code=5)
+
+    (work.clone / ".git/MERGE_HEAD").write_text(fleet.head())
+    assert "merge" in work.run("archive", "check", "--repair", code=5).stderr
+    (work.clone / ".git/MERGE_HEAD").unlink()
+    work.run("archive", "check", "--repair")
+    assert "xylophone" not in every_object(work.clone)
+
+
+def test_a_remote_without_partial_clones_is_refused_for_a_sparse_host(fleet, laptop):
+    git(fleet.remote, "config", "uploadpack.allowFilter", "false")
+    work = fleet.host("work")
+
+    assert "allowFilter" in work.init("--sparse", code=5).stderr
+    assert not work.clone.exists()
+    laptop.run("archive", "check", "--sparse", code=5)
+    laptop.run("archive", "check")
