@@ -36,9 +36,9 @@ def find_leftovers(
     if others := _other_logs(sessions, cleaned):
         step = "Run this command again with --output for each."
         found.append(Leftover("logs that were written by `--once --repo`.", others, [step]))
-    if repositories := [str(folder) for folder in cleaned[1:]]:
+    if repositories := [str(repo.path) for repo in config.repos]:
         step = "Run `agentlogd audit` there again, and see whether git has an earlier report."
-        found.append(Leftover("audit reports, which quote commands.", repositories, [step]))
+        found.append(Leftover("the audit's reports, which quote commands.", repositories, [step]))
     if config.archive.remote or config.archive.path.exists():
         steps = [
             "Remove it, from the wiki too, with `git filter-repo` in a new clone, and force-push.",

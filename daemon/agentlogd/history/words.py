@@ -15,8 +15,8 @@ NEAR_WORDS = 20
 MAX_TERMS = 64
 FILLERS = frozenset({"a", "an", "the", "that", "this", "with", "about", "of", "in", "to", "for"})
 
-# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
-_UNSPACED = re.compile(
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. It is compiled on use, as that takes long.
+_UNSPACED = (
     "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff"
     "\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af]+)"
 )
@@ -29,7 +29,7 @@ _HAS_WORD = re.compile(r"[^\W_]")
 def searchable(text: str) -> str:
     if not text.isascii():
         text = _RESERVED.sub("\ufffd", unicodedata.normalize("NFC", text))
-        text = _UNSPACED.sub(lambda run: GAP + GAP.join(run[0]) + GAP, text)
+        text = re.sub(_UNSPACED, lambda run: GAP + GAP.join(run[0]) + GAP, text)
     if "++" in text or "#" in text:
         text = _SIGNS.sub(lambda sign: GAP + STAND_INS[sign[0]] + GAP, text)
     return text.replace("\0", " ")

@@ -2,6 +2,7 @@
 
 import click
 
+from agentlogd import archive
 from agentlogd.cli import options
 from agentlogd.cli.output import print_json, print_text, progress_bar, say, warn
 from agentlogd.cli.querying import export_first
@@ -45,4 +46,6 @@ def command(context: click.Context, as_json: bool) -> None:
 
 def _index_every_host(config: Config) -> TaskResult:
     with progress_bar("Indexing") as progress:
-        return update_index(config, progress=progress)
+        result = update_index(config, progress=progress)
+    result.warnings += archive.index_other_hosts(config).warnings
+    return result
