@@ -85,9 +85,11 @@ def init(remote: str, host: str, ingest: bool, yes: bool, as_json: bool, **flags
 @options.json_option
 def sync(as_json: bool) -> None:
     """Mirror this host's sessions, push them, and fetch the others'."""
+    from agentlogd.wiki import sync_archive
+
     config = options.current_config()
     with progress_bar("Syncing") as progress:
-        result = run_task("archive", lambda: archive.sync(config, progress=progress))
+        result = run_task("archive", lambda: sync_archive(config, progress))
     for warning in result.warnings:
         warn(warning)
     if as_json:

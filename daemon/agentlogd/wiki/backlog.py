@@ -1,0 +1,89 @@
+"""Which archived sessions wait for the wiki, and since when. Every full clone keeps watch."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentlogd import archive
+from agentlogd.core import paths
+from agentlogd.core.config import HOUR, Config
+from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.tasks import TaskResult
+from agentlogd.core.units import format_count
+from agentlogd.history import open_history
+from agentlogd.wiki.manifest import Manifest, read_manifest
+from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
+
+FORMAT_VERSION = 1
+PATIENCE_HOURS = 48
+
+
+class _Waiting(Struct):
+    """A session's own times will not do: one from last year may have been archived today."""
+
+    v: int = FORMAT_VERSION
+    # When this host first saw it wait. The name has its key, and what the wiki then held of it.
+    since: dict[str, float] = {}
+
+
+def sync_archive(
+    config: Config, progress: Callable[[int, int], None] = lambda done, total: None
+) -> TaskResult:
+    """`archive.sync`, which also reports the wiki's backlog."""
+    return archive.sync(config, check_backlog, progress)
+
+
+def check_backlog(config: Config) -> tuple[list[str], dict[str, float]]:
+    """The warnings and the figures. A sparse clone has no wiki to look at."""
+    health = [] if config.archive.sparse else archive.host_health(config)
+    ingest_hosts = [each.host for each in health if each.heartbeat and each.heartbeat.ingest]
+    if not ingest_hosts:
+        return [], figures(note_waiting(Manifest(), {}))
+    try:
+        manifest = read_manifest(config.archive.path / "wiki")
+    except AgentlogdError as error:
+        return [f"the wiki's backlog is unknown, since {error}"], {}
+    hosts = archived_hosts(config)
+    topics: dict[str, Topic | None] = dict.fromkeys(hosts)
+    if config.index.enabled:
+        with open_history(config) as history:
+            topics = {**find_topics(config, history, hosts)}
+    since = note_waiting(manifest, topics)
+    overdue = sum(time.time() - at >= PATIENCE_HOURS * HOUR for at in since)
+    warning = (
+        f"{format_count(overdue, 'session')} {'has' if overdue == 1 else 'have'} waited"
+        f" {PATIENCE_HOURS} h or more for the wiki."
+        f" Run `agentlogd wiki ingest` on {' or '.join(ingest_hosts)}, and check its daemon."
+    )
+    return [warning] if overdue else [], figures(since)
+
+
+def note_waiting(manifest: Manifest, topics: Mapping[str, Topic | None]) -> list[float]:
+    """Since when each session has waited. A topic is None if only its key is known."""
+    before = read_json(_waiting_file(), _Waiting, FORMAT_VERSION) or _Waiting()
+    now, since = time.time(), {}
+    for key, topic in topics.items():
+        is_waiting = key not in manifest.passed_over
+        if entry := manifest.entries.get(key):
+            # Not by content, which a host's own `redact_patterns` make different for good.
+            is_waiting = topic is not None and topic.has_gone_on(entry)
+        if is_waiting:
+            name = f"{key} {entry.content}" if entry else key
+            since[name] = min(before.since.get(name, now), now)
+    if since != before.since:
+        write_json(_waiting_file(), _Waiting(since=since), durable=False)
+    return list(since.values())
+
+
+def figures(since: list[float]) -> dict[str, float]:
+    return {
+        "wiki_backlog_sessions": len(since),
+        "wiki_backlog_oldest_timestamp_seconds": min(since, default=0),
+    }
+
+
+def _waiting_file() -> Path:
+    return paths.state_folder() / "wiki-backlog.json"

@@ -1,0 +1,217 @@
+"""`wiki ingest`: pull, index, summarise, write what has changed, and publish.
+
+The clone is locked only to pull and to write, so a slow summarizer holds up no sync.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from agentlogd import archive
+from agentlogd.core import paths
+from agentlogd.core.config import MINUTE, Config
+from agentlogd.core.errors import EXIT_FAILED, UsageError
+from agentlogd.core.locks import locked
+from agentlogd.core.summarizer import Summarizer, load_summarizer
+from agentlogd.core.tasks import TaskResult
+from agentlogd.core.units import format_count, format_duration
+from agentlogd.history import History, open_history, update_index
+from agentlogd.wiki import backlog, files, names, summaries
+from agentlogd.wiki.extraction import extract, make_entry
+from agentlogd.wiki.manifest import in_order, read_manifest, write_manifest
+from agentlogd.wiki.overview import overview_pages
+from agentlogd.wiki.session_page import session_page
+from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
+
+# Takes a label, and gives a function to call with (done, total).
+ProgressBar = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
+
+# Once the work is begun, a sync that got in between is waited for.
+WAIT_SECONDS = 10 * MINUTE
+MAX_WARNINGS = 20
+
+
+def _no_progress_bar(label: str) -> AbstractContextManager[Callable[[int, int], None]]:
+    return nullcontext(lambda done, total: None)
+
+
+@dataclass(frozen=True)
+class IngestOptions:
+    host: str | None = None
+    scheduled: bool = False
+    summaries: int | None = None  # At most so many, by hand. The default is the daily limit.
+    progress_bar: ProgressBar = _no_progress_bar
+
+
+class Ingestion(Struct):
+    """What a run did. The numbers count sessions."""
+
+    index: Path
+    archive_head: str
+    committed: bool = False
+    added: int = 0
+    updated: int = 0
+    removed: int = 0
+    summarised: int = 0
+    in_wiki: int = 0
+    without_summary: int = 0  # 0 if there is no summarizer.
+    stale_hosts: list[str] = []
+    result: TaskResult = field(default_factory=TaskResult)
+
+
+def scheduled_ingest(config: Config) -> TaskResult:
+    return ingest(config, IngestOptions(scheduled=True)).result
+
+
+def ingest(config: Config, options: IngestOptions) -> Ingestion:
+    """Raises AgentlogdError, with the archive's exit codes."""
+    summarizer = load_summarizer(config)
+    with locked(paths.state_folder() / "wiki.lock", "another ingest"):
+        with archive.editing_wiki(config) as wiki:
+            run = _Run(config, options, wiki)
+        run.update_index()
+        if summarizer:
+            run.summarise(summarizer)
+        with archive.editing_wiki(config, WAIT_SECONDS) as wiki:
+            run.write_pages()
+            run.report.committed = wiki.publish(run.commit_message())
+        return run.conclude(has_summarizer=summarizer is not None)
+
+
+class _Run:
+    def __init__(self, config: Config, options: IngestOptions, wiki: "archive.WikiFolder") -> None:
+        self.report = Ingestion(wiki.path / names.INDEX, wiki.head)
+        self._config = config
+        self._options = options
+        self._wiki = wiki.path
+        self._manifest = read_manifest(wiki.path)
+        self._hosts = archived_hosts(config)
+        self._topics: dict[str, Topic] = {}
+        self._spending = summaries.load_spending()
+        self._warnings: list[str] = []
+        known = {each.host for each in archive.host_health(config)}.union(*self._hosts.values())
+        if options.host and options.host not in known:
+            problem = f"the archive has no host {options.host}"
+            raise UsageError(problem, f"Name one of: {', '.join(sorted(known))}.")
+
+    def update_index(self) -> None:
+        with self._options.progress_bar("Indexing") as progress:
+            self._warnings += update_index(self._config, progress=progress).warnings
+            self._warnings += archive.index_other_hosts(self._config).warnings
+
+    def summarise(self, summarizer: Summarizer) -> None:
+        config, options, spending = self._config, self._options, self._spending
+        with open_history(config) as history:
+            wanting = [topic for topic in self._find_topics(history) if self._lacks_summary(topic)]
+        if options.scheduled:
+            chosen = summaries.due_on_schedule(config, spending, wanting)
+        else:
+            most = config.summarizer.daily_limit if options.summaries is None else options.summaries
+            chosen = summaries.first_in_line(spending, wanting, most)
+        with options.progress_bar("Summarising") as progress:
+            self._warnings += summaries.summarise(
+                config, summarizer, spending, chosen, scheduled=options.scheduled, progress=progress
+            )
+
+    def write_pages(self) -> None:
+        """The manifest follows the sessions' pages, and all the rest follows from the manifest.
+
+        So wherever this is killed, the next run finds what is left to do.
+        """
+        self._manifest = manifest = read_manifest(self._wiki)
+        on_disk = files.pages_on_disk(self._wiki)
+        before = set(manifest.entries)
+        manifest.entries = {
+            key: entry
+            for key, entry in manifest.entries.items()
+            if key in self._hosts and entry.page in on_disk
+        }
+        with open_history(self._config) as history, self._options.progress_bar("Writing") as show:
+            due = [topic for topic in self._find_topics(history) if self._is_due(topic)]
+            for done, topic in enumerate(due):
+                show(done, len(due))
+                self._write_session(history, topic)
+        # A sub-agent has had a page of its own if it reached the archive before its parent.
+        for parent in self._topics.keys() & manifest.entries.keys():
+            for key in self._topics[parent].subagent_keys:
+                manifest.entries.pop(key, None)
+        manifest.passed_over = self._hosts.keys() - self._topics.keys() - manifest.entries.keys()
+        self.report.removed = len(before - manifest.entries.keys())
+        write_manifest(self._wiki, manifest)
+        pages = {entry.page for entry in manifest.entries.values()}
+        for page, blocks in overview_pages(in_order(manifest)):
+            files.write_page(self._wiki, page, blocks)
+            pages.add(page)
+        files.remove_pages(self._wiki, on_disk - pages)
+
+    def commit_message(self) -> str:
+        report = self.report
+        return (
+            f"Ingest {format_count(report.added + report.updated, 'session')} into the wiki\n\n"
+            f"Archive-Head: {report.archive_head}"
+        )
+
+    def conclude(self, *, has_summarizer: bool) -> Ingestion:
+        report, result = self.report, self.report.result
+        report.in_wiki = len(self._manifest.entries)
+        wanting = [topic for topic in self._topics.values() if self._lacks_summary(topic)]
+        self._spending.keep_only({topic.content for topic in wanting})
+        if has_summarizer:
+            report.without_summary = len(wanting)
+            given_up = sum(map(self._spending.is_given_up, wanting))
+            if given_up and self._options.scheduled:
+                self._warnings.append(
+                    f"the summarizer was given up on for {format_count(given_up, 'session')}."
+                    " Run `agentlogd wiki ingest` by hand to try again."
+                )
+        result.warnings = self._warnings[-MAX_WARNINGS:]
+        result.figures = backlog.figures(backlog.note_waiting(self._manifest, self._topics))
+        if stale := [each for each in archive.host_health(self._config) if each.is_overdue]:
+            report.stale_hosts = [each.host for each in stale]
+            result.exit_code = EXIT_FAILED
+            result.problem = f"the wiki may be incomplete: {'; '.join(map(_silence, stale))}"
+            result.next_step = (
+                "Run `agentlogd archive sync` there, or `agentlogd archive hosts --retire ALIAS`."
+            )
+        return report
+
+    def _find_topics(self, history: History) -> list[Topic]:
+        """Those of the chosen host. It notes them all."""
+        self._topics = find_topics(self._config, history, self._hosts)
+        host = self._options.host
+        return [topic for topic in self._topics.values() if not host or host in topic.hosts]
+
+    def _lacks_summary(self, topic: Topic) -> bool:
+        entry = self._manifest.entries.get(topic.key)
+        if entry is None or topic.supersedes(entry):
+            return True
+        return topic.content == entry.content and not entry.is_summarised
+
+    def _is_due(self, topic: Topic) -> bool:
+        if topic.content in self._spending.accounts:
+            return self._lacks_summary(topic)
+        entry = self._manifest.entries.get(topic.key)
+        return entry is None or topic.supersedes(entry)
+
+    def _write_session(self, history: History, topic: Topic) -> None:
+        entries, report = self._manifest.entries, self.report
+        found = extract(topic, topic.load(history))
+        if account := self._spending.accounts.get(topic.content):
+            entry = make_entry(topic, found, account.title, account.outcome)
+            report.summarised += 1
+        else:
+            entry = make_entry(topic, found, topic.main.title, None)
+        files.write_page(self._wiki, entry.page, session_page(topic, entry, found, account))
+        report.updated += topic.key in entries
+        report.added += topic.key not in entries
+        entries[topic.key] = entry
+
+
+def _silence(host: "archive.HostHealth") -> str:
+    if not host.seen_at:
+        return f"{host.host} has never reported"
+    return f"{host.host} has been silent for {format_duration(time.time() - host.seen_at)}"

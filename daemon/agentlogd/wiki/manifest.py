@@ -1,0 +1,122 @@
+"""The manifest: what the wiki holds of each session.
+
+It also has all that the index and the project pages show, so those need no session read again.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.storage import read_json
+from agentlogd.wiki import names
+from agentlogd.wiki.files import write_if_different
+
+T = TypeVar("T")
+Outcome = Literal["success", "partial", "failed"]
+
+FORMAT_VERSION = 1
+HEAD_FILE = "manifest.json"
+# The entries have a file for each month, so that none grows without end and most never change.
+MONTHS_FOLDER = "manifest"
+
+
+class Failure(Struct, frozen=True, array_like=True, gc=False):
+    call: str
+    error: str
+    times: int
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A session that has a page. The counts include its sub-agents."""
+
+    provider: str
+    session_id: str
+    content: str  # A digest of the messages and calls that the page was made from.
+    steps: int
+    calls: int
+    failed_calls: int
+    started_at: str
+    ended_at: str
+    hosts: list[str]
+    project: str  # Empty if it is not known.
+    title: str
+    outcome: Outcome | None = None  # Only a summarizer gives one.
+    changes: dict[str, int] = {}  # How often each of the project's files was changed.
+    failures: list[Failure] = []
+
+    @property
+    def key(self) -> str:
+        return names.session_key(self.provider, self.session_id)
+
+    @property
+    def page(self) -> str:
+        return names.session_page(self.key, self.started_at, self.project)
+
+    @property
+    def is_summarised(self) -> bool:
+        return self.outcome is not None
+
+
+@dataclass
+class Manifest:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    # The keys of archived sessions that get no page of their own, so that no host waits for one.
+    passed_over: set[str] = field(default_factory=set)
+
+
+class _Head(Struct):
+    v: int = FORMAT_VERSION
+    passed_over: list[str] = []
+
+
+class _Month(Struct):
+    sessions: list[Entry]
+
+
+def read_manifest(wiki: Path) -> Manifest:
+    """Raises AgentlogdError if it is damaged or of a newer format."""
+    head = _read(wiki / HEAD_FILE, _Head) if (wiki / HEAD_FILE).exists() else _Head()
+    months = [_read(path, _Month) for path in _month_files(wiki)]
+    entries = {entry.key: entry for month in months for entry in month.sessions}
+    return Manifest(entries, set(head.passed_over))
+
+
+def write_manifest(wiki: Path, manifest: Manifest) -> None:
+    months: dict[Path, list[Entry]] = defaultdict(list)
+    for entry in in_order(manifest):
+        months[wiki / MONTHS_FOLDER / f"{names.month_of(entry.started_at)}.json"].append(entry)
+    _write(wiki / HEAD_FILE, "passed_over", sorted(manifest.passed_over))
+    for path, entries in months.items():
+        _write(path, "sessions", entries)
+    for path in {*_month_files(wiki)} - {*months}:
+        path.unlink()
+
+
+def in_order(manifest: Manifest) -> list[Entry]:
+    """The earliest first."""
+    return sorted(manifest.entries.values(), key=lambda e: (e.started_at, e.provider, e.session_id))
+
+
+def _month_files(wiki: Path) -> list[Path]:
+    return sorted((wiki / MONTHS_FOLDER).glob("[!.]*.json"))
+
+
+def _read(path: Path, shape: type[T]) -> T:
+    if (value := read_json(path, shape, FORMAT_VERSION)) is None:
+        raise AgentlogdError(
+            f"{path} is damaged",
+            "Restore it from git, or remove it to have its pages made again. Then commit that.",
+        )
+    return value
+
+
+def _write(path: Path, name: str, items: list[T]) -> None:
+    """One item a line, for the sake of diffs."""
+    lines = b",\n".join(map(msgspec.json.encode, items))
+    data = b'{"v":%d,"%b":[\n%b\n]}\n' % (FORMAT_VERSION, name.encode(), lines)
+    write_if_different(path, data, durable=True)

@@ -1,0 +1,158 @@
+"""Asking the summarizer, which costs the user money: for which sessions, and how often."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import cast
+
+from msgspec import Struct
+
+from agentlogd.core import paths
+from agentlogd.core.config import DAY, Config
+from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.summarizer import Call as ToolUse
+from agentlogd.core.summarizer import Said as Message
+from agentlogd.core.summarizer import Summarizer, SummarizerError, SummarizerMissingError
+from agentlogd.core.text import one_line
+from agentlogd.core.units import format_count, format_time
+from agentlogd.history import Said, open_history
+from agentlogd.wiki.manifest import Outcome
+from agentlogd.wiki.topics import Conversation, Topic
+from agentlogd_exporters.events import Status
+
+FORMAT_VERSION = 1
+MAX_TRIES = 3
+MAX_FAILURES_IN_A_ROW = 3
+
+INSTRUCTIONS = """\
+Write this session's page in a wiki, for the person who ran it and will have forgotten it.
+- title: 5 to 10 words that say what was done.
+- request: what the user wanted, in one short paragraph.
+- actions: what was done and found, in order, in at most 12 sentences.
+- outcome: whether the request was met.
+- result: where things stand, and what is left to do, in one short paragraph.
+Write plain text, with no Markdown. Of a tool's output, only errors are shown to you."""
+
+
+class Account(Struct):
+    """What the summarizer says of a session."""
+
+    title: str
+    request: str
+    actions: list[str]
+    outcome: Outcome
+    result: str
+
+
+class Spending(Struct):
+    """This machine's memory of what it asked. Sessions go by the digest of their content."""
+
+    v: int = FORMAT_VERSION
+    scheduled_at: list[float] = []
+    # How often each session was tried in vain. A run that is killed over it counts too.
+    tries: dict[str, int] = {}
+    # Replies that are paid for, until they are in the wiki.
+    accounts: dict[str, Account] = {}
+
+    def save(self) -> None:
+        write_json(_spending_file(), self)
+
+    def keep_only(self, contents: set[str]) -> None:
+        """Forget the sessions that have their summary in the wiki, or have changed."""
+        if (self.tries.keys() | self.accounts.keys()) - contents:
+            self.tries = {key: self.tries[key] for key in self.tries if key in contents}
+            self.accounts = {key: self.accounts[key] for key in self.accounts if key in contents}
+            self.save()
+
+    def is_given_up(self, topic: Topic) -> bool:
+        return self.tries.get(topic.content, 0) >= MAX_TRIES
+
+
+def load_spending() -> Spending:
+    return read_json(_spending_file(), Spending, FORMAT_VERSION) or Spending()
+
+
+def due_on_schedule(config: Config, spending: Spending, topics: list[Topic]) -> list[Topic]:
+    """The quiet sessions that the last 24 hours leave room for."""
+    now, settings = time.time(), config.summarizer
+    spending.scheduled_at = [at for at in spending.scheduled_at if abs(now - at) < DAY]
+    quiet_since = format_time(max(now - settings.quiet_after, 0))
+    due = [t for t in topics if t.ended_at <= quiet_since and not spending.is_given_up(t)]
+    return first_in_line(spending, due, settings.daily_limit - len(spending.scheduled_at))
+
+
+def first_in_line(spending: Spending, topics: list[Topic], count: int) -> list[Topic]:
+    """The latest sessions, but those that have failed last, so that they hold up no other."""
+    unpaid = [topic for topic in topics if topic.content not in spending.accounts]
+    unpaid.sort(key=lambda t: (-spending.tries.get(t.content, 0), t.ended_at), reverse=True)
+    return unpaid[: max(count, 0)]
+
+
+def summarise(
+    config: Config,
+    summarizer: Summarizer,
+    spending: Spending,
+    topics: list[Topic],
+    *,
+    scheduled: bool,
+    progress: Callable[[int, int], object],
+) -> list[str]:
+    """Add an account of each topic to `spending`. Returns the warnings."""
+    warnings: list[str] = []
+    failures_in_a_row = 0
+    for done, topic in enumerate(topics):
+        if failures_in_a_row == MAX_FAILURES_IN_A_ROW:
+            left = format_count(len(topics) - done, "session")
+            return [*warnings, f"the summarizer keeps failing, so {left} had no turn this time"]
+        progress(done, len(topics))
+        with open_history(config) as history:
+            conversations = topic.load(history)
+        spending.scheduled_at += [time.time()] * scheduled
+        spending.tries[topic.content] = spending.tries.get(topic.content, 0) + 1
+        spending.save()
+        try:
+            entries = _entries(conversations)
+            summary = summarizer.summarize(entries, INSTRUCTIONS, Account, _objection)
+        except SummarizerMissingError as error:
+            spending.tries[topic.content] -= 1  # It is not this session's fault.
+            spending.save()
+            return [*warnings, f"pages are only extracted, since {error}"]
+        except SummarizerError as error:
+            failures_in_a_row += 1
+            session = one_line(topic.main.session_id, 80)
+            warnings.append(f"session {session} has the extracted page, since {error}")
+        else:
+            failures_in_a_row = 0
+            spending.accounts[topic.content] = summary.reply
+            spending.save()
+    return warnings
+
+
+def _spending_file() -> Path:
+    return paths.state_folder() / "wiki-summaries.json"
+
+
+def _entries(conversations: list[Conversation]) -> Iterator[Message | ToolUse]:
+    """In the order of time, with a note wherever a sub-agent takes over or hands back."""
+    steps = [
+        (step, step.subagent or session is not conversations[0][0])
+        for session, steps in conversations
+        for step in steps
+    ]
+    if len(conversations) > 1:
+        steps.sort(key=lambda item: item[0].ts)
+    was_delegated = False
+    for step, is_delegated in steps:
+        if is_delegated != was_delegated:
+            who = "a sub-agent, whose user is the main agent" if is_delegated else "the main agent"
+            yield Message("system", f"What follows is the work of {who}.")
+            was_delegated = is_delegated
+        if isinstance(step, Said):
+            yield Message("system" if step.role == "memory" else step.role, step.text)
+        else:
+            yield ToolUse(step.tool, step.subject, step.error or "", cast(Status, step.tool_status))
+
+
+def _objection(account: Account) -> str | None:
+    texts = [account.title, account.request, "".join(account.actions), account.result]
+    return None if all(map(str.strip, texts)) else "no field may be empty"
