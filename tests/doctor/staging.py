@@ -18,6 +18,10 @@ CREATE TABLE IF NOT EXISTS turns (
     extracted DEFAULT 1, extraction_attempts DEFAULT 0, extraction_error, cron DEFAULT 0,
     memory_sync_status DEFAULT 'ready');
 """
+WRITE_TO_WAL = """
+db = sqlite3.connect(sys.argv[1], isolation_level=None)
+db.execute("INSERT INTO turns (session_id, ts_unix, extracted) VALUES ('s1', 9, 0)")
+"""
 LEASHD_TABLES = """
 CREATE TABLE IF NOT EXISTS sessions (
     user_id, chat_id, session_id, working_directory, agent_resume_token, last_used,

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -52,15 +53,18 @@ def test_an_agents_open_transcripts_are_one_finding_and_its_keys_another(open_ho
 
 def test_sessions_about_to_expire_are_a_warning_only_if_an_archive_lacks_them(home, tmp_path):
     claude = home.agent("claude")
-    for age in (1, 25):
-        claude.run(session := claude.start(), "ls")
+    for age, folder in ((1, "/work"), (25, "/work"), (25, "/private")):
+        claude.run(session := claude.start(folder), "ls")
         os.utime(session.path, (time.time() - age * DAY,) * 2)
     assert problems(home) == {}
-    assert finding(examine(home), "expiring")["count"] == 1
-    home.configure(f'host = "a"\n[archive]\nremote = "{tmp_path}/remote"\nmin_free_disk = "1MB"')
-    assert problems(home) == {"expiring_unarchived": 1}
-    write(home.path / ".claude/settings.json", '{"cleanupPeriodDays": 365}')
-    assert problems(home) == {}
+    assert finding(examine(home), "expiring")["count"] == 2
+    subprocess.run(["git", "init", "-q", "--bare", tmp_path / "remote"], check=True)
+    home.run("archive", "init", tmp_path / "remote", "--host", "laptop")
+    assert problems(home, "--store", "claude") == {"expiring_unarchived": 2}
+    home.configure('exclude_projects = ["/private"]\n' + home.config_file.read_text())
+    assert problems(home, "--store", "claude") == {"expiring_unarchived": 1}
+    home.run("archive", "sync")
+    assert problems(home, "--store", "claude") == {}
 
 
 def test_what_hermes_does_by_design_is_only_information(home):

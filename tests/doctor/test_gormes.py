@@ -14,6 +14,7 @@ from agentlogd.doctor.processes import start_ticks
 from tests.doctor.staging import (
     DEAD_PID,
     PRIVATE,
+    WRITE_TO_WAL,
     Gormes,
     append_lines,
     examine,
@@ -25,10 +26,6 @@ from tests.doctor.staging import (
 from tests.home import wait_for
 
 ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-WRITE_TO_WAL = """
-db = sqlite3.connect(sys.argv[1], isolation_level=None)
-db.execute("INSERT INTO turns (session_id, ts_unix, extracted) VALUES ('s1', 9, 0)")
-"""
 
 
 def test_a_home_that_stopped_cleanly_is_healthy(home, gormes):

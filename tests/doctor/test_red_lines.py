@@ -14,8 +14,17 @@ from agentlogd import doctor
 from agentlogd.core.config import Config
 from agentlogd.doctor import databases, run_doctor
 from agentlogd.doctor.model import Rule
-from tests.doctor.staging import PAGE, PRIVATE, append_lines, examine, finding, insert, write
-from tests.doctor.test_gormes import WRITE_TO_WAL
+from agentlogd_exporters.agent import BusyError, UnreadableError
+from tests.doctor.staging import (
+    PAGE,
+    PRIVATE,
+    WRITE_TO_WAL,
+    append_lines,
+    examine,
+    finding,
+    insert,
+    write,
+)
 from tests.home import PROGRAM, snapshot
 
 TRACED = "flock,fcntl,kill,tkill,tgkill,pidfd_send_signal,execve,openat"
@@ -124,6 +133,15 @@ def test_a_locked_database_is_a_finding(home, leashd, spawn, work):
     lock = f"db = sqlite3.connect(sys.argv[1]); db.executescript('BEGIN EXCLUSIVE; {work}')"
     spawn(lock, leashd.sessions)
     assert finding(examine(home), "locked")["path"] == str(leashd.sessions)
+
+
+def test_a_database_that_changed_under_the_check_is_not_called_damaged(gormes):
+    def see_a_torn_view(connection):
+        gormes.add_turns({})
+        raise UnreadableError("it fails SQLite's integrity check")
+
+    with pytest.raises(BusyError):
+        databases.query_once(gormes.memory, see_a_torn_view, seconds=60)
 
 
 def test_the_manual_explains_every_code():

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 4
 RETRY_SECONDS = 0.1
+QUICK_SECONDS = 1.0
 # A sound database is read much faster than this, even on a busy machine.
 BASE_SECONDS = 5.0
 SLOWEST_BYTES_PER_SECOND = 5e6
@@ -23,9 +24,13 @@ def query(path: Path, ask: Callable[[sqlite3.Connection], T]) -> T:
     """What `ask` gets from one consistent view. Raises OSError, BusyError or UnreadableError."""
     seconds = BASE_SECONDS + (path.stat().st_size + wal_bytes(path)) / SLOWEST_BYTES_PER_SECOND
     for _ in range(ATTEMPTS - 1):
+        started = time.monotonic()
         try:
             return query_once(path, ask, seconds)
-        except BusyError:
+        except UnreadableError as error:
+            # A writer that closes just as we open can make a sound database fail, but at once.
+            if not isinstance(error, BusyError) and time.monotonic() - started > QUICK_SECONDS:
+                raise
             time.sleep(RETRY_SECONDS)
     return query_once(path, ask, seconds)
 
@@ -39,7 +44,10 @@ def query_once(
             connection.set_progress_handler(
                 lambda: time.monotonic() > deadline, STEPS_BETWEEN_LOOKS_AT_THE_CLOCK
             )
-            return ask(connection)
+            try:
+                return ask(connection)
+            except UnreadableError as error:
+                verdict = error  # It stands only if leaving shows that the view was whole.
     except BusyError:
         raise
     except UnreadableError as error:
@@ -47,6 +55,7 @@ def query_once(
             raise UnreadableError(f"a query did not end within {seconds:.0f} s") from error
         # Of a garbled schema SQLite goes on to quote the bytes, which can be anything.
         raise UnreadableError(str(error).partition(" (")[0]) from error
+    raise verdict
 
 
 def require_integrity(connection: sqlite3.Connection) -> None:

@@ -8,16 +8,19 @@ from pathlib import Path
 
 from agentlogd.archive import is_archived
 from agentlogd.core.config import Config
+from agentlogd.core.privacy import Privacy, load_privacy
 from agentlogd.core.units import format_count, format_duration, format_size
 from agentlogd.doctor.model import UNREADABLE, Audit, Concern, Fix, Rule, Severity
 from agentlogd.doctor.modes import check_modes
 from agentlogd.doctor.scope import Scope, existing, matching
 from agentlogd_exporters import load_agent
-from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.agent import Agent, Request, UnreadableError
 from agentlogd_exporters.discovery import Listing, Source, discover
+from agentlogd_exporters.events import Kind, SessionFacts
 
 NOTICE = timedelta(days=7)
 MAX_UNREADABLE = 10
+OPENING_BYTES = 256 << 10
 
 # The times from which an agent counts the age of what a source holds.
 Ages = Callable[[Source], list[float]]
@@ -72,23 +75,35 @@ def check_root(
     with audit.checking(root, "retention against the archive"):
         if (retention := agent.retention(root)) is not None:
             audit.summary["files"] += f"; kept for {format_duration(retention.total_seconds())}"
-            _check_retention(audit, retention, sources, config, ages)
+            # With a short retention, a week's notice would take in what a sync is about to save.
+            limit = time.time() - (retention - min(NOTICE, retention / 2)).total_seconds()
+            due = {source: sum(age < limit for age in ages(source)) for source in sources}
+            _check_retention(audit, agent, due, config)
     transcripts = {root: (Path(source.path) for source in sources)}
     check_modes(audit, matching(root, *agent.credentials), collections=transcripts)
 
 
-def _check_retention(
-    audit: Audit, retention: timedelta, sources: list[Source], config: Config, ages: Ages
-) -> None:
-    # With a short retention, a week's notice would take in what the next sync will save anyway.
-    due = time.time() - (retention - min(NOTICE, retention / 2)).total_seconds()
-    count = 0
-    for source in sources:
-        if (old := sum(age < due for age in ages(source))) and not is_archived(
-            config, audit.store, source
-        ):
-            count += old
-    if config.archive.remote and audit.home in config.roots(load_agent(audit.store)):
-        audit.flag(EXPIRING_UNARCHIVED, audit.home, count, commands=["agentlogd archive sync"])
-    else:
-        audit.flag(EXPIRING, audit.home, count)
+def _check_retention(audit: Audit, agent: Agent, due: dict[Source, int], config: Config) -> None:
+    if not (config.archive.remote and audit.home in config.roots(agent)):
+        audit.flag(EXPIRING, audit.home, sum(due.values()))
+        return
+    privacy = load_privacy(config)
+    count = sum(
+        sessions
+        for source, sessions in due.items()
+        if sessions
+        and not is_archived(config, agent.name, source)
+        and not _is_kept_out(agent, source, privacy)
+    )
+    audit.flag(EXPIRING_UNARCHIVED, audit.home, count, commands=["agentlogd archive sync"])
+
+
+def _is_kept_out(agent: Agent, source: Source, privacy: Privacy) -> bool:
+    """Whether the user has excluded or forgotten it, so that no sync would ever take it."""
+    request = Request(Kind.SESSIONS, OPENING_BYTES, tuple(privacy.excluded_folders))
+    try:
+        events = agent.read(source, b"", request).events
+    except (OSError, UnreadableError):
+        return False
+    origins = [event.origin for event in events if isinstance(event, SessionFacts)]
+    return bool(origins) and privacy.excludes(origins[-1])
