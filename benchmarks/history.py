@@ -20,10 +20,10 @@ from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
-WORDS = (
-    "self return config retry request parse value index cache error token stream buffer import class "
-    'def assert None True "name" path=os.getcwd() {0} [i] naïve → timeout handler schema migrate'
-).split()
+VOCABULARY = """
+self return config retry request parse value index cache error token stream buffer import class
+def assert None True "name" path=os.getcwd() {0} [i] naïve → timeout handler schema migrate
+"""
 COMMANDS = (
     "git status --short",
     "git diff --stat HEAD~{n}",
@@ -45,10 +45,10 @@ CREATE TABLE IF NOT EXISTS sessions (
     reasoning_tokens INTEGER DEFAULT 0, cwd TEXT, title TEXT, estimated_cost_usd REAL,
     actual_cost_usd REAL, cost_status TEXT, cost_source TEXT, api_call_count INTEGER DEFAULT 0);
 CREATE TABLE IF NOT EXISTS messages (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, session_id TEXT NOT NULL, role TEXT NOT NULL, content TEXT,
-    tool_call_id TEXT, tool_calls TEXT, tool_name TEXT, timestamp REAL NOT NULL, token_count INTEGER,
-    finish_reason TEXT, reasoning TEXT, reasoning_content TEXT, reasoning_details TEXT,
-    codex_reasoning_items TEXT, codex_message_items TEXT,
+    id INTEGER PRIMARY KEY AUTOINCREMENT, session_id TEXT NOT NULL, role TEXT NOT NULL,
+    content TEXT, tool_call_id TEXT, tool_calls TEXT, tool_name TEXT, timestamp REAL NOT NULL,
+    token_count INTEGER, finish_reason TEXT, reasoning TEXT, reasoning_content TEXT,
+    reasoning_details TEXT, codex_reasoning_items TEXT, codex_message_items TEXT,
     active INTEGER NOT NULL DEFAULT 1, compacted INTEGER NOT NULL DEFAULT 0);
 CREATE INDEX IF NOT EXISTS idx_messages_session ON messages(session_id, timestamp);
 """
@@ -136,7 +136,8 @@ def codex_call(session: Session, call: Call) -> list[Json]:
         "output_tokens": 80,
         "total_tokens": 9080,
     }
-    head = f"Chunk ID: 1\nWall time: 0.04 seconds\nProcess exited with code {call.exit_code}\nOutput:\n"
+    head = "Chunk ID: 1\nWall time: 0.04 seconds\n"
+    head += f"Process exited with code {call.exit_code}\nOutput:\n"
     request = {
         "name": "exec_command",
         "arguments": compact({"cmd": call.command}),
@@ -298,12 +299,13 @@ def write_hermes(home: Path, session: Session) -> None:
     with closing(sqlite3.connect(home / ".hermes/state.db")) as db, db:
         db.executescript("PRAGMA synchronous=OFF;" + HERMES_SCHEMA)
         db.execute(
-            "INSERT INTO sessions (id, source, model, started_at, cwd) VALUES (?, 'cli', 'hermes-4', ?, ?)",
+            "INSERT INTO sessions (id, source, model, started_at, cwd)"
+            " VALUES (?, 'cli', 'hermes-4', ?, ?)",
             (session_id, session.time.timestamp(), session.cwd),
         )
         db.executemany(
-            "INSERT INTO messages (session_id, role, content, tool_call_id, tool_calls, tool_name, timestamp,"
-            " finish_reason) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO messages (session_id, role, content, tool_call_id, tool_calls,"
+            " tool_name, timestamp, finish_reason) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             [(session_id, *row) for row in rows],
         )
 
@@ -368,8 +370,9 @@ WRITERS: dict[str, Callable[[Path, Session], None]] = {
 
 
 def make_text(rng: random.Random) -> str:
+    words = VOCABULARY.split()
     return "\n".join(
-        "    " * rng.randrange(3) + " ".join(rng.choices(WORDS, k=7)) for _ in range(20_000)
+        "    " * rng.randrange(3) + " ".join(rng.choices(words, k=7)) for _ in range(20_000)
     )
 
 

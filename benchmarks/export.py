@@ -1,0 +1,175 @@
+"""The export: a first run, a run with nothing new, and one call added to a huge source."""
+
+import json
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks import history
+from benchmarks.harness import (
+    MB,
+    Cost,
+    Row,
+    agentlogd,
+    environment,
+    fastest,
+    measure,
+    scratch_home,
+    size_of,
+)
+
+REPEATS = 3
+SCREENSHOT_BYTES = 3_000_000
+CALLS_PER_HERMES_SESSION = 100
+# What the interpreter reads to start up does not count: the meter covers only the second export.
+COUNT_READ_BYTES = """
+import psutil
+from agentlogd.core.config import Config
+from agentlogd.export.exporter import ExportOptions
+from agentlogd.export.runs import export_once
+export_once(Config(), ExportOptions())
+input('ready\\n')
+before = psutil.Process().io_counters().read_chars
+calls = sum(report.calls for report in export_once(Config(), ExportOptions()).reports.values())
+print(calls, psutil.Process().io_counters().read_chars - before)
+"""
+
+
+def first_export(home: Path, expected: dict[str, int], watch_memory: bool = False) -> Cost:
+    shutil.rmtree(home / ".local", ignore_errors=True)
+    os.sync()
+    cost = agentlogd(home, "--once", "--json", watch_memory=watch_memory)
+    exported = json.loads(cost.stdout)["providers"]
+    if any(exported[provider]["calls"] != calls for provider, calls in expected.items()):
+        raise SystemExit(f"expected {expected} calls, and got {cost.stdout}")
+    return cost
+
+
+def floor(home: Path, watch_memory: bool = False) -> Cost:
+    return measure(
+        [sys.executable, Path(__file__).with_name("floor.py"), home],
+        home,
+        watch_memory=watch_memory,
+    )
+
+
+def first_exports(sessions: int) -> Iterator[Row]:
+    with scratch_home() as home:
+        calls = history.make_history(home, sessions, ["codex", "gemini"])
+        size = size_of(home)
+        runs = [(floor(home), first_export(home, calls)) for _ in range(REPEATS)]
+    base, small = (fastest(costs) for costs in zip(*runs, strict=True))
+    ratio = small.seconds / base.seconds
+    yield Row(
+        f"First export, {sessions:,} Codex and Gemini sessions ({size / 1e9:.1f} GB)",
+        f"{small.seconds:.1f} s, {ratio:.2f} times the floor",
+        f"the floor: {base.seconds:.1f} s",
+        "1.25 times",
+        ratio <= 1.25,
+    )
+    with scratch_home() as home:
+        calls = history.make_history(home, 10 * sessions, ["codex", "gemini"])
+        growth = size_of(home) / size
+        large = first_export(home, calls)
+        peak = first_export(home, calls, watch_memory=True).peak_bytes
+    ratio = large.seconds / small.seconds
+    yield Row(
+        f"The same with {10 * sessions:,} sessions ({growth:.1f} times the bytes)",
+        f"{large.seconds:.1f} s, {ratio:.1f} times as long; {peak / MB:.0f} MB over all processes",
+        f"{small.seconds:.1f} s",
+        "11 times; 300 MB",
+        ratio <= 11 and peak < 300 * MB,
+    )
+
+
+def nothing_new(home: Path, sessions: int) -> Iterator[Row]:
+    """`home` has been exported."""
+    cost = fastest(agentlogd(home, "--once") for _ in range(5))
+    bare = fastest(measure([sys.executable, "-c", ""], home) for _ in range(5))
+    yield Row(
+        f"`--once` with nothing new, {sessions:,} sessions",
+        f"{cost.seconds:.2f} s",
+        f"an empty interpreter: {bare.seconds:.2f} s",
+        "0.6 s",
+        cost.seconds < 0.6,
+    )
+
+
+def huge_rollout(size: int) -> Iterator[Row]:
+    rng = random.Random(1)
+    session = history.make_session(
+        rng, history.make_text(rng), "/work", size // SCREENSHOT_BYTES + 1
+    )
+    *calls, last = session.calls
+    with scratch_home() as home:
+        history.write_codex(home, replace(session, calls=[]))
+        path = history.codex_path(home, session)
+        with path.open("a") as file:
+            for call in calls:
+                lines = history.codex_call(session, call)
+                image = "data:image/png;base64," + rng.randbytes(SCREENSHOT_BYTES // 2).hex()
+                result = next(line["payload"] for line in lines if "output" in line["payload"])
+                result["output"] = [{"type": "input_image", "image_url": image}]
+                file.write(history.jsonl(lines))
+        peak = first_export(home, {"codex": len(calls)}, watch_memory=True).peak_bytes
+        name = f"a rollout of {path.stat().st_size / 1e9:.1f} GB"
+        baseline = f"the floor: {floor(home, watch_memory=True).peak_bytes / MB:.0f} MB"
+        yield Row(
+            f"First export of {name}",
+            f"{peak / MB:.0f} MB resident",
+            baseline,
+            "150 MB",
+            peak < 150 * MB,
+        )
+
+        def append() -> None:
+            with path.open("a") as file:
+                file.write(history.jsonl(history.codex_call(session, last)))
+
+        yield _appended_call(name, home, path, append)
+
+
+def huge_database(messages: int) -> Iterator[Row]:
+    with scratch_home() as home:
+        sessions = messages // (2 * CALLS_PER_HERMES_SESSION + 1) + 1
+        calls = history.make_history(home, sessions, ["hermes"], CALLS_PER_HERMES_SESSION)
+        first_export(home, calls)
+        path = home / ".hermes/state.db"
+
+        def append() -> None:
+            with closing(sqlite3.connect(path)) as database, database:
+                database.execute(
+                    "INSERT INTO messages"
+                    " (session_id, role, content, tool_call_id, tool_calls, timestamp)"
+                    " SELECT session_id, role, content, replace(tool_call_id, 'call_', 'call_new'),"
+                    " replace(tool_calls, '\"call_', '\"call_new'), timestamp + 60 FROM messages"
+                    " WHERE id > (SELECT max(id) - 2 FROM messages) ORDER BY id"
+                )
+
+        yield _appended_call(f"a Hermes database of {messages:,} messages", home, path, append)
+
+
+def _appended_call(name: str, home: Path, path: Path, append: Callable[[], None]) -> Row:
+    pipe = subprocess.PIPE
+    command = [sys.executable, "-c", COUNT_READ_BYTES]
+    with subprocess.Popen(
+        command, env=environment(home), stdin=pipe, stdout=pipe, text=True
+    ) as meter:
+        assert meter.stdout
+        meter.stdout.readline()
+        append()
+        calls, read = map(int, meter.communicate("\n")[0].split())
+    return Row(
+        f"One call appended to {name}",
+        f"{read / 1e3:.0f} kB read",
+        f"the file: {path.stat().st_size / MB:,.0f} MB",
+        "1 MB",
+        calls == 1 and read < MB,
+    )

@@ -1,0 +1,134 @@
+"""The export's speed, kept by counting its work and not its time."""
+
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import tracemalloc
+from pathlib import Path
+
+import psutil
+import pytest
+
+from agentlogd.core import redaction
+from agentlogd.export import backlog, helpers
+from agentlogd_exporters import PROVIDERS, files
+from benchmarks.history import make_history
+from tests.daemon import running
+from tests.exporting import export
+from tests.home import snapshot, wait_for
+
+TESTS = Path(__file__).parent.parent
+opened = []
+sys.addaudithook(
+    lambda event, args: event in ("open", "sqlite3.connect") and opened.append(args[0])
+)
+
+
+def let_stamps_settle():
+    time.sleep(0.05)  # A file written within the last clock tick is read once more.
+
+
+def agent_files_opened_by(action, home):
+    opened.clear()
+    action()
+    roots = [str(home.path / name) for name in (".codex", ".gemini", ".hermes", ".claude")]
+    return {str(path) for path in opened if any(root in str(path) for root in roots)}
+
+
+def test_a_run_with_nothing_new_opens_no_source(home):
+    make_history(home.path, 12, calls=3)
+    let_stamps_settle()
+    assert len(agent_files_opened_by(export, home)) >= 10
+    assert agent_files_opened_by(export, home) == set()
+
+
+@pytest.mark.parametrize("provider", ["codex", "gemini", "claude", "pi"])
+def test_an_appended_call_costs_only_its_own_lines(home, provider, monkeypatch, require):
+    require(met=sys.platform == "linux", reason="counts bytes through /proc")
+    agent = home.agent(provider)
+    session = agent.start()
+    for number in range(50):
+        agent.run(session, f"step {number}", output="x" * 100_000)
+    export(provider)
+    length = session.path.stat().st_size
+    agent.run(session, "one more")
+    parsed, lines = [], files.Tail.lines
+    monkeypatch.setattr(
+        files.Tail, "lines", lambda *args: (parsed.append(line) or line for line in lines(*args))
+    )
+    before = psutil.Process().io_counters().read_chars
+
+    assert export(provider).reports[provider].calls == 1
+
+    assert psutil.Process().io_counters().read_chars - before < 400_000
+    assert b"".join(parsed) == session.path.read_bytes()[length:]
+
+
+def test_memory_depends_on_neither_the_file_nor_a_line_that_is_too_long(home, monkeypatch):
+    monkeypatch.setattr(backlog, "HELPER_THRESHOLD_BYTES", float("inf"))
+    codex = home.agent("codex")
+    session = codex.start()
+    for number in range(40):
+        codex.run(session, f"step {number}", output="x" * 500_000)
+    with session.path.open("r+b") as file:
+        file.seek(files.MAX_LINE_BYTES + 10, 2)
+        file.write(b"\n")
+    codex.run(session, "after the long line")
+    tracemalloc.start()
+    try:
+        report = export("codex").reports["codex"]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (report.calls, report.skipped) == (41, {"oversize": 1})
+    assert peak < 10_000_000
+
+
+def test_helpers_start_only_for_a_large_backlog_and_end_with_it(home, monkeypatch):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(
+        helpers.subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1]
+    )
+    make_history(home.path, 5, ["codex"], calls=3)
+    export()
+    assert started == []
+    make_history(home.path, 500, ["codex"], calls=1, seed=2)
+    assert export().reports["codex"].calls == 500
+    assert started and all(process.returncode is not None for process in started)
+
+
+def test_no_rule_is_tried_on_text_without_a_hint(monkeypatch):
+    monkeypatch.setattr(redaction.Rule, "apply", None)
+    text = "git status && rg 'token stream' src/keys | head -20"
+    assert redaction.Redactor().redact(text) == text
+
+
+def test_only_the_folders_in_use_are_watched(home, require):
+    require(met=sys.platform == "linux", reason="counts inotify watches")
+    home.configure("index.enabled = false\ndoctor.enabled = false")
+    for number in range(1000):
+        (home.path / f".claude/projects/-work-{number}").mkdir(parents=True)
+    with running(home) as daemon:
+        wait_for((home.state / "latest.json").exists)
+        daemon.process.send_signal(signal.SIGSTOP)
+        notes = Path(f"/proc/{daemon.process.pid}/fdinfo").iterdir()
+        assert 100 < sum(note.read_text().count("inotify wd:") for note in notes) <= 200
+
+
+def test_the_short_cuts_change_no_record(home):
+    make_history(home.path, 6, ["hermes", "claude"])
+    make_history(home.path, 110, ["codex", "gemini"], calls=60, seed=2)
+    for provider in PROVIDERS:
+        shutil.copytree(TESTS / "fixtures" / provider, home.path, dirs_exist_ok=True)
+    home.run("--once", "--settle-after", "0", "--output", "fast")
+    plain = [sys.executable, "-P", TESTS / "plain_path.py", "--once", "--settle-after", "0"]
+    subprocess.run([*plain, "--output", "plain"], env=home.env, cwd=home.path, check=True)
+
+    def log(name):
+        stored = snapshot(home.path / name)
+        return {path.parts[-2:]: data for path, data in stored.items() if path.suffix == ".jsonl"}
+
+    assert len(home.records(output=home.path / "fast")) > 6600
+    assert log("fast") == log("plain")

@@ -1,0 +1,30 @@
+"""agentlogd without its short cuts, to show that they change no record.
+
+It uses no helper process, has the standard library parse every line and document in full before
+any field is picked, and tries each redaction rule on all of every text.
+"""
+
+import json
+import re
+from contextlib import suppress
+
+from agentlogd.cli.main import main
+from agentlogd.core import redaction
+from agentlogd.export import backlog
+from agentlogd_exporters import files
+
+lines, decode = files.Tail.lines, files.decode
+
+
+def parsed_in_full(data):
+    with suppress(ValueError, RecursionError):
+        return json.dumps(json.loads(data)).encode() + b"\n"
+    return data
+
+
+files.Tail.lines = lambda tail, budget: map(parsed_in_full, lines(tail, budget))
+files.decode = lambda decoder, data: decode(decoder, parsed_in_full(data))
+backlog.HELPER_THRESHOLD_BYTES = float("inf")
+redaction._any_hint = lambda: re.compile("")
+redaction.Rule._any_hint = re.compile("")
+main()
