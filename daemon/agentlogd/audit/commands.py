@@ -96,11 +96,10 @@ def meaning_by_parsing(command: str) -> Meaning:
     steps = parse(command)
     meaning = Meaning(_family(steps))
     _follow(steps, "", meaning, MAX_NESTED_SCRIPTS)
-    if meaning.reads:
-        work = [step for step in steps if step.inner or step.words[:1] != ["cd"]]
-        is_chain = all(step.joint in ("", "&&") and not step.inner for step in steps)
-        meaning.reads_must_succeed = is_chain
-        meaning.only_reads_one_file = is_chain and len(work) == len(meaning.reads) == 1
+    if meaning.reads and all(step.joint in ("", "&&") and not step.inner for step in steps):
+        work = [step for step in steps if step.words[:1] != ["cd"]]
+        meaning.reads_must_succeed = True
+        meaning.only_reads_one_file = len(work) == len(meaning.reads) == 1
     return meaning
 
 

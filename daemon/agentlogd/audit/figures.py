@@ -19,6 +19,7 @@ Reads = Mapping[Read, int]
 TOP_NAMES = 8
 TOP_PATHS = 10
 FILES: tuple[Kind, ...] = ("repo", "external", "elsewhere")
+KINDS: tuple[Kind, ...] = ("symbolic", *FILES)
 COMPARED_KEYS = (
     "post_records",
     "unique_runtime_sessions",
@@ -70,9 +71,7 @@ def provider_figures(tally: Tally, repository: Repository) -> tuple[Json, Counte
             top(missing_in_shell.items(), TOP_PATHS), rules
         ),
         "stale_path_reads": sum(count for path, count in wanted.items() if rules.rule_for(path)),
-        **_reads_with(
-            "error", "failed_reads", [tally.reads, tally.shell_reads], "symbolic", *FILES
-        ),
+        **_reads_with("error", "failed_reads", [tally.reads, tally.shell_reads], *KINDS),
         **_reads_with("success", "deleted_since_reads", [lost, lost_in_shell], "repo"),
         **_commands(tally, groups),
         **_failures(tally, groups),

@@ -180,9 +180,9 @@ def _findings(report: Json) -> Iterator[str]:
     yield from _stale_path_findings(providers)
     for row in report["unmapped_missing_paths"][:MAX_FINDINGS_OF_A_KIND]:
         if row["named_in"] or row["history"] != "unknown":
-            named = f" It is still named in {row['named_in'][0]}." if row["named_in"] else ""
+            named = f" {row['named_in'][0]} still names it." if row["named_in"] else ""
             reads = format_count(row["count"], "read")
-            yield f"{row['path']} is missing, and had {reads}. {describe_fate(row)}{named}"
+            yield f"{reads} went to the missing {row['path']}. {describe_fate(row)}{named}"
     for name, figures in providers.items():
         for loop in figures["top_retry_loops"][:1]:
             command = one_line(loop["command"], 80)

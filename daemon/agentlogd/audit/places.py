@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from agentlogd.audit.outputs import OUTPUTS
 from agentlogd.audit.rules import Rules
 from agentlogd.core import projects
 
@@ -24,13 +25,14 @@ class Repository:
     def __init__(self, root: Path, rules: Rules) -> None:
         self.root = root
         self.rules = rules
-        main = projects.repository_of(str(root)) if (root / ".git").exists() else None
-        self.name = projects.folder_name(main or str(root))
+        main = ((root / ".git").exists() and projects.repository_of(str(root))) or str(root)
+        self.name = projects.folder_name(main)
         aliases = map(os.path.expanduser, rules.repo_aliases)
-        worktrees = projects.worktrees_of(str(root))
+        worktrees = projects.worktrees_of(main)
         # All the paths that stand for its root.
-        self.checkouts = {str(root), os.path.realpath(root), *worktrees, *aliases}
-        self._is_missing: dict[str, bool] = {}
+        self.checkouts = {str(root), os.path.realpath(root), main, *worktrees, *aliases}
+        # The report counts as there already, or a second run could differ from the first.
+        self._is_missing = {path: False for name in OUTPUTS for path in projects.lineage(name)}
 
     def checkout_of(self, folder: str) -> str | None:
         holders = (path for path in self.checkouts if projects.is_within(folder, path))
@@ -90,7 +92,9 @@ class Place:
         return f"{self.folder}/{written}"
 
     def path(self, written: str) -> Target:
-        path = posixpath.normpath(self.absolute(written))
+        path = self.absolute(written)
+        if "/." in path or "//" in path or path[-1] == "/":
+            path = posixpath.normpath(path)
         for prefix in self._prefixes:
             if path.startswith(prefix):
                 return "repo", path[len(prefix) :]

@@ -33,6 +33,8 @@ FORMAT_VERSION = 1
 MAX_TEXT_CHARACTERS = 4096
 # The older audit's providers, in its order. They are listed even with no logs.
 ALWAYS_LISTED = ("claude", "codex", "hermes", "gemini")
+# Their values are the audit's own words, which a user's pattern must not garble.
+OWN_KEYS = ("generated_at", "period", "activity", "provider", "coverage", "history", "source")
 
 Progress = Callable[[int, int], object]
 
@@ -149,5 +151,5 @@ def _redacted(value: Any, redact: Callable[[str, int], str]) -> Any:
     if isinstance(value, list):
         return [_redacted(item, redact) for item in value]
     if isinstance(value, dict):
-        return {key: _redacted(item, redact) for key, item in value.items()}
+        return {k: item if k in OWN_KEYS else _redacted(item, redact) for k, item in value.items()}
     return value

@@ -26,7 +26,7 @@ _TOKEN = re.compile(rf" *+(?:\d?>>?(?:&\d| *{_WORD})|({_WORD}|&&|\|\||\|(?!&)|[;
 _HEREDOC = re.compile(
     r"""((?<!<)<<-? ?(['"]?)([A-Za-z_]\w*+)\2.*+\n?)(?:(?!\t*\3$).*+\n)*+(\t*\3$)?""", re.M
 )
-_WITHIN_LIMIT = re.compile(rf"(?:[^|&;()<`{{\[]*+.?){{{MAX_OPERATORS}}}", re.S)
+_WITHIN_LIMIT = re.compile(rf"(?:[^|&;()<>`{{\[\0]*+.?){{{MAX_OPERATORS}}}", re.S)
 _NEEDS_SHELL = re.compile(r"""['"\\$`*?\[{(]""")
 _PIECE = re.compile(r"""'([^']*)'|"((?:[^"\\$`]|\\.)*+)"|\\(.)|([^'"\\$`*?\[{(]+)|(.)""", re.S)
 _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\])')

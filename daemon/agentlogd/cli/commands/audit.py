@@ -70,14 +70,9 @@ def command(
     config = options.current_config()
     root = _find_root(repo)
     repository = _open_repository(root or (Path.cwd() if logs else None), rules)
+    folder = paths.absolute(logs) if logs else None
     with progress_bar("Auditing") as progress:
-        audit = run_audit(
-            config,
-            repository,
-            logs and paths.absolute(logs),
-            Period.between(since, until),
-            progress,
-        )
+        audit = run_audit(config, repository, folder, Period.between(since, until), progress)
     for warning in audit.warnings:
         warn(warning)
     result = result_of(audit)

@@ -1,0 +1,210 @@
+import gzip
+import json
+
+from tests.agents.base import append
+from tests.audit.project import bash, counts, read
+
+RULES = """
+repo_aliases = ["/mnt/demo"]
+
+[[rule]]
+id = "queue"
+patterns = ["queue/start.py"]
+canonical_targets = ["src/app.py"]
+
+[[rule]]
+id = "wiki"
+patterns = ["wiki/"]
+"""
+
+
+def test_reads_are_sorted_into_symbolic_repository_and_external(project, home):
+    project.rules(RULES)
+    targets = """
+        Makefile src plan github/review https://example.invalid/a /mnt/demo/README.md
+        ~/projects/demo/README.md /mnt/demo-2/a.md ~/gone.md ../other/b.md gone.md src/gone
+    """
+    skill = read("src/app.py", hermes_tool="skill_view")
+    project.old_lines("hermes", *map(read, targets.split()), skill, read(" "), {"tool": "Read"})
+    figures = project.figures("hermes")
+    assert figures["blank_reads"] == 2
+    symbolic = ["plan", "github/review", "https://example.invalid/a", "src/app.py"]
+    assert [*counts(figures["top_symbolic_reads"])] == symbolic
+    assert [*counts(figures["top_reads"]).items()][:3] == [
+        ("README.md", 2),
+        ("Makefile", 1),
+        ("src", 1),
+    ]
+    assert [*counts(figures["top_missing_repo_reads"])] == ["gone.md", "src/gone"]
+    assert [*counts(figures["top_missing_external_reads"])] == [
+        "/mnt/demo-2/a.md",
+        f"{home.path}/gone.md",
+        f"{home.path}/projects/other/b.md",
+    ]
+
+
+def test_providers_are_ranked_by_the_density_of_their_debt(project):
+    project.rules(RULES)
+    stale = [read("wiki/a.md"), read("wiki/b.md"), read("queue/start.py")]
+    project.old_lines("claude", *stale, read("queue/start.py.bak"), *[bash("ls")] * 6)
+    project.old_lines("claude", read("wiki/a.md", hook="pre"), day="20250302")
+    project.old_lines("codex", read("queue/start.py"), bash("ls"))
+    report = project.audit()
+    debt = report["executive_summary"]["migration_debt"]
+    keys = ("provider", "known_migration_debt_per_1k_records", "top_migration_rule_id")
+    assert [tuple(row[key] for key in keys) for row in debt["ranked_providers"]] == [
+        ("codex", 500, "queue"),
+        ("claude", 300, "wiki"),
+        ("gemini", 0, None),
+        ("hermes", 0, None),
+    ]
+    assert (debt["highest_density_provider"], debt["highest_volume_provider"]) == (
+        "codex",
+        "claude",
+    )
+    assert report["providers"]["claude"]["sessions"] == 2
+
+
+def test_spaced_commands_are_decoded_in_old_records_only(project):
+    spaced = "".join(f" {character}" for character in "git status")
+    project.old_lines("codex", bash(spaced), bash("echo a b c"), {"tool": "Bash"})
+    project.records("codex", bash(" l s"))
+    families = project.figures("codex")["top_bash_command_families"]
+    assert counts(families) == {"git status": 1, "echo": 1, "l": 1}
+    assert (families[0]["example_command"], families[0]["share_of_bash_calls"]) == (
+        "git status",
+        25,
+    )
+
+
+def test_shell_reads_honour_the_directory_and_leave_the_old_keys_alone(project):
+    project.rules(RULES)
+    source = str(project.root / "src")
+    project.records(
+        "codex",
+        bash("sed -n '1,9p' app.py", cwd=source),
+        bash("cat app.py", workdir="src"),
+        bash("cd ../wiki && nl -ba a.md | head", cwd=source),
+    )
+    project.old_lines("claude", bash(f"echo {'x' * 130} && cat src/app.py"[:150]))
+    providers = project.audit()["providers"]
+    figures = providers["codex"]
+    assert counts(figures["top_shell_reads"]) == {"src/app.py": 2, "wiki/a.md": 1}
+    assert (figures["missing_repo_shell_reads"], figures["stale_path_reads"]) == (1, 1)
+    assert (figures["missing_repo_reads"], figures["top_reads"]) == (0, [])
+    assert providers["claude"]["shell_reads"] == 0
+
+
+def test_failed_reads_stand_apart_from_files_deleted_since(project):
+    failed = {"tool_status": "error"}
+    project.records(
+        "claude",
+        read("never.md", **failed),
+        read("was.md"),
+        bash("cat typo.md", **failed),
+        bash("cat README.md && make", **failed, error="make: no rule"),
+        bash("cat README.md x.md", **failed, error="cat: x.md: No such file or directory"),
+        bash("cat maybe.md | head"),
+    )
+    figures = project.figures("claude")
+    assert [*counts(figures["top_failed_reads"])] == ["never.md", "typo.md", "x.md"]
+    assert counts(figures["top_deleted_since_reads"]) == {"was.md": 1}
+
+
+def test_failure_rates_and_retry_loops(project):
+    fails = bash("make test", tool_status="error", error="boom")
+    project.records("pi", fails, fails, bash("make test"), fails, fails, bash("ls"))
+    project.records("pi", fails | {"session_id": "other"}, bash("ls", tool_status="pending"))
+    project.records("pi", fails, fails, day="20250302")
+    figures = project.figures("pi")
+    assert (figures["failed_calls"], figures["failure_rate_pct"]) == (7, 77.78)
+    rates = figures["failure_rates_by_command_family"]
+    assert {row["prefix"]: row["failure_rate_pct"] for row in rates} == {"make": 87.5, "ls": 0}
+    assert figures["top_retry_loops"] == [
+        {"command": "make test", "session_id": "s1", "failures": 4, "error": "boom"}
+    ]
+
+
+def test_a_period_is_compared_with_the_one_before(project):
+    for day, calls in {1: 9, 2: 1, 3: 1, 4: 2, 5: 3, 6: 9}.items():
+        call = bash("ls", ts=f"2025-03-0{day}T18:00:00-05:00")
+        project.old_lines("claude", *[call] * calls, day=f"2025030{day}")
+    figures = project.figures("claude", "--since", "2025-03-04", "--until", "2025-03-05")
+    assert figures["sessions"] == 2
+    change = figures["change_from_previous_period"]["post_records"]
+    assert change == {"previous": 2, "current": 5, "change": 3}
+    assert "not_in_period" in project.figures("claude", "--since", "7d")["coverage"]
+    project.run("audit", "--since", "2025-03-04", "--until", "2025-03-01", code=2)
+
+
+def test_bad_lines_are_counted_and_odd_ones_are_read(project):
+    path = project.old_lines("claude", bash("ls 'a\u2028b'"), read("a\0b.md"), bash(5, ts=None))
+    append(path, b'\r\n[1]\n{"cut\n\xff\n\xef\xbb\xbf{"hook":"post","cmd":"\\ud83d"}\r\n')
+    (path.parent / "session_20250228.jsonl.gz").write_bytes(gzip.compress(b'{"hook":"post"}\n'))
+    figures = project.figures("claude")
+    assert (figures["post_records"], figures["bad_lines"]) == (5, 3)
+
+
+def test_a_damaged_or_newer_log_is_reported(project):
+    path = project.old_lines("claude", bash("ls"))
+    path.with_suffix(".jsonl.gz").write_bytes(b"not gzip")
+    figures = project.audit(code=1)["providers"]["claude"]
+    assert figures["post_records"] == 1
+    assert "unreadable" in figures["coverage"]
+    project.records("codex", {"v": 2})
+    assert "Upgrade agentlogd" in project.run("audit", code=1).stderr
+
+
+def test_a_log_that_is_read_in_parts_loses_no_line_and_no_loop(project):
+    line = bash("make", tool_status="error", padding="x" * 9000)
+    project.records("codex", *[line] * 2000)
+    figures = project.figures("codex")
+    assert (figures["post_records"], figures["bad_lines"]) == (2000, 0)
+    assert [loop["failures"] for loop in figures["top_retry_loops"]] == [2000]
+
+
+def test_the_same_input_gives_the_same_files(project):
+    project.records("codex", *(bash(f"cat {n}.md", session_id=str(n)) for n in range(30)))
+
+    def outputs():
+        generated_at = project.audit()["generated_at"]
+        files = (project.json, project.markdown, project.html)
+        return [path.read_text().replace(generated_at, "") for path in files]
+
+    first = outputs()
+    project.git("add", "docs", "analysis")
+    assert outputs() == first
+    assert [*json.loads(first[0])["providers"]] == ["claude", "codex", "hermes", "gemini"]
+
+
+def test_text_from_a_log_stays_text_and_is_redacted(project):
+    secret = "ghp_" + "a1" * 18
+    hostile = "<script>x</script> | `a` [b](c) \x1b[2J"
+    spaced = "".join(f" {character}" for character in f"curl {secret}")
+    project.old_lines(
+        "codex",
+        bash(f"echo '{hostile}'\nAPI_KEY=hunter2hunter2 make"),
+        bash(spaced),
+        read(f"{hostile}/{secret}.md"),
+        {"tool": hostile, "codex_tool": secret, "repo": secret},
+    )
+    printed = project.run("audit").stdout + project.run("audit", "--suggest-rules").stdout
+    pages = [project.markdown.read_text(), project.html.read_text()]
+    for text in (*pages, project.json.read_text(), printed):
+        assert not any(word in text for word in (secret, secret[4:], "hunter2", "\x1b"))
+    assert all("<script" not in page and "&lt;script" in page for page in pages)
+    assert r"\| \`a\` \[b\](c)" in pages[0]
+    assert pages[1].count("<svg") == 4
+
+
+def test_a_link_out_of_the_repository_is_not_written_through(project, home):
+    project.old_lines("codex", bash("ls"))
+    (outside := home.path / "outside").mkdir()
+    (outside / "notes").write_text("mine")
+    (project.root / "docs").symlink_to(outside)
+    assert "leads out of the repository" in project.run("audit", code=1).stderr
+    (project.root / "docs").unlink()
+    project.json.parent.mkdir()
+    project.json.symlink_to(outside / "notes")
+    project.run("audit")
+    assert [path.read_text() for path in outside.iterdir()] == ["mine"]
