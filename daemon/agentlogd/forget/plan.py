@@ -9,7 +9,7 @@ import msgspec
 
 from agentlogd.core import paths, projects
 from agentlogd.core.config import Config
-from agentlogd.core.errors import EXIT_FAILED, AgentlogdError
+from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.forgotten import Forgotten, forgotten_for_editing
 from agentlogd.core.host import host_name
 from agentlogd.core.privacy import Privacy
@@ -19,10 +19,6 @@ from agentlogd.forget.leftovers import Leftover, find_leftovers
 from agentlogd.forget.secret import Secret
 from agentlogd.forget.stock import StoredSession, log_folders, take_stock
 from agentlogd.history import match_session_id
-
-
-class NothingStoredError(AgentlogdError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ def unfinished_marker() -> Path:
 
 
 def make_plan(config: Config, target: Target) -> Plan:
-    """Raises NothingStoredError for what looks like a slip of the finger."""
+    """Raises AgentlogdError for what looks like a slip of the finger."""
     plan = Plan(log_folders(config), forgotten_for_editing())
     stock = take_stock(config, host_name(config), target.secret)
     if target.secret:
@@ -78,16 +74,11 @@ def make_plan(config: Config, target: Target) -> Plan:
 
 
 def _add_session(plan: Plan, prefix: str, stock: list[StoredSession]) -> None:
-    session_id = prefix
+    session_id, stored = prefix, [session.session_id for session in stock]
     if not plan.forgotten.has_session(prefix):
-        try:
-            session_id = match_session_id(prefix, (session.session_id for session in stock))
-        except AgentlogdError as error:
-            if error.exit_code != EXIT_FAILED:
-                raise
-            if unfinished_marker().exists():
-                return  # Its rows are gone, but perhaps not yet their traces.
-            raise NothingStoredError(error.problem, error.next_step) from None
+        if unfinished_marker().exists() and not any(name.startswith(prefix) for name in stored):
+            return  # Its rows are gone, but perhaps not yet their traces.
+        session_id = match_session_id(prefix, stored)
     _add_with_descendants(plan, {session_id}, stock)
 
 
@@ -109,7 +100,7 @@ def _add_project(plan: Plan, project: Path, stock: list[StoredSession]) -> None:
         or (project.name in session.old_project_names and not any(o.cwd for o in session.origins))
     }
     if not (session_ids or was_forgotten or project.exists()):
-        raise NothingStoredError(
+        raise AgentlogdError(
             f"no session was in {project}, and there is no such folder",
             "Give the project's path; `agentlogd sessions --json` has it as cwd.",
         )
@@ -125,7 +116,7 @@ def _add_host(plan: Plan, host: str, stock: list[StoredSession], config: Config)
     if not (plan.sessions or host == this_host or plan.forgotten.host_until(host)):
         known = ", ".join(sorted({this_host, *(session.host for session in stock)}))
         problem = f"nothing is stored of the host {one_line(host)!r}"
-        raise NothingStoredError(problem, f"The known hosts are: {known}.")
+        raise AgentlogdError(problem, f"The known hosts are: {known}.")
     until = max([format_time(time.time()), *(session.last_ts for session in plan.sessions)])
     for name in plan.hosts:
         plan.forgotten.add_host(name, until)

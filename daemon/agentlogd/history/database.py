@@ -53,8 +53,12 @@ CREATE TABLE steps (
     UNIQUE (key, feed)
 );
 CREATE INDEX steps_of_session ON steps (session);
-CREATE TRIGGER step_moved AFTER UPDATE OF session ON steps
-WHEN old.session NOT IN stale BEGIN INSERT INTO stale VALUES (old.session); END;
+-- An original has replaced its copy, or `--all` has corrected a record.
+CREATE TRIGGER step_moved AFTER UPDATE OF session ON steps WHEN old.session != new.session BEGIN
+    INSERT INTO stale SELECT old.session WHERE old.session NOT IN stale;
+    UPDATE sessions SET parent_session_id = (SELECT session_id FROM sessions WHERE id = new.session)
+    WHERE id = old.session AND old.copied AND parent_session_id IS NULL;
+END;
 CREATE TABLE usage (
     id INTEGER PRIMARY KEY, session INTEGER NOT NULL, feed INTEGER NOT NULL, key INTEGER NOT NULL,
     ts TEXT NOT NULL, model TEXT, series INTEGER,

@@ -122,6 +122,14 @@ class Writer:
             " WHERE copied > excluded.copied OR (role = 'memory' AND text != excluded.text)",
             rows,
         )
+        # Not every agent says what a session was copied from, and `forget` has to know.
+        self.database.executemany(
+            "UPDATE sessions SET parent_session_id = ("
+            " SELECT source.session_id FROM steps JOIN sessions AS source ON source.id = session"
+            f" WHERE key = ?2 AND steps.feed = {self.feed} AND NOT copied AND session != ?1"
+            ") WHERE id = ?1 AND parent_session_id IS NULL",
+            [(session, key) for session, key, *_, copied in rows if copied],
+        )
 
     def add_calls(self, rows: list[Row]) -> None:
         """The log's latest word stands, since `--all` corrects records."""

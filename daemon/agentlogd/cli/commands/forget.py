@@ -10,12 +10,14 @@ import click
 from agentlogd import forget
 from agentlogd.cli import options
 from agentlogd.cli.output import confirm, format_table, print_json, print_text, say
-from agentlogd.cli.querying import catch_up
+from agentlogd.cli.querying import catch_up, export_first
 from agentlogd.cli.styled import local_time
 from agentlogd.core import paths
+from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
+from agentlogd.history import index_file
 
 MAX_LISTED = 12
 TITLE_WIDTH = 40
@@ -50,13 +52,9 @@ def command(
         raise click.UsageError("Give exactly one of --session, --project, --host and --secret.")
     config = options.current_config()
     target = forget.Target(session, project, host, _read_secret() if secret else None)
-    try:
-        plan = forget.make_plan(config, target)
-    except forget.NothingStoredError:
-        if dry_run:
-            raise
-        catch_up(config)  # It may be too new for the log.
-        plan = forget.make_plan(config, target)
+    if (session or project) and not dry_run and (yes or sys.stdin.isatty()):
+        _take_in_the_newest(config)
+    plan = forget.make_plan(config, target)
     say(_describe(plan, target))
     if not dry_run:
         confirm("This cannot be undone. Go on?", yes=yes)
@@ -70,6 +68,14 @@ def command(
     for leftover in plan.leftovers:
         places = _some([one_line(paths.abbreviated(path)) for path in leftover.paths])
         print_text("\n  ".join([f"\nNot cleaned: {leftover.what}", *places, *leftover.steps]))
+
+
+def _take_in_the_newest(config: Config) -> None:
+    """A session may be too new for the log, and so may a fork that holds a copy of it."""
+    if config.index.enabled or index_file().exists():
+        catch_up(config)
+    else:
+        export_first(config)
 
 
 def _read_secret() -> forget.Secret:

@@ -1,0 +1,195 @@
+import gzip
+import json
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from agentlogd.core.locks import locked
+from agentlogd_exporters import PROVIDERS
+from tests.history.asking import catch_up, chat, found, sessions, traces, usage
+from tests.history.terminal import on_terminal
+from tests.home import PROGRAM, snapshot, wait_for
+
+SECRET = "xq7zebra9fish"
+
+
+def assert_gone_for_good(home, *texts):
+    assert not traces(home.data, *texts)
+    catch_up()
+    shutil.rmtree(home.output / ".agentlogd")
+    catch_up(revise=True)
+    assert not traces(home.data, *texts)
+
+
+def test_a_session_and_a_secret_are_in_no_byte_of_the_data_folder_after_all(home):
+    agent = home.agent("claude")
+    gone = chat(agent, "the quokka plan", "a wombat reply", ["feed numbat"])
+    agent.begin(gone, "held bilby")
+    kept = chat(agent, f"my key is {SECRET}", commands=[f"login --as x{SECRET}y"])
+    agent.begin(kept, f"held {SECRET}")
+    home.run("index")
+    texts = ("quokka", "wombat", "numbat", "bilby", gone.id, SECRET)
+    assert all(traces(home.data, text) for text in texts)
+    # While a connection is open, SQLite keeps the WAL.
+    with closing(sqlite3.connect(home.data / "history.db")) as bystander:
+        bystander.execute("SELECT * FROM feeds").fetchall()
+        assert gone.path.name in home.run("forget", "--session", gone.id[:8], "--yes").stdout
+        done = home.run("forget", "--secret", "--yes", stdin=f"\ufeff{SECRET}\r\n")
+        assert SECRET not in done.stdout + done.stderr
+        assert not traces(home.data, *texts)
+    home.run("--once", "--all", "--settle-after", "0")
+    home.run("index")
+    assert not traces(home.path / ".local", *texts)
+    assert home.commands() == ["held [REDACTED:forgotten]", "login --as x[REDACTED:forgotten]y"]
+    assert [session.title for session in sessions()] == ["my key is [REDACTED:forgotten]"]
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_a_forgotten_session_does_not_come_back_through_its_fork(home, provider):
+    agent = home.agent(provider)
+    gone = chat(agent, "the quokka plan", commands=["feed numbat"])
+    agent.say(agent.fork(gone), "more", "yes")
+    kept = chat(agent, "walrus", commands=["ls"])
+    catch_up()
+    home.run("forget", "--session", gone.id, "--yes")
+    assert_gone_for_good(home, "quokka", "numbat", gone.id)
+    assert (found("walrus"), home.commands()) == ([kept.id], ["ls"])
+
+
+def test_sub_agents_go_with_their_session_however_deep(home):
+    agent = home.agent("codex")
+    parent = top = chat(agent, "delegate")
+    for _ in range(2):
+        parent = agent.start(parent_thread_id=parent.id)
+        agent.run(parent, "feed numbat")
+    catch_up()
+    assert (len(sessions()), len(sessions(subagents=True))) == (1, 3)
+    home.run("forget", "--session", top.id, "--yes")
+    assert_gone_for_good(home, "numbat", parent.id)
+
+
+@pytest.mark.parametrize("provider", ["claude", "gemini"])
+def test_a_project_goes_with_its_usage_and_its_later_sessions(home, provider):
+    agent = home.agent(provider)
+    gone = chat(agent, "quokka", commands=["feed numbat"], cwd="/work/bigclient/api")
+    chat(agent, "wombat", cwd="/work/bigclient")
+    kept = chat(agent, "walrus", commands=["ls"], cwd="/work/bigclients-rival")
+    catch_up()
+    home.run("forget", "--project", "/work/bigclient", "--yes")
+    chat(agent, "bilby", commands=["feed bilby"], cwd="/work/bigclient")
+    assert_gone_for_good(home, "quokka", "numbat", "wombat", "bilby", gone.id, "bigclient/")
+    assert {record["session_id"] for record in home.records("usage")} == {kept.id}
+    assert list(usage("session")) == [kept.id]
+
+
+@pytest.mark.parametrize("name_now", ["laptop", "renamed"])
+def test_a_host_is_forgotten_up_to_now_and_goes_on_working(home, name_now):
+    home.configure('host = "laptop"')
+    agent = home.agent("pi")
+    gone = chat(agent, "quokka", commands=["feed numbat"])
+    catch_up()
+    home.configure(f'host = "{name_now}"')
+    home.run("forget", "--host", "laptop", "--yes")
+    agent.now = agent.now.replace(year=2100)
+    later = chat(agent, "walrus", commands=["ls"])
+    assert_gone_for_good(home, "quokka", "numbat", gone.id)
+    assert (found("walrus"), home.commands()) == ([later.id], ["ls"])
+
+
+def test_a_secret_is_found_escaped_cut_short_gzipped_and_in_damaged_lines(home):
+    secret = 'zebra"fish\\ü-0123456789'
+    agent = home.agent("claude")
+    session = chat(agent, "go", commands=[f"post {json.dumps(secret)}"])
+    agent.run(session, "fail", exit_code=1, output="x" * 478 + secret)
+    catch_up()
+    [path] = home.output.glob("claude/session_*")
+    assert home.records()[1]["error"].endswith('zebra"fish')
+    damaged = f'{{"cmd":{json.dumps(secret)},"x\n{{"cmd":"zebra\n'.encode()
+    zipped = path.with_suffix(".jsonl.gz")
+    zipped.write_bytes(gzip.compress(damaged + path.read_bytes()))
+    path.unlink()
+    home.run("forget", "--secret", "--yes", stdin=secret)
+    assert gzip.decompress(zipped.read_bytes()).count(b"[REDACTED:forgotten]") == 4
+    assert_gone_for_good(home, "zebra")
+    assert b"zebra" not in gzip.decompress(zipped.read_bytes())
+
+
+def test_configured_repository_logs_are_cleaned_and_others_are_named(home):
+    agent = home.agent("claude")
+    listed, unlisted = home.path / "listed", home.path / "unlisted"
+    for repository in (listed, unlisted):
+        (repository / ".git").mkdir(parents=True)
+        chat(agent, "go", commands=[f"echo {SECRET}"], cwd=str(repository))
+        home.run("--once", "--repo", repository)
+    catch_up()
+    home.configure(f'[[repos]]\npath = "{listed}"')
+    left = home.run("forget", "--secret", "--yes", stdin=SECRET).stdout
+    assert not traces(listed, SECRET) and "unlisted/logs/orchestrator" in left
+    output = unlisted / "logs/orchestrator"
+    home.run("forget", "--secret", "--yes", "--output", output, stdin=SECRET)
+    assert not traces(unlisted, SECRET)
+
+
+def test_a_run_that_was_killed_half_way_is_finished_by_the_next(home):
+    gone = chat(home.agent("claude"), "quokka", commands=["feed numbat"])
+    catch_up()
+    words = ["forget", "--session", gone.id[:8], "--yes"]
+    with (
+        locked(home.data / "history.lock", "the test"),
+        subprocess.Popen([PROGRAM, *words], env=home.env, stderr=subprocess.DEVNULL) as process,
+    ):
+        wait_for(lambda: not home.records() and not home.records("usage"))
+        process.kill()
+    assert traces(home.data, "quokka") and found("quokka") == []
+    home.run(*words)
+    assert_gone_for_good(home, "quokka", "numbat", gone.id)
+
+
+def test_a_session_too_new_for_the_log_can_be_forgotten(home):
+    gone = chat(home.agent("pi"), "quokka")
+    home.run("forget", "--session", gone.id, "--yes")
+    assert_gone_for_good(home, "quokka")
+
+
+def test_nothing_changes_without_consent(home):
+    session = chat(home.agent("claude"), "quokka", commands=["ls"])
+    catch_up()
+    before = snapshot(home.data)
+    refusal = home.run("forget", "--session", session.id, code=2).stderr
+    assert "1 session, with 1 call" in refusal and "--yes" in refusal
+    assert home.json("forget", "--session", session.id, "--dry-run")["calls"] == 1
+    assert snapshot(home.data) == before
+    assert "Aborted" in on_terminal(home, "forget", "--session", session.id, answers=[("on?", "n")])
+    assert (found("quokka"), home.commands()) == ([session.id], ["ls"])
+
+
+def test_a_terminal_does_not_echo_the_secret(home):
+    chat(home.agent("claude"), f"use {SECRET}", commands=[f"echo {SECRET}"])
+    catch_up()
+    received = on_terminal(home, "forget", "--secret", answers=[("shown", SECRET), ("on?", "y")])
+    assert "Done" in received and SECRET not in received
+    assert not traces(home.data, SECRET)
+
+
+@pytest.mark.parametrize(
+    ("words", "stdin", "code"),
+    [
+        ([], "", 2),
+        (["--secret", SECRET], "", 2),
+        ([f"--secret={SECRET}"], "", 2),
+        (["--secret"], "abc\n", 2),
+        (["--secret"], "x" * 70_000, 2),
+        (["--secret", "--host", "x"], SECRET, 2),
+        (["--session", "nothing"], "", 1),
+        (["--project", "/no/such"], "", 1),
+        (["--host", "nowhere"], "", 1),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_slip_is_refused_without_repeating_the_secret(home, words, stdin, code):
+    done = home.run("forget", *words, "--yes", stdin=stdin, code=code)
+    assert SECRET not in done.stderr
+    assert not (home.data / "forgotten.json").exists()
