@@ -1,0 +1,110 @@
+"""`agentlogd service`: run the daemon under systemd or launchd."""
+
+import shlex
+import shutil
+import sys
+
+import click
+
+from agentlogd.cli import options
+from agentlogd.cli.output import format_table, print_json, print_text, say, warn
+from agentlogd.core import paths
+from agentlogd.core.config import Config
+from agentlogd.core.errors import UsageError
+from agentlogd.service.definition import current_definition, throwaway_part
+from agentlogd.service.managers import MANAGERS, NATIVE_KIND
+
+INSTALL_FOR_GOOD = (
+    "Install it for good, with `pipx install .` or `uv tool install .` in agentlogd's source"
+    " folder, and run that copy."
+)
+
+kind_option = click.option(
+    "--kind",
+    type=click.Choice(list(MANAGERS)),
+    default=NATIVE_KIND,
+    help="The service manager. By default, this system's.",
+)
+
+
+@click.group("service")
+@options.config_option
+def command() -> None:
+    """Run the daemon as a service of your user, under systemd or launchd."""
+
+
+@command.command()
+@kind_option
+@click.option("--force", is_flag=True, help="Accept a program in a temporary or cache folder.")
+@options.config_option
+@options.output_option
+@options.json_option
+def install(kind: str, force: bool, as_json: bool) -> None:
+    """Install and start the service, and wait until it answers.
+
+    Run it again after changing the config, PATH or an agent's variable.
+    """
+    from agentlogd.service import installation
+
+    manager, config = MANAGERS[kind], options.current_config()
+    definition = current_definition(options.config_path(), options.output_override())
+    if (part := throwaway_part(definition)) and not force:
+        raise UsageError(f"{part} is in a throwaway environment", INSTALL_FOR_GOOD)
+    if not shutil.which("git", path=definition.variables["PATH"]):
+        warn("git was not found; the archive needs it. Install it, then run this again.")
+    daemon = installation.install(manager, definition, config)
+    if as_json:
+        print_json({"kind": kind, "file": manager.file(), "daemon": daemon})
+    else:
+        page = f", at http://{daemon.address}/" if daemon.address else ""
+        print_text(f"Installed {paths.abbreviated(manager.file())}")
+        print_text(f"The daemon is running, with pid {daemon.pid}{page}")
+        print_text(f"See how it is doing with `agentlogd status{_given(definition.command)}`.")
+    for hint in manager.hints():
+        say(hint)
+    if config.archive.remote:
+        installation.check_archive(config, daemon)
+        say("The service can reach the archive's remote.")
+
+
+def _given(words: list[str]) -> str:
+    """The options in the service's command."""
+    first = next((n for n, word in enumerate(words) if word.startswith("--")), len(words))
+    return "".join(f" {shlex.quote(word)}" for word in words[first:])
+
+
+@command.command()
+@kind_option
+@options.config_option
+@options.output_option
+@options.json_option
+def uninstall(kind: str, as_json: bool) -> None:
+    """Stop and remove the service. All data is kept."""
+    from agentlogd.service import installation
+
+    try:
+        config = options.current_config()
+    except UsageError as error:  # It may be the very reason for uninstalling.
+        warn(f"{error.problem}; looking for data in the default places.")
+        config = Config()
+    removed = installation.uninstall(MANAGERS[kind], config)
+    kept = installation.kept_data(config, options.config_path())
+    if as_json:
+        print_json({"removed": removed, "kept": kept})
+        return
+    print_text(f"Removed {paths.abbreviated(removed)}" if removed else "No service is installed.")
+    if kept:
+        rows = [(name, paths.abbreviated(path)) for name, path in kept.items()]
+        print_text("\n" + format_table(("Kept", "Where"), rows))
+
+
+@command.command("print")
+@kind_option
+@options.config_option
+@options.output_option
+def print_file(kind: str) -> None:
+    """Print the unit or plist that install would write."""
+    definition = current_definition(options.config_path(), options.output_override())
+    sys.stdout.buffer.write(MANAGERS[kind].render(definition))
+    if part := throwaway_part(definition):
+        warn(f"{part} is in a throwaway environment. {INSTALL_FOR_GOOD}")

@@ -1,0 +1,101 @@
+"""`agentlogd status`: one screen that says whether all is well."""
+
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from agentlogd.cli import options
+from agentlogd.cli.output import format_table, print_json
+from agentlogd.cli.styled import Paragraph, print_paragraphs
+from agentlogd.core import paths
+from agentlogd.core.errors import EXIT_FAILED
+from agentlogd.core.text import one_line
+from agentlogd.service.concerns import Concern, find_concerns
+from agentlogd.service.status import AgentStatus, Status, read_status
+
+MAX_DETAILS = 3
+DAEMON_STATES = {
+    "running": ("running", "green"),
+    "stuck": ("stuck", "bold red"),
+    "silent": ("not answering", "bold red"),
+    "stopped": ("not running", "bold red"),
+}
+TASK_STYLES = {"ok": "green", "findings": "yellow", "incomplete": "red", "failed": "bold red"}
+
+
+@click.command("status")
+@options.config_option
+@options.output_option
+@options.json_option
+def command(as_json: bool) -> None:
+    """Show the daemon, each agent and each task. Exits 1 if something needs attention."""
+    status = read_status(options.current_config())
+    concerns = find_concerns(status)
+    if as_json:
+        facts = msgspec.structs.asdict(status)
+        facts["service"] = status.service and status.service._asdict()
+        print_json({"ok": not concerns, "concerns": concerns, **facts})
+    else:
+        parts = (_daemon(status), _agents(status), _tasks(status), _verdict(concerns))
+        print_paragraphs([line for part in parts for line in (Paragraph(), *part)][1:])
+    click.get_current_context().exit(EXIT_FAILED if concerns else 0)
+
+
+def _daemon(status: Status) -> Iterator[Paragraph]:
+    about = ""
+    if daemon := status.daemon:
+        started = status.ago(daemon.started_at) + (f" by {daemon.manager}" * bool(daemon.manager))
+        about = f", version {daemon.version}, pid {daemon.pid}, started {started}"
+    yield Paragraph([("Daemon   ", "bold"), DAEMON_STATES[status.state], (about, "")])
+    facts = {
+        "Service": paths.abbreviated(status.service.path) if status.service else "not installed",
+        "Page": daemon and daemon.address and f"http://{daemon.address}/",
+        "Log": paths.abbreviated(status.output),
+        "Hosts": ", ".join(
+            f"{name} {status.ago(host.last_heartbeat)}" for name, host in status.hosts.items()
+        ),
+    }
+    for label, value in facts.items():
+        if value:
+            yield Paragraph([(f"{label:<9}", "bold"), (value, "")], wrap=False)
+
+
+def _agents(status: Status) -> Iterator[Paragraph]:
+    header = ("Agent", "Calls", "Last success", "Backlog", "Held", "Skipped", "Looks in")
+    rows = [(name, *_cells(status, agent)) for name, agent in status.providers.items()]
+    styles = ["" if agent.state == "found" else "dim" for agent in status.providers.values()]
+    for line, style in zip(format_table(header, rows).split("\n"), ["bold", *styles], strict=True):
+        yield Paragraph([(line, style)], wrap=False)
+
+
+def _cells(status: Status, agent: AgentStatus) -> tuple[str | int, ...]:
+    roots = ", ".join(map(paths.abbreviated, agent.roots))
+    if agent.state != "found":
+        return (agent.calls or "", agent.state, "", "", "", roots)
+    skipped = sum(agent.skipped_records.values())
+    success = status.ago(agent.last_success)
+    return (agent.calls, success, agent.backlog, agent.held_calls, skipped, roots)
+
+
+def _tasks(status: Status) -> Iterator[Paragraph]:
+    yield Paragraph([("Task     Last result", "bold")])
+    for name, task in status.tasks.items():
+        when = f", {status.ago(task.finished_at)}" if task.finished_at else ""
+        style = TASK_STYLES.get(task.state, "dim")
+        yield Paragraph([(f"{name:<9}", ""), (task.state, style), (when, "")])
+        if advice := ". ".join(filter(None, (task.problem, task.next_step))):
+            yield Paragraph([(one_line(advice), "")], indent=9)
+
+
+def _verdict(concerns: list[Concern]) -> Iterator[Paragraph]:
+    title = ("Needs attention", "bold red") if concerns else ("Nothing needs attention.", "green")
+    yield Paragraph([title])
+    for concern in concerns:
+        yield Paragraph([(f"{concern.problem}.", "bold")], indent=2)
+        details = concern.details[:MAX_DETAILS]
+        if more := len(concern.details) - len(details):
+            details.append(f"and {more:,} more; --json lists them all")
+        for detail in details:
+            yield Paragraph([(one_line(detail), "dim")], indent=4, wrap=False)
+        yield Paragraph([(concern.next_step, "")], indent=4)

@@ -1,0 +1,130 @@
+"""`agentlogd tail`: tool calls as they happen."""
+
+import json
+import os
+import select
+import shutil
+import stat
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from agentlogd.cli import options
+from agentlogd.cli.output import warn
+from agentlogd.cli.styled import local_time, on_terminal
+from agentlogd.core import paths
+from agentlogd.core.text import one_line
+from agentlogd.export.folder import LogFolder
+from agentlogd.export.log import Record
+from agentlogd.service.following import Follower
+from agentlogd.service.selecting import call_filter
+from agentlogd_exporters import PROVIDERS
+
+POLL_MILLISECONDS = 200
+NAME_WIDTH = 14
+LONGEST_SUBJECT = 2000
+SHORTEST_SUBJECT = 20
+OUTCOMES = {"success": ("ok", "green"), "error": ("error", "red")}
+
+
+@click.command("tail")
+@options.provider_option
+@click.option("--repo", metavar="NAME|PATH", help="Only this repository, by name or by path.")
+@click.option("--failed", is_flag=True, help="Only calls that ended in an error.")
+@click.option(
+    "-n",
+    "--lines",
+    type=click.IntRange(min=0),
+    default=10,
+    metavar="N",
+    help="Begin with the last N calls (10).",
+)
+@click.option("--no-follow", is_flag=True, help="Print those, and exit.")
+@click.option("--json", "as_json", is_flag=True, help="Print each record as a line of JSON.")
+@options.config_option
+@options.output_option
+def command(
+    providers: tuple[str, ...],
+    repo: str | None,
+    failed: bool,
+    lines: int,
+    no_follow: bool,
+    as_json: bool,
+) -> None:
+    """Follow the tool calls of all agents, one line each, until Ctrl-C."""
+    output = options.current_config().output
+    wanted, show = call_filter(repo, failed), _as_json if as_json else _as_line
+    try:
+        follower = Follower(output, [*dict.fromkeys(providers or PROVIDERS)])
+        if not no_follow:
+            _warn_if_no_daemon(output)
+        for call in follower.last(lines, wanted):
+            click.echo(show(call))
+        if not no_follow:
+            _follow(follower, wanted, show)
+    except KeyboardInterrupt:
+        pass
+    except BrokenPipeError:
+        # Or Python would complain when it flushes stdout at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _warn_if_no_daemon(output: Path) -> None:
+    if not LogFolder(output).daemon_is_running():
+        warn(
+            f"no daemon is writing to {paths.abbreviated(output)}, so new calls appear only after"
+            " `agentlogd --once`. Start one with `agentlogd service install`."
+        )
+
+
+def _follow(
+    follower: Follower, wanted: Callable[[Record], bool], show: Callable[[Record], str]
+) -> None:
+    """Ends when the reader of a pipe has gone, even if there is nothing to write."""
+    hang_up = select.poll()
+    if stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+        hang_up.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    while not hang_up.poll(POLL_MILLISECONDS):
+        for call in filter(wanted, follower.poll()):
+            click.echo(show(call))
+
+
+def _as_json(call: Record) -> str:
+    return json.dumps(call, separators=(",", ":")).replace("\x7f", r"\u007f")
+
+
+def _as_line(call: Record) -> str:
+    """A record may come from an edited file, so no value is taken to have its proper type."""
+
+    def first(*keys: str, width: int = NAME_WIDTH) -> str:
+        value = next((str(call[key]) for key in keys if call.get(key)), "")
+        return one_line(value[: 2 * LONGEST_SUBJECT], width)
+
+    status = first("tool_status")
+    outcome, colour = OUTCOMES.get(status, (status, "yellow"))
+    if status == "error" and call.get("exit_code"):
+        outcome = f"exit {first('exit_code')}"
+    cells = [
+        (_when(first("ts", width=40)), "bright_black"),
+        (f"{first('provider'):<6}", "cyan"),
+        (f"{first('repo', 'project') or '-':<{NAME_WIDTH}}", None),
+        (f"{outcome:<7}", colour),
+        (f"{first('tool', width=40):<5}", "blue"),
+    ]
+    room = LONGEST_SUBJECT
+    if on_terminal():
+        used = sum(len(text) + 1 for text, _ in cells)
+        room = max(shutil.get_terminal_size().columns - used, SHORTEST_SUBJECT)
+    subject = first("cmd", "query", "file", "search_root", width=room)
+    is_coloured = on_terminal() and not os.environ.get("NO_COLOR")
+    head = (click.style(text, colour) if is_coloured else text for text, colour in cells)
+    return " ".join([*head, subject]).rstrip()
+
+
+def _when(ts: str) -> str:
+    """Local time, with the date unless it is today."""
+    today = datetime.now(UTC).astimezone().strftime("%Y-%m-%d ")
+    return local_time(ts, "%Y-%m-%d %H:%M:%S").removeprefix(today)

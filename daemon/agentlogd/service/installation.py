@@ -1,0 +1,125 @@
+"""Installing and removing the service."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from agentlogd import archive
+from agentlogd.core import paths
+from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError, LockedError
+from agentlogd.core.storage import write_file
+from agentlogd.export.presence import Presence, running_daemon
+from agentlogd.service.managers.base import Definition, Manager
+from agentlogd.service.probe import ask_daemon
+
+START_SECONDS = 30.0
+STOP_SECONDS = 20.0
+PAUSE_SECONDS = 0.1
+# launchd refuses a file that others may write, and systemd warns of one that they cannot read.
+SERVICE_FILE_MODE = 0o644
+
+
+def install(manager: Manager, definition: Definition, config: Config) -> Presence:
+    """Write the service's file, and return its daemon once that answers."""
+    content = manager.render(definition)
+    manager.require_session()
+    before = running_daemon(config.output)
+    if before and before.manager != manager.kind:
+        raise LockedError(
+            f"a daemon that is not the service is running, with pid {before.pid}",
+            "Stop it, then install again.",
+        )
+    write_file(manager.file(), content, mode=SERVICE_FILE_MODE)
+    manager.start()
+    deadline = time.monotonic() + START_SECONDS
+    while not manager.has_failed() and time.monotonic() < deadline:
+        daemon = running_daemon(config.output)
+        if daemon and daemon != before and ask_daemon(daemon) == "running":
+            return daemon
+        time.sleep(PAUSE_SECONDS)
+    raise _start_failure(manager)
+
+
+def _start_failure(manager: Manager) -> AgentlogdError:
+    problem = f"the service is installed at {manager.file()}, but its daemon does not answer"
+    lines = manager.last_output().splitlines()
+    if said := [line for line in lines if line.startswith("agentlogd: ")]:
+        next_step = f"It said: {said[-1].removeprefix('agentlogd: ')}"
+    else:
+        next_step = f"See `{manager.log_command}`, or run `agentlogd` here to see why."
+    return AgentlogdError(problem, f"{next_step} Then install again, or uninstall.")
+
+
+def check_archive(config: Config, daemon: Presence) -> None:
+    """Raises AgentlogdError unless the archive's remote answers in the daemon's environment."""
+    try:
+        environment = psutil.Process(daemon.pid).environ()
+    except psutil.Error:
+        raise AgentlogdError(
+            "cannot read the service's environment, so the archive's remote was not checked",
+            "See the result of its first sync in `agentlogd status`.",
+        ) from None
+    with _environment(environment):
+        error = _remote_error(config)
+    if error is None:
+        return
+    next_step = error.next_step
+    if _remote_error(config) is None:
+        next_step = (
+            "This shell can, so the service lacks something of it, most often the ssh agent. Give"
+            " the remote a key of its own in ~/.ssh/config, or see docs/service.md."
+        )
+    raise AgentlogdError(f"the service runs, but {error.problem}", next_step)
+
+
+def _remote_error(config: Config) -> AgentlogdError | None:
+    try:
+        archive.check_remote(config)
+    except AgentlogdError as error:
+        return error
+    return None
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    own = os.environ.copy()
+    os.environ.clear()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(own)
+
+
+def uninstall(manager: Manager, config: Config) -> Path | None:
+    """Stop the service and delete its file, which is returned. None if there was none."""
+    path = manager.file()
+    if not path.exists():
+        return None
+    manager.require_session()
+    manager.remove()
+    deadline = time.monotonic() + STOP_SECONDS
+    while (daemon := running_daemon(config.output)) and daemon.manager == manager.kind:
+        if time.monotonic() > deadline:
+            problem = f"{path} was removed, but the daemon with pid {daemon.pid} still runs"
+            raise AgentlogdError(problem, f"See `{manager.log_command}`, and end it.")
+        time.sleep(PAUSE_SECONDS)
+    return path
+
+
+def kept_data(config: Config, config_file: Path | None) -> dict[str, Path]:
+    """All that agentlogd has stored, by what it is."""
+    places = {
+        "log of calls": config.output,
+        "search index, heartbeat": paths.data_folder(),
+        "archive clone": config.archive.path,
+        "daemon's log, task results": paths.state_folder(),
+        "config": config_file or paths.config_file(),
+    }
+    return {name: path for name, path in places.items() if path.exists()}

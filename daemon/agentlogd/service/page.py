@@ -1,0 +1,21 @@
+"""The status as a page. Anyone who can reach the port can read it, so it shows only counts."""
+
+from functools import cache
+
+import jinja2
+
+from agentlogd.service.concerns import find_concerns
+from agentlogd.service.status import Status
+
+
+def render_page(status: Status) -> str:
+    return _template().render(status=status, concerns=find_concerns(status))
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("agentlogd.service")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    return environment.get_template("status.html")

@@ -1,0 +1,37 @@
+"""Which calls `tail` shows."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from agentlogd.core import paths, projects
+from agentlogd.core.forgotten import Forgotten
+from agentlogd.core.privacy import Privacy
+from agentlogd.export.extraction import Selection
+from agentlogd.export.log import Record
+from agentlogd_exporters.events import Origin
+
+
+def call_filter(repository: str | None, failed: bool) -> Callable[[Record], bool]:
+    in_repository = _repository_filter(repository) if repository else None
+
+    def wanted(call: Record) -> bool:
+        if failed and call.get("tool_status") != "error":
+            return False
+        return in_repository is None or in_repository(call)
+
+    return wanted
+
+
+def _repository_filter(name: str) -> Callable[[Record], bool]:
+    """A path takes in what `--once --repo` would: its subfolders and its worktrees."""
+    if "/" not in name and name not in (".", "..", "~"):
+        return lambda call: name in (call.get("repo"), call.get("project"))
+    folder = str(paths.absolute(name))
+    selection = Selection(Privacy([], [], Forgotten()), folder)
+    folder_hash = projects.project_hash(folder)
+
+    @lru_cache
+    def holds(cwd: str) -> bool:
+        return selection.includes(Origin("", cwd=cwd))
+
+    return lambda call: call.get("project_hash") == folder_hash or holds(str(call.get("cwd", "")))

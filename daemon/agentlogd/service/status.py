@@ -1,0 +1,157 @@
+"""How agentlogd is doing, from stored facts. `status` and the daemon's page both show this."""
+
+import os
+import time
+from pathlib import Path
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from agentlogd import archive
+from agentlogd.core.config import HOUR, Config
+from agentlogd.core.errors import EXIT_FAILED
+from agentlogd.core.heartbeat import PROBLEM_KINDS
+from agentlogd.core.host import host_name
+from agentlogd.core.tasks import TaskName, TaskResult, read_tasks
+from agentlogd.core.units import format_duration, format_size, format_time, parse_time
+from agentlogd.export.facts import ProviderFacts, read_facts
+from agentlogd.export.presence import Presence, running_daemon
+from agentlogd.service.managers import ServiceState, service_state
+from agentlogd.service.probe import Answer, ask_daemon
+from agentlogd_exporters import PROVIDERS, load_agent
+
+ACTIVITY_HOURS = 48
+# For these, exit code 1 is their report, and no fault of their own.
+CHECKS = ("audit", "doctor")
+
+TaskState = Literal["off", "not run yet", "ok", "findings", "incomplete", "failed"]
+
+
+class AgentStatus(Struct):
+    state: Literal["found", "not found", "off"]
+    roots: list[str]
+    calls: int
+    last_success: str | None
+    backlog_files: int
+    backlog_bytes: int
+    held_calls: int
+    skipped_records: dict[str, int]
+    unreadable_sources: dict[str, str]
+    unknown_types: list[str]
+
+    @property
+    def backlog(self) -> str:
+        return format_size(self.backlog_bytes) if self.backlog_files else "none"
+
+
+class TaskStatus(Struct):
+    state: TaskState
+    finished_at: str | None = None
+    problem: str = ""
+    next_step: str = ""
+
+
+class HostStatus(Struct):
+    last_heartbeat: str | None
+    overdue: bool
+    problems: dict[str, int]
+
+
+class Hour(Struct):
+    start: str
+    calls: int
+    failed: int
+
+
+class Status(Struct):
+    host: str
+    checked_at: str
+    output: Path
+    state: Answer | Literal["stopped"]
+    daemon: Presence | None
+    service: ServiceState | None
+    sweep_interval: float
+    providers: dict[str, AgentStatus]
+    tasks: dict[str, TaskStatus]
+    hosts: dict[str, HostStatus]  # The archive's other hosts.
+    activity: list[Hour]
+
+    def age(self, moment: str) -> float:
+        return parse_time(self.checked_at) - parse_time(moment)
+
+    def ago(self, moment: str | None) -> str:
+        return f"{format_duration(self.age(moment))} ago" if moment else "never"
+
+
+def read_status(config: Config) -> Status:
+    daemon, facts, results = running_daemon(config.output), read_facts(config.output), read_tasks()
+    host = host_name(config)
+    return Status(
+        host=host,
+        checked_at=format_time(time.time()),
+        output=config.output,
+        state=ask_daemon(daemon) if daemon else "stopped",
+        daemon=daemon,
+        service=service_state(),
+        sweep_interval=config.sweep_interval,
+        providers={name: _agent(config, name, facts.get(name)) for name in PROVIDERS},
+        tasks={name: _task(config, name, results.get(name)) for name in get_args(TaskName)},
+        hosts={
+            other.host: _host(other) for other in archive.host_health(config) if other.host != host
+        },
+        activity=_activity([facts[name] for name in config.enabled_providers() if name in facts]),
+    )
+
+
+def _agent(config: Config, name: str, facts: ProviderFacts | None) -> AgentStatus:
+    settings = config.provider(name)
+    if facts is None:
+        roots = [str(root) for root in config.roots(load_agent(name))]
+        facts = ProviderFacts(roots, installed=any(map(os.path.exists, roots)))
+    return AgentStatus(
+        state="off" if not settings.enabled else "found" if facts.installed else "not found",
+        roots=facts.roots,
+        calls=facts.total_calls,
+        last_success=format_time(facts.last_success) if facts.last_success else None,
+        backlog_files=facts.backlog_files,
+        backlog_bytes=facts.backlog_bytes,
+        held_calls=facts.held_calls,
+        skipped_records=facts.skipped,
+        unreadable_sources=facts.unreadable,
+        unknown_types=facts.recent_unknown_types(settings.ignore_types),
+    )
+
+
+def _task(config: Config, name: str, result: TaskResult | None) -> TaskStatus:
+    if not config.schedules(name):
+        return TaskStatus("off")
+    if result is None:
+        return TaskStatus("not run yet")
+    state: TaskState
+    if result.failed:
+        state = "failed"
+    elif result.exit_code == EXIT_FAILED and name in CHECKS:
+        state = "findings"
+    else:
+        state = "incomplete" if result.exit_code else "ok"
+    return TaskStatus(state, result.finished_at or None, result.problem, result.next_step)
+
+
+def _host(health: "archive.HostHealth") -> HostStatus:
+    problems = health.heartbeat.problems if health.heartbeat else {}
+    return HostStatus(
+        format_time(health.seen_at) if health.seen_at else None,
+        health.is_overdue,
+        {kind: problems[kind] for kind in PROBLEM_KINDS if problems.get(kind)},
+    )
+
+
+def _activity(facts: list[ProviderFacts]) -> list[Hour]:
+    this_hour = time.time() // HOUR * HOUR
+    hours = []
+    for hours_ago in reversed(range(ACTIVITY_HOURS)):
+        start = format_time(this_hour - hours_ago * HOUR)
+        tallies = [known.hours.get(start[:13], {}) for known in facts]
+        calls = sum(sum(by_status.values()) for by_status in tallies)
+        hours.append(Hour(start, calls, sum(by_status.get("error", 0) for by_status in tallies)))
+    return hours
