@@ -47,10 +47,12 @@ def read_database(path: str, *, may_copy: bool = True) -> Iterator[sqlite3.Conne
                 connection.text_factory = partial(str, encoding="utf-8", errors="replace")
                 connection.execute("BEGIN")
                 yield connection
-        except (sqlite3.Error, UnicodeError) as error:
+        except (sqlite3.Error, UnicodeError, UnreadableError) as error:
             name = getattr(error, "sqlite_errorname", type(error).__name__)
             if name.startswith(PASSING_FAULTS) or stat_source("", path).stamp != before:
                 raise BusyError("the database is locked or changing") from error
+            if isinstance(error, UnreadableError):
+                raise
             raise UnreadableError(f"SQLite cannot read it: {_describe(error)}") from error
     if not takes_locks and stat_source("", path).stamp != before:
         raise BusyError("the database changed while it was read")
@@ -82,7 +84,10 @@ def _choose_uri(path: str, may_copy: bool, stack: ExitStack) -> tuple[str, bool]
 
 
 def _describe(error: Exception) -> str:
-    return str(error) if isinstance(error, sqlite3.Error) else "its schema is not valid text"
+    if isinstance(error, UnicodeError):
+        return "its schema is not valid text"
+    # Of a garbled schema SQLite goes on to quote the bytes, which can be anything.
+    return str(error).partition(" (")[0]
 
 
 def columns(connection: sqlite3.Connection, table: str) -> set[str]:

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 MAX_LINE_BYTES = 128 << 20
 MAX_DOCUMENT_BYTES = 1 << 30
+MAX_SMALL_FILE_BYTES = 4 << 20
 CHUNK_BYTES = 1 << 20
 BUFFER_BYTES = 64 << 10
 FINGERPRINT_BYTES = 512
@@ -51,6 +52,15 @@ def open_file(path: str) -> Iterator[BinaryIO]:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise UnreadableError("not a regular file")
         yield file
+
+
+def read_small_file(path: str) -> bytes:
+    """A file of settings or metadata. Empty if it is missing or cannot be read."""
+    try:
+        with open_file(path) as file:
+            return file.read(MAX_SMALL_FILE_BYTES)
+    except (OSError, UnreadableError):
+        return b""
 
 
 class Tail:

@@ -45,6 +45,7 @@ class Victim:
                 "FAKETIME_DONT_FAKE_MONOTONIC": "1",
                 "FAKETIME_FORCE_MONOTONIC_FIX": "0",
                 "NO_FAKE_STAT": "1",
+                "PYTHONPATH": str(Path(__file__).with_name("under_faketime")),
             }
 
     def start(self, watch, faketime):

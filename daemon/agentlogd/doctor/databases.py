@@ -44,18 +44,13 @@ def query_once(
             connection.set_progress_handler(
                 lambda: time.monotonic() > deadline, STEPS_BETWEEN_LOOKS_AT_THE_CLOCK
             )
-            try:
-                return ask(connection)
-            except UnreadableError as error:
-                verdict = error  # It stands only if leaving shows that the view was whole.
+            return ask(connection)
     except BusyError:
         raise
     except UnreadableError as error:
         if time.monotonic() > deadline:
             raise UnreadableError(f"a query did not end within {seconds:.0f} s") from error
-        # Of a garbled schema SQLite goes on to quote the bytes, which can be anything.
-        raise UnreadableError(str(error).partition(" (")[0]) from error
-    raise verdict
+        raise
 
 
 def require_integrity(connection: sqlite3.Connection) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from agentlogd_exporters.discovery import FolderStamp, Listing, Source, folder_stamp, stat_source
 
 RECENT_SOURCES = 128
-RECENT_FOLDERS = 200
+MAX_WATCHED_FOLDERS = 200
 # Every poll looks at the latest few, and at more of them if they were written to within the hour.
 ALWAYS_POLLED = 2
 BUSY_POLLED = 16
@@ -47,7 +47,7 @@ class Activity:
         ranked = sorted(merged.values(), key=_modified_at, reverse=True)[:RECENT_SOURCES]
         self.sources = {source.path: source for source in ranked}
         self.recent_folders = {}
-        for folder in heapq.nlargest(RECENT_FOLDERS, used_at, key=used_at.__getitem__):
+        for folder in heapq.nlargest(MAX_WATCHED_FOLDERS, used_at, key=used_at.__getitem__):
             self._add_with_parents(folder, used_at[folder])
 
     def poll(self, thorough: bool) -> list[str]:

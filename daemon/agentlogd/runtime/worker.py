@@ -9,6 +9,7 @@ from contextlib import suppress
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.tasks import failure, record_task
+from agentlogd.export.activity import MAX_WATCHED_FOLDERS
 from agentlogd.export.conclusion import enabled_facts, export_result, renew_heartbeat
 from agentlogd.export.exporter import Exporter, ExportOptions
 from agentlogd.export.report import Report
@@ -23,7 +24,6 @@ LOCK_PATIENCE_SECONDS = 300.0
 LONGEST_BACKOFF_SECONDS = 30.0
 POLLS_PER_THOROUGH_POLL = 20
 IMPORT_PROGRESS_SECONDS = 30.0
-MAX_WATCHES = 200
 MAX_NOTICES_PER_PASS = 20
 
 
@@ -141,7 +141,9 @@ class Worker:
             if (stamp := feed.activity.folders.get(folder))
         ]
         ranked.sort(key=lambda row: row[0], reverse=True)
-        if self._watcher.watch_only({folder: inode for _, folder, inode in ranked[:MAX_WATCHES]}):
+        if self._watcher.watch_only(
+            {folder: inode for _, folder, inode in ranked[:MAX_WATCHED_FOLDERS]}
+        ):
             # What was written there before the watch began is for a poll to find.
             self._polls = -1
             self.request_poll()

@@ -10,7 +10,7 @@ from agentlogd_exporters.agent import Reading, UnreadableError
 from agentlogd_exporters.claude.records import RECORD, Record
 from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, load_object
 from agentlogd_exporters.discovery import Layout, Source, stat_source
-from agentlogd_exporters.files import Position, open_file, open_tail
+from agentlogd_exporters.files import Position, open_file, open_tail, read_small_file
 from agentlogd_exporters.values import modified_time, text, timestamp
 
 PEEK_BYTES = 1 << 20
@@ -56,9 +56,7 @@ def slug_of(source: Source) -> str:
 
 def read_object(path: str) -> dict[str, Any]:
     """The object in a small JSON file, or an empty one if there is none to be had."""
-    with suppress(OSError, UnreadableError), open_file(path) as file:
-        return load_object(file.read(PEEK_BYTES))
-    return {}
+    return load_object(read_small_file(path))
 
 
 def oldest_first(sources: list[Source]) -> list[Source]:

@@ -10,8 +10,8 @@ from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
+from agentlogd_exporters.files import read_small_file
 from agentlogd_exporters.gemini.projects import REGISTRY, allowed_registry, marked_project
-from agentlogd_exporters.gemini.records import optional_content
 from agentlogd_exporters.gemini.session import is_import, read
 
 # The second is where the CLI keeps its sessions under the macOS sandbox.
@@ -39,7 +39,7 @@ def _resume_command(origin: Origin) -> list[str]:
 
 
 def _retention(root: Path) -> timedelta | None:
-    plain = _STRING_OR_COMMENT.sub(rb"\1", optional_content(f"{root}/settings.json"))
+    plain = _STRING_OR_COMMENT.sub(rb"\1", read_small_file(f"{root}/settings.json"))
     try:
         settings = loads(plain)["general"]["sessionRetention"]
         if settings.get("enabled") is False:

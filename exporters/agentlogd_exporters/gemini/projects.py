@@ -14,7 +14,8 @@ from agentlogd_exporters.archiving import IsAllowed
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Source, stat_source
 from agentlogd_exporters.events import Origin
-from agentlogd_exporters.gemini.records import optional_content, plain_value
+from agentlogd_exporters.files import read_small_file
+from agentlogd_exporters.gemini.records import plain_value
 
 MARKER = ".project_root"
 REGISTRY = "projects.json"
@@ -70,7 +71,7 @@ def _mentioned_paths(data: bytes) -> Iterator[bytes]:
 
 
 def _read_marker(folder: str) -> str:
-    return optional_content(f"{folder}/{MARKER}").decode("utf-8-sig", "replace").strip()
+    return read_small_file(f"{folder}/{MARKER}").decode("utf-8-sig", "replace").strip()
 
 
 def _stamps(root: str) -> tuple[str, ...]:
@@ -84,7 +85,7 @@ def _stamps(root: str) -> tuple[str, ...]:
 @lru_cache(maxsize=4)
 def _noted_paths(root: str, stamps: tuple[str, ...]) -> dict[str, str]:
     """Every project path under a root, by hash and by slug. `stamps` only expires the cache."""
-    registry = load_object(load_object(optional_content(f"{root}/{REGISTRY}")).get("projects"))
+    registry = load_object(load_object(read_small_file(f"{root}/{REGISTRY}")).get("projects"))
     paths = list(registry)
     for parent in MARKED_FOLDERS:
         with suppress(OSError):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct, field
 from msgspec.json import Decoder
 
-from agentlogd_exporters.agent import Reading, UnreadableError
+from agentlogd_exporters.agent import Reading
 from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, loads, salvage
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.files import BLANK, open_file, read_document
@@ -128,13 +128,6 @@ def read_whole(source: Source, reading: Reading) -> list[Record]:
 def content(path: str) -> bytes:
     with open_file(path) as file:
         return file.read()
-
-
-def optional_content(path: str) -> bytes:
-    try:
-        return content(path)
-    except (OSError, UnreadableError):
-        return b""
 
 
 def read_line(line: bytes, reading: Reading) -> list[Record]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from agentlogd_exporters.agent import Agent, UnreadableError
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Origin
-from agentlogd_exporters.files import open_file
+from agentlogd_exporters.files import open_file, read_small_file
 from agentlogd_exporters.pi.family import LAYOUT, oldest_first
 from agentlogd_exporters.pi.session import read_session
 from agentlogd_exporters.values import text
@@ -15,7 +15,6 @@ from agentlogd_exporters.values import text
 DEFAULT_ROOT = ".pi/agent"
 AGENT_VARIABLE = "PI_CODING_AGENT_DIR"
 SESSION_VARIABLE = "PI_CODING_AGENT_SESSION_DIR"
-MAX_SETTINGS_BYTES = 1 << 20
 
 
 def _override_roots(environment: Mapping[str, str]) -> list[Path]:
@@ -34,9 +33,7 @@ def _override_roots(environment: Mapping[str, str]) -> list[Path]:
 
 
 def _session_folder(agent_folder: Path) -> str | None:
-    with suppress(OSError, UnreadableError), open_file(f"{agent_folder}/settings.json") as file:
-        return text(load_object(file.read(MAX_SETTINGS_BYTES)).get("sessionDir"))
-    return None
+    return text(load_object(read_small_file(f"{agent_folder}/settings.json")).get("sessionDir"))
 
 
 def _resume_command(origin: Origin) -> list[str] | None:

@@ -19,13 +19,14 @@ from agentlogd.doctor.processes import describe, lock_holders
 from agentlogd.doctor.scope import Scope, matching
 from agentlogd.doctor.stores.own import rules
 from agentlogd.doctor.stores.own.log import audit_log
+from agentlogd.export.activity import MAX_WATCHED_FOLDERS
 from agentlogd.export.folder import LogFolder
 from agentlogd.service import service_state
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import discover
 
 WATCH_LIMIT_FILE = Path("/proc/sys/fs/inotify/max_user_watches")
-MOST_WATCHES = 200  # The daemon watches only the folders that were used last.
+
 MIN_FREE_BYTES = 500 * 10**6
 
 
@@ -92,7 +93,7 @@ def _check_watches(audit: Audit, config: Config, daemons: list[int]) -> None:
             for agent in map(load_agent, config.enabled_providers())
             for root in config.roots(agent)
         )
-        needed = min(folders, MOST_WATCHES)
+        needed = min(folders, MAX_WATCHED_FOLDERS)
         taken = _watches_in_use(excluding=daemons) if needed else 0
         detail = f"{needed:,} are needed, and other programs use {taken:,} of {limit:,}"
         command = shell("sudo", "sysctl", f"fs.inotify.max_user_watches={2 * (needed + taken)}")
