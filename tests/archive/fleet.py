@@ -41,7 +41,7 @@ class Host(Home):
 
     def simulator(self, provider="codex", style=None):
         agent = self.agent(provider, style, seed=self.path.name)
-        return self._agents.setdefault((provider, style), agent)
+        return self._agents.setdefault((provider, agent.style), agent)
 
     def work(self, command, provider="codex", style=None, cwd="/work/demo"):
         """A new session that speaks of one command, and runs it."""

@@ -103,7 +103,7 @@ def test_narrowing_drops_the_other_hosts_and_widening_brings_them_back(fleet, la
     assert "xylophone" not in every_object(work.clone)
     assert not any(b"xylophone" in data for data in snapshot(work.path).values())
     work.run("archive", "check", "--full")
-    assert (work.clone / "sessions/laptop/codex").is_dir()
+    assert work.json("search", "xylophone", "--no-sync")
 
 
 def test_drift_is_reported_without_a_change_and_then_repaired(fleet, laptop):

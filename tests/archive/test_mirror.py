@@ -66,6 +66,7 @@ def test_no_credential_or_token_is_anywhere_in_the_remotes_history(fleet, laptop
         for name in ("auth.json", ".env"):
             planted = write(laptop.path / folder / name, '{"x": "planted-file"}')
     (results / "innocent.txt").symlink_to(planted)
+    (results / "linked").symlink_to(write(laptop.path / ".aws/config", "planted-file").parent)
     write(laptop.own / "codex/auth.json", "planted-in-the-clone")
     assert "auth.json" in laptop.sync().stderr
 
@@ -101,12 +102,10 @@ def test_excluded_and_forgotten_sessions_stay_local_with_their_copies_and_sideca
 ):
     forgotten, hidden = Forgotten(), []
     for provider, style in every_style():
-        agent = laptop.simulator(provider, style)
         laptop.work(f"echo public {provider} {style}", provider, style)
         hidden.append(laptop.work("echo hush", provider, style, cwd="/work/hush-client"))
     for provider in ("codex", "claude", "hermes", "pi"):
         agent = laptop.simulator(provider)
-        agent.random.seed(provider)
         hidden.append(session := laptop.work("echo hush", provider))
         agent.fork(agent.fork(session))
         forgotten.add_session(session.id)

@@ -34,7 +34,7 @@ def test_only_the_secrets_own_bytes_change_at_any_depth(before, after, depth, en
     ("record", "secret"),
     [
         ({"api_key": "correct-horse"}, "horse"),
-        ({"env": {"STRIPE_KEY": "horse"}}, "horse"),
+        ({"env": {"STRIPE_KEY": "4correct2horse7staple"}}, "horse"),
         ({"headers": {"Authorization": "Basic aG9yc2U6eA=="}}, "aG9yc2U"),
         ({"headers": {"Cookie": "sid=correct-horse"}}, "horse"),
         ({"arguments": json.dumps({"password": 'correct"horse'})}, "horse"),

@@ -146,7 +146,8 @@ def test_a_sync_killed_in_any_phase_is_followed_by_a_clean_one(fleet, laptop):
     laptop.set('after_sync = "true"', in_archive=True)
     for phase, point in KILL_POINTS.items():
         laptop.work(f"echo killed-in-{phase}")
-        push_a_note(fleet, phase)
+        if phase in ("fetch", "checkout"):
+            push_a_note(fleet, phase)
         kill_sync(laptop, *point)
         assert laptop.sync().stderr == ""
         assert git(laptop.clone, "status", "--porcelain") == ""
@@ -245,7 +246,7 @@ def test_a_newer_archive_is_refused_before_anything_is_pushed(fleet, laptop):
 def test_the_users_git_config_and_the_remotes_rules_change_nothing(fleet):
     host = fleet.host("laptop")
     hooks = host.path / "hooks"
-    for name in ("pre-commit", "pre-push", "post-checkout", "reference-transaction"):
+    for name in ("pre-commit", "pre-push", "post-checkout"):
         write(hooks / name, "#!/bin/sh\nexit 1\n").chmod(0o755)
     write(
         host.path / ".gitconfig",

@@ -1,6 +1,5 @@
 """Mirroring the exported log, a day at a time and under the same privacy rules as transcripts."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -47,7 +46,8 @@ class LogMirror:
                 continue
             if self._screen.is_strict:
                 # A usage record names no folder, but the calls of its session do.
-                calls = read_records(local.get(day.replace("usage_", "session_"), []))
+                calls_day = day.replace("usage_", "session_")
+                calls = read_records([*archived.get(calls_day, []), *local.get(calls_day, [])])
                 self._screen.learn(provider, set(map(origin_of, calls)))
             with self._own.spool() as spool:
                 lines = _merged(archived[day], local[day])
@@ -107,5 +107,5 @@ def _stamp(files: list[Path]) -> str:
     stamps = []
     for file in files:
         with suppress(FileNotFoundError):
-            stamps.append(stat_source("", os.fspath(file)).stamp)
+            stamps.append(stat_source("", str(file)).stamp)
     return " ".join(stamps)

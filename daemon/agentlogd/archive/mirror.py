@@ -1,5 +1,6 @@
 """Bringing this host's folder in the clone up to date with the agents' files."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from agentlogd.archive.scrub import Scrubber
 from agentlogd.archive.survey import Item, Progress, Survey, patiently
 from agentlogd.core.config import Config
 from agentlogd.core.privacy import load_privacy
+from agentlogd.core.projects import is_within
 from agentlogd.core.text import markdown_text
 from agentlogd.core.units import format_size, format_time
 from agentlogd_exporters import load_agent
@@ -82,14 +84,13 @@ class Mirror:
                 log.mirror(self._config.output, provider, self._ledger.log_stamps)
             self._write_skipped()
 
-    def commit(self, message: str, *more: str) -> bool:
-        """Commit what was written, and any more paths. Returns whether anything had changed."""
-        self.stage()
-        changed = (self._has_staged or bool(more)) and self._clone.commit(more, message)
-        if changed or self._has_staged or self.survey.has_learnt:
+    def commit(self, message: str, *more: str) -> None:
+        """Commit what was written, and any more paths."""
+        if self.stage() or more:
+            self._clone.commit(more, message)
+        if self._has_staged or self.survey.has_learnt:
             save_ledger(self._clone, self._ledger)
-        self._has_staged = self._differs = False
-        return changed
+        self._has_staged = self._differs = self.survey.has_learnt = False
 
     def stage(self) -> bool:
         """Whether there is anything new. A source that was only touched gives the same copy."""
@@ -130,8 +131,8 @@ class Mirror:
             self.left_out[item.path] = str(reason)
             return 0
         except (OSError, UnreadableError) as error:
-            if isinstance(error, OSError) and error.filename != item.source.path:
-                raise  # It is the clone that cannot be written.
+            if isinstance(error, OSError) and self._is_about_clone(error):
+                raise
             self.survey.cannot_read(item.source, error)
             if item.source.path in self.survey.unreadable:
                 self.left_out[item.path] = f"unreadable: {self.survey.unreadable[item.source.path]}"
@@ -140,9 +141,15 @@ class Mirror:
         self.copied_files += 1
         return sum(piece.stat().st_size for piece in parts.pieces_of(self.own.path / item.path))
 
+    def _is_about_clone(self, error: OSError) -> bool:
+        is_in_clone = is_within(str(error.filename), str(self._clone.path))
+        return is_in_clone or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
     def _copy_file(self, item: Item, note: Note, screen: Screen) -> None:
         source = item.source
-        if os.path.basename(os.path.realpath(source.path)) != os.path.basename(source.path):
+        # A sidecar may have any name, so its folder must be what it seems too.
+        last = -2 if item.role == "sidecar" else -1
+        if os.path.realpath(source.path).split("/")[last:] != source.path.split("/")[last:]:
             raise _LeftOutError("a link to a file of another name, which could be anything")
         self._admit(source.size)
         if item.role == "index" and screen.is_strict:

@@ -49,10 +49,12 @@ def git_locks(clone: Clone) -> list[Path]:
 
 
 def recover(clone: Clone) -> None:
-    locks = git_locks(clone)
-    if locks or (clone.private / RUNNING).exists():
-        _wait_for_git(clone)
-        for lock in locks:
+    if git_locks(clone) or (clone.private / RUNNING).exists():
+        # Without a lock file it may be only someone's `git log`, waiting in its pager.
+        if (process_id := _wait_for_git(clone)) and git_locks(clone):
+            problem = f"git (process {process_id}) is at work in {clone.path}"
+            raise LockedError(problem, "Wait for it to finish, then try again.")
+        for lock in git_locks(clone):
             lock.unlink(missing_ok=True)
     if (clone.private / MOVING).exists():
         _finish_move(clone)
@@ -111,14 +113,14 @@ def commit_wiki(clone: Clone, message: str) -> bool:
     return bool(pages) and clone.commit(pages, message)
 
 
-def _wait_for_git(clone: Clone) -> None:
-    """Git outlives a killed agentlogd, and its lock files are stale only once it has gone."""
+def _wait_for_git(clone: Clone) -> int | None:
+    """Git outlives a killed agentlogd. Returns the process that is still there after the wait."""
     deadline = time.monotonic() + GIT_WAIT_SECONDS
     while process_id := _git_process_in(os.path.realpath(clone.path)):
         if time.monotonic() > deadline:
-            problem = f"git (process {process_id}) is at work in {clone.path}"
-            raise LockedError(problem, "Wait for it to finish, then try again.")
+            break
         time.sleep(POLL_SECONDS)
+    return process_id
 
 
 def _git_process_in(folder: str) -> int | None:

@@ -25,7 +25,7 @@ LONGEST_ESCAPE = len(r"\u0000")
 PEM_MARKER = "[REDACTED:private_key]"
 # The ways in which the rules know a name to stand before its value.
 PAIR_FORMS = (('"{}": "', '"'), ('{}="', '"'), ("{}: ", ""))
-PROBES = ("a1b2c3d4e5", "Basic a1b2c3d4e5", "name=a1b2c3d4e5")
+PROBES = ("a1b2c3d4e5f6g7h8", "Basic a1b2c3d4e5f6g7h8", "name=a1b2c3d4e5f6g7h8")
 
 _BODY = r'[^"\\\n]*+(?:\\.?[^"\\\n]*+)*+'
 # A string, with its key if it has one; or a stretch between strings. A torn string ends its line.
@@ -118,14 +118,24 @@ class Scrubber:
 
     def _value(self, key: str, value: str, depth: int) -> str:
         if key and self._names_secret(key):
-            for form, closing in PAIR_FORMS:
-                opening = form.format(key)
-                pair = self._redact(opening + value + closing)
-                if pair.startswith(opening) and pair.endswith(closing):
-                    value = pair[len(opening) : len(pair) - len(closing)]
+            value = self._named_value(key, value)
         if _is_opaque(key, value):
             return value
         return self._redact_id(value) if _ID_KEY.fullmatch(key) else self._text(value, depth)
+
+    def _named_value(self, key: str, value: str) -> str:
+        """What the rules make of a value once they see its name before it."""
+        for form, closing in PAIR_FORMS:
+            opening = form.format(key)
+            pair = self._redact(opening + value + closing)
+            if not (pair.startswith(opening) and pair.endswith(closing)):
+                continue
+            clean = pair[len(opening) : len(pair) - len(closing)]
+            # A rule stops at a quote or a line's end, but here the value's true end is known.
+            if clean != value and (marker := _MARKER.match(clean)):
+                return marker[0]
+            value = clean
+        return value
 
     def _text(self, text: str, depth: int) -> str:
         if '"' in text and depth < MAX_NESTING:

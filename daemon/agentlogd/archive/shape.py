@@ -13,7 +13,7 @@ from agentlogd.archive.access import archive_lock, configured_clone
 from agentlogd.archive.clone import Clone, nul_split
 from agentlogd.archive.errors import EXIT_REFUSED, name_some
 from agentlogd.archive.exchange import check_out
-from agentlogd.archive.indexing import drop_other_hosts
+from agentlogd.archive.indexing import drop_other_hosts, index_under_lock
 from agentlogd.archive.settings import record_settings
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError
@@ -55,10 +55,13 @@ def reshape(config: Config, config_file: Path, sparse: bool) -> Config:
             pass
         if sparse != config.archive.sparse:
             record_settings(config_file, sparse=sparse)
+        archive = msgspec.structs.replace(config.archive, sparse=sparse)
+        config = msgspec.structs.replace(config, archive=archive)
         if sparse:
             drop_other_hosts(config)
-    archive = msgspec.structs.replace(config.archive, sparse=sparse)
-    return msgspec.structs.replace(config, archive=archive)
+        elif config.index.enabled:
+            index_under_lock(config)
+    return config
 
 
 @contextmanager
