@@ -10,7 +10,7 @@ from agentlogd.core import projects
 from agentlogd.core.text import one_line
 from agentlogd.history import Call, Said, Step
 from agentlogd.wiki.manifest import Entry, Failure, Outcome
-from agentlogd.wiki.topics import Conversation, Topic
+from agentlogd.wiki.topics import Conversation, Topic, digest_steps
 
 # A project's page adds up this much of each session.
 MAX_CHANGES = 50
@@ -42,6 +42,7 @@ class Extract:
     subagents: list[list[Turn]]
     changes: Counter[str]
     failures: list[Failure]
+    untitled: str
 
 
 def extract(topic: Topic, conversations: list[Conversation]) -> Extract:
@@ -59,8 +60,9 @@ def extract(topic: Topic, conversations: list[Conversation]) -> Extract:
         if call.tool in ("Write", "Edit") and call.tool_status not in ("error", "cancelled")
         for path in call.files
     )
-    failures = tally(_failure(call) for _, call in calls if call.tool_status == "error")
-    return Extract(_turns(own), subagents, changes, [failure for failure, _ in failures])
+    sums = tally(_failure(call) for _, call in calls if call.tool_status == "error")
+    failures = [failure for failure, _ in sums]
+    return Extract(_turns(own), subagents, changes, failures, digest_steps(conversations))
 
 
 def make_entry(topic: Topic, found: Extract, title: str, outcome: Outcome | None) -> Entry:
@@ -69,6 +71,7 @@ def make_entry(topic: Topic, found: Extract, title: str, outcome: Outcome | None
         provider=topic.main.provider,
         session_id=topic.main.session_id,
         content=topic.content,
+        untitled=found.untitled,
         steps=topic.steps,
         calls=sum(session.calls for session in topic.sessions),
         failed_calls=sum(session.failures for session in topic.sessions),

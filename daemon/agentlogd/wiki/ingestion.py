@@ -182,6 +182,8 @@ class _Run:
     def _find_topics(self, history: History) -> list[Topic]:
         """Those of the chosen host. It notes them all."""
         self._topics = find_topics(self._config, history, self._hosts)
+        for key in self._topics.keys() & self._manifest.entries.keys():
+            self._topics[key].overlook_title(history, self._manifest.entries[key])
         host = self._options.host
         return [topic for topic in self._topics.values() if not host or host in topic.hosts]
 

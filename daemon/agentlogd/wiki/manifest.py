@@ -36,7 +36,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
 
     provider: str
     session_id: str
-    content: str  # A digest of the messages and calls that the page was made from.
+    content: str  # A digest of the title, messages and calls that the page was made from.
+    untitled: str  # The same, without the title.
     steps: int
     calls: int
     failed_calls: int

@@ -66,7 +66,7 @@ def _summarised(account: Account) -> tuple[str, list[str], str]:
 
 def _extracted(turns: list[Turn]) -> tuple[str, list[str], str]:
     first = next((turn for turn in turns if turn.request), turns[0])
-    last = turns[-1]
+    last = next((turn for turn in reversed(turns) if turn.answer or turn.calls), turns[-1])
 
     def describe(turn: Turn) -> list[str]:
         title = markdown_text(turn.request[:SHORT_QUOTE], LINE) or "Without a request"
@@ -83,7 +83,9 @@ def _extracted(turns: list[Turn]) -> tuple[str, list[str], str]:
         tool, status = map(markdown_text, (last.calls[-1].tool, last.calls[-1].tool_status))
         outcome = f"The session ends without an answer, on a call of {tool} ({status})."
     else:
-        outcome = "The last request got no answer."
+        outcome = "The agent gave no answer."
+    if last is not turns[-1]:
+        outcome += "\n\nA later request got no answer."
     return quote(first.request, LONG_QUOTE), _both_ends(turns, MAX_TURNS, "turn", describe), outcome
 
 
@@ -108,7 +110,8 @@ def _commands(turn: Turn) -> str:
 
     def describe(command: str) -> list[str]:
         mark = "  # failed" * (ended[command] == "error")
-        return [one_line(command[:SHORT_QUOTE], LINE) + mark]
+        first_line, more, _ = command.strip()[:SHORT_QUOTE].partition("\n")
+        return [one_line(first_line + " …" * bool(more), LINE) + mark]
 
     lines = _both_ends(list(ended), MAX_COMMANDS, "command", describe)
     return markdown_block("\n".join(lines)) if lines else ""

@@ -5,7 +5,8 @@ from functools import cached_property
 
 from agentlogd import archive
 from agentlogd.core.config import Config
-from agentlogd.history import Filter, History, Session, Step
+from agentlogd.core.text import one_line
+from agentlogd.history import Filter, History, Said, Session, Step
 from agentlogd.wiki import names
 from agentlogd.wiki.manifest import Entry
 
@@ -57,6 +58,33 @@ class Topic:
 
     def load(self, history: History) -> list[Conversation]:
         return [(session, history.conversation(session)) for session in self.sessions]
+
+    def overlook_title(self, history: History, entry: Entry) -> None:
+        """Count as unchanged if only the title differs, and the page has a better one.
+
+        A summary is not worth buying twice. And a title that an agent keeps in another session's
+        file is not found on every host, which then falls back on the first prompt.
+        """
+        if self.content == entry.content or self.steps != entry.steps:
+            return
+        conversations = self.load(history)
+        said = (step.text for step in conversations[0][1] if isinstance(step, Said))
+        opening = self.main.title.removesuffix("…")
+        is_better = entry.is_summarised or any(one_line(text).startswith(opening) for text in said)
+        if is_better and digest_steps(conversations) == entry.untitled:
+            self.content = entry.content
+
+
+def digest_steps(conversations: list[Conversation]) -> str:
+    return names.digest(
+        sorted(
+            (step.role, step.text, "")
+            if isinstance(step, Said)
+            else (step.tool_status, step.subject, step.error or "")
+            for _, steps in conversations
+            for step in steps
+        )
+    )
 
 
 def archived_hosts(config: Config) -> dict[str, list[str]]:
