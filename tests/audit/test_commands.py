@@ -75,7 +75,8 @@ def test_reads_are_the_files_that_a_command_prints(command, reads):
 
 
 STEPS = """cat a|cat 'a b' "c"|sed -n '1,5p' src/a|nl -ba ./a|head -3|tail -n 5 b|sed -n 1,5p|cd src
-git status|git log -1 2>/dev/null|A=1 python3 -m x|uv run python a > out|rg 'a;b' x 2>&1|ls|cd"""
+git status|git log -1 2>/dev/null|A=1 python3 -m x|uv run python a > out|rg 'a;b' x 2>&1|ls|cd
+echo "$A/${B}" $?|cat $f "$HOME/a" b"""
 plain_steps = st.sampled_from(STEPS.replace("\n", "|").split("|"))
 joints = st.sampled_from([" && ", " | ", "; ", " || ", "\n", "|"])
 

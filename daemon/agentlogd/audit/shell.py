@@ -1,7 +1,7 @@
 """Taking a shell command apart, without running any of it.
 
 tree-sitter's Bash grammar does the parsing. It is too slow for a million commands, so one that is
-no more than words, quotes and `&&`, `||`, `|` or `;` is split by a regular expression instead.
+no more than words, quotes, variables and `&&`, `||`, `|` or `;` is split by a regular expression.
 """
 
 import re
@@ -21,7 +21,8 @@ JOINTS = frozenset({"&&", "||", "|", "|&", ";", "&", "\n"})
 OPENING_KEYWORDS = frozenset({"if", "for", "select", "while", "until", "case"})
 KEYWORDS = OPENING_KEYWORDS | {"then", "elif", "else", "fi", "do", "done", "esac", "function"}
 
-_WORD = r"""(?:[\w./:=,@%+~*?^-]++|'[^']*+'|"(?:[^"\\$`]++|\\.)*+")++"""
+_VARIABLE = r"\$(?:\w++|\?|\{\w++\})"
+_WORD = rf"""(?:[\w./:=,@%+~*?^-]++|'[^']*+'|"(?:[^"\\$`]++|\\.|{_VARIABLE})*+"|{_VARIABLE})++"""
 _TOKEN = re.compile(rf" *+(?:\d?>>?(?:&\d| *{_WORD})|({_WORD}|&&|\|\||\|(?!&)|[;\n])|(.))")
 _HEREDOC = re.compile(
     r"""((?<!<)<<-? ?(['"]?)([A-Za-z_]\w*+)\2.*+\n?)(?:(?!\t*\3$).*+\n)*+(\t*\3$)?""", re.M
