@@ -69,7 +69,7 @@ def catch_up(config: Config) -> None:
                 lambda: update_index(config, wait_seconds=PATIENCE_SECONDS, progress=progress),
             )
     except LockedError:
-        warn("the index is being updated by another run, so the newest sessions may be missing.")
+        warn("the index is being updated by another run, so some sessions may be missing.")
         return
     if result.problem:
         warn(f"{result.problem}; run `agentlogd index` to see which.")

@@ -92,31 +92,35 @@ def print_table(
     columns: dict[str, str],
     rows: Sequence[Sequence[str | int]],
     *,
-    flexible: str = "",
+    cut_last: bool = False,
     ends_in_total: bool = False,
 ) -> None:
-    """`columns` has each heading's style. The `flexible` one is cut to fit the terminal."""
+    """`columns` has each heading's style. Only the last column is ever cut to fit."""
     if not on_terminal():
         print_text(format_table(list(columns), rows))
         return
-    from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=None, pad_edge=False, header_style="bold", expand=bool(flexible))
-    for number, (heading, style) in enumerate(columns.items()):
-        is_number = any(isinstance(row[number], int) for row in rows)
-        table.add_column(
-            heading,
-            style=style,
-            justify="right" if is_number else "left",
-            no_wrap=True,
-            ratio=1 if heading == flexible else None,
-        )
-    for row in rows:
-        table.add_row(*(Text(f"{c:,}" if isinstance(c, int) else one_line(c)) for c in row))
-    if ends_in_total:
-        table.rows[-1].style = "bold"
-    _console().print(table)
+    headings = list(columns)
+    is_number = [any(isinstance(row[n], int) for row in rows) for n in range(len(headings))]
+    grid = [[Text(heading, "bold") for heading in headings]]
+    grid += [[*map(Text, map(_cell, row), columns.values())] for row in rows]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*grid, strict=True)]
+    console = _console()
+    for row in grid:
+        for cell, width, right in zip(row, widths, is_number, strict=True):
+            cell.align("right" if right else "left", width)
+        line = Text("  ").join(row)
+        line.rstrip()
+        if cut_last:
+            line.truncate(max(console.width, sum(widths[:-1]) + 3 * len(row)), overflow="ellipsis")
+        if ends_in_total and row is grid[-1]:
+            line.stylize("bold")
+        console.print(line, soft_wrap=True)
+
+
+def _cell(value: str | int) -> str:
+    return f"{value:,}" if isinstance(value, int) else one_line(value)
 
 
 def local_time(ts: str, pattern: str = "%Y-%m-%d %H:%M") -> str:

@@ -30,7 +30,7 @@ def find_leftovers(
         Leftover(
             "the agents' own files, which agentlogd never changes.",
             _native_files(config, sessions),
-            ["Delete each session in its agent. A file or database may hold other sessions too."],
+            ["Delete each session in its agent: a database holds other sessions too."],
         )
     ]
     if others := _other_logs(sessions, cleaned):

@@ -31,6 +31,7 @@ class StoredSession:
     native_files: set[str] = field(default_factory=set)
     calls: int = 0
     usage_records: int = 0
+    counted_in: Path | None = None  # A repository's log repeats the records of the main one.
     holds_secret: bool = False
 
     def saw(self, ts: str) -> None:
@@ -65,7 +66,7 @@ def take_stock(config: Config, this_host: str, secret: Secret | None) -> list[St
     for folder in log_folders(config):
         for provider, record in _records(folder):
             session_id = text(record.get("session_id")) or ""
-            _note(stored(provider, session_id, host_of(record, this_host)), record, secret)
+            _note(stored(provider, session_id, host_of(record, this_host)), record, secret, folder)
     with open_history(config) as history:
         for session, origin in history.inventory():
             entry = stored(session.provider, session.session_id, session.host)
@@ -88,7 +89,7 @@ def _records(folder: Path) -> Iterator[tuple[str, Record]]:
             yield provider, held.settled()
 
 
-def _note(session: StoredSession, record: Record, secret: Secret | None) -> None:
+def _note(session: StoredSession, record: Record, secret: Secret | None, folder: Path) -> None:
     session.origins.add(origin_of(record))
     session.saw(text(record.get("ts")) or "")
     if "id" not in record and (name := text(record.get("project"))):
@@ -99,6 +100,9 @@ def _note(session: StoredSession, record: Record, secret: Secret | None) -> None
         if secret.redact_record(record) == record:
             return
         session.holds_secret = True
+    session.counted_in = session.counted_in or folder
+    if session.counted_in is not folder:
+        return
     if "hook" in record:
         session.calls += 1
     else:

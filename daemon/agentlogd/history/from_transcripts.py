@@ -108,13 +108,9 @@ class TranscriptFeed:
         for source in self._agent.order(sources):
             self.backlog.add(source, self._checkpoints.unread_bytes(self._stable(source)))
 
-    def read(self) -> Iterator[None]:
-        """Add what they hold, and pause after each slice."""
-        return map(self._take, self.backlog.read(self._load_checkpoint))
-
-    def read_ready(self) -> Iterator[None]:
-        """As `read`, but only for as long as there is no helper to wait for."""
-        while ready := list(self.backlog.read(self._load_checkpoint, time.monotonic())):
+    def read_ready(self, seconds: float) -> Iterator[None]:
+        """Add slices, pausing after each, until the next is not ready within `seconds`."""
+        while ready := list(self.backlog.read(self._load_checkpoint, time.monotonic() + seconds)):
             yield from map(self._take, ready)
 
     def _load_checkpoint(self, source: Source) -> bytes:

@@ -28,6 +28,7 @@ from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.discovery import Source, stat_source
 
 MAX_WARNINGS = 20
+HELPER_WAIT_SECONDS = 0.02
 # For the progress bar: the share of reading, in thousandths. Indexing the words is the rest.
 READING_SHARE = 750
 
@@ -150,11 +151,15 @@ class Update:
 
 
 def _in_turns(logs: list[LogFeed], transcripts: list[TranscriptFeed]) -> Iterator[None]:
-    """Read the log in this process while helpers read transcripts, and keep them busy."""
+    """Read the log here while helpers read transcripts.
+
+    All agents go at once, since one large database can keep only one helper busy.
+    """
     for log in logs:
         for _ in log.read():
             yield
-            if feed := next((feed for feed in transcripts if feed.backlog.files), None):
-                yield from feed.read_ready()
-    for feed in transcripts:
-        yield from feed.read()
+            for feed in transcripts:
+                yield from feed.read_ready(0)
+    while any(feed.backlog.files for feed in transcripts):
+        for feed in transcripts:
+            yield from feed.read_ready(HELPER_WAIT_SECONDS)

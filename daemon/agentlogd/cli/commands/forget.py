@@ -1,5 +1,6 @@
 """`agentlogd forget`: remove a session, a project, a host or a secret for good."""
 
+import shutil
 import sys
 from collections.abc import Sequence
 from getpass import getpass
@@ -20,7 +21,7 @@ from agentlogd.core.units import format_count
 from agentlogd.history import index_file
 
 MAX_LISTED = 12
-TITLE_WIDTH = 40
+WIDTH_BESIDE_TITLE = 61
 
 
 # Stray words are taken in here, since click's complaint would repeat what may be the secret.
@@ -100,8 +101,9 @@ def _describe(plan: forget.Plan, target: forget.Target) -> str:
     else:
         lines = [f"This will remove {sessions}, with {records}."]
     if plan.sessions:
+        room = max(shutil.get_terminal_size().columns - WIDTH_BESIDE_TITLE, 16)
         rows = [
-            [s.provider, s.session_id, local_time(s.ts), one_line(s.title, TITLE_WIDTH)]
+            [s.provider, s.session_id, local_time(s.ts, "%Y-%m-%d"), one_line(s.title, room)]
             for s in plan.sessions
         ]
         header = ["AGENT", "SESSION", "STARTED", "" if target.secret else "TITLE"]

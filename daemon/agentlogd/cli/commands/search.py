@@ -16,7 +16,7 @@ TITLE_WIDTH = 76
 
 
 # With unknown options let through, `search --force` and `search -rf` are queries too.
-@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("text", nargs=-1, required=True)
 @click.option(
     "-n", "--limit", type=click.IntRange(min=1), default=10, metavar="N", help="At most N sessions."

@@ -1,6 +1,7 @@
 """`agentlogd sessions`: list past sessions."""
 
 import shutil
+import time
 from typing import Any
 
 import click
@@ -12,10 +13,9 @@ from agentlogd.core.text import one_line
 from agentlogd.history import Session
 
 SCREENFUL = 25
-NAME_WIDTH = 20
-# Below this many columns, the title needs the room of the least useful ones.
+# Below this many columns, the title needs all the room that the rest can spare.
 ROOMY_WIDTH = 110
-STYLES = {"ID": "yellow", "LAST ACTIVE": "dim", "PROJECT": "cyan", "FAILED": "red", "TOKENS": "dim"}
+STYLES = {"ID": "yellow", "ACTIVE": "dim", "PROJECT": "cyan", "FAILED": "red", "TOKENS": "dim"}
 
 
 @click.command()
@@ -50,18 +50,32 @@ def _print_sessions(sessions: list[Session], ids: list[str]) -> None:
     columns = {heading: STYLES.get(heading, "") for heading in rows[0]}
     if len({session.host for session in sessions}) == 1:
         del columns["HOST"]
-    print_table(columns, [[row[heading] for heading in columns] for row in rows], flexible="TITLE")
+    print_table(columns, [[row[heading] for heading in columns] for row in rows], cut_last=True)
+
+
+class _Rough(int):
+    """A number that a table shows as 1.2M."""
+
+    def __format__(self, spec: str) -> str:
+        for unit, size in (("B", 10**9), ("M", 10**6), ("k", 10**3)):
+            if self >= size:
+                return f"{self / size:.1f}{unit}"
+        return str(int(self))
 
 
 def _cells(session: Session, short_id: str, is_narrow: bool) -> dict[str, str | int]:
+    when, tokens = local_time(session.ended_at), session.tokens.total
+    if is_narrow:
+        this_year = when.startswith(time.strftime("%Y"))
+        when = local_time(session.ended_at, "%b %d" if this_year else "%Y-%m")
     return {
         "ID": short_id,
-        "LAST ACTIVE": local_time(session.ended_at, "%Y-%m-%d" + " %H:%M" * (not is_narrow)),
+        "ACTIVE": when,
         "HOST": session.host,
         "AGENT": session.provider,
-        "PROJECT": one_line(session.project or "", NAME_WIDTH),
+        "PROJECT": one_line(session.project or "", 10 if is_narrow else 24),
         "CALLS": session.calls,
         "FAILED": session.failures or "",
-        "TOKENS": session.tokens.total or "",
+        "TOKENS": (_Rough(tokens) if on_terminal() else tokens) or "",
         "TITLE": "↳ " * session.subagent + session.title,
     }

@@ -23,13 +23,16 @@ def command(by: str, as_json: bool, **given: Any) -> None:
     """
     with querying(**given) as (history, wanted):
         rows = sum_usage(history, by, wanted)
+        names = [row.key or "(unknown)" for row in rows]
+        if by == "session" and not as_json:
+            names = [*map(history.short_id, names)]
     totals = Tokens(*map(sum, zip(*(astuple(row.tokens) for row in rows), strict=True)))
     if as_json:
         key = "session_id" if by == "session" else by
         listed = [{key: row.key} | asdict(row.tokens) for row in rows]
         print_json({"by": by, "totals": totals, "rows": listed})
     elif rows:
-        named = [(row.key or "(unknown)", row.tokens) for row in rows]
+        named = zip(names, (row.tokens for row in rows), strict=True)
         print_table(
             {by.upper(): "cyan"} | COLUMNS,
             [[name, *astuple(tokens)] for name, tokens in [*named, ("total", totals)]],
