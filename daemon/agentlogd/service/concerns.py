@@ -104,7 +104,7 @@ def _of_host(status: Status, name: str, host: HostStatus) -> Iterator[Concern]:
     if host.overdue:
         yield Concern(
             f"Host {name} is silent (last heartbeat: {status.ago(host.last_heartbeat)})",
-            "Run `agentlogd status` there. If it is retired, see `agentlogd archive hosts --help`.",
+            f"Run `agentlogd status` there, or `agentlogd archive hosts --retire {name}` here.",
         )
     elif host.problems and host.last_heartbeat and status.age(host.last_heartbeat) < NEWS_SECONDS:
         kinds = ", ".join(kind.replace("_", " ") for kind in host.problems)
