@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlogd.core.locks import is_locked, locked
-from agentlogd.core.storage import make_folder, refuse_link_out, write_file
+from agentlogd.core.storage import TEMPORARY_SUFFIX, make_folder, refuse_link_out, write_file
 
 PASS_WAIT_SECONDS = 120.0
 # `status` probes the daemon's lock for an instant, which must not turn a starting daemon away.
@@ -39,10 +39,20 @@ class LogFolder:
         """What cannot be rebuilt. The locks are here too, since deleting one would break it."""
         return self.path / ".agentlogd-kept"
 
+    @property
+    def presence(self) -> Path:
+        return self.kept / "daemon.json"
+
     def prepare(self) -> None:
         for folder in (self.cache, self.kept):
             if not (folder / ".gitignore").exists():
                 write_file(folder / ".gitignore", b"*\n", durable=False)
+
+    def remove_leftovers(self) -> None:
+        """Delete the temporary files of a run that was killed. Call with the pass lock held."""
+        for path in self.path.glob(f"*/.*{TEMPORARY_SUFFIX}"):
+            if not path.name.startswith(f".{self.presence.name}"):  # Written outside the lock.
+                path.unlink(missing_ok=True)
 
     def prepare_in_repository(self, repository: Path) -> None:
         """Explain and ignore a new folder. One that is already there is the team's to arrange."""
