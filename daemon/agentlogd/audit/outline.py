@@ -214,7 +214,7 @@ def _changes(figures: Json) -> Iterator[Json]:
                 "figure": HEADINGS[key],
                 "previous": _figure(key, values["previous"]),
                 "current": _figure(key, values["current"]),
-                "change": Figure(f"{step:+,}") if step else _figure("change", step),
+                "change": Figure(f"{round(step, 1):+,}") if step else _figure("change", step),
             }
 
 
