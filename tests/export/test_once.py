@@ -170,6 +170,15 @@ def test_what_cannot_be_read_is_named_and_the_rest_is_exported(home, codex):
     assert home.commands() == ["ls"]
 
 
+def test_an_agent_whose_log_cannot_be_written_holds_back_no_other(home, codex):
+    for agent in (codex, home.agent("pi")):
+        agent.run(agent.start(), f"by {agent.provider}")
+    home.output.mkdir(parents=True)
+    (home.output / "codex").touch()
+    assert str(home.output / "codex") in home.run("--once", code=1).stderr
+    assert home.commands() == ["by pi"]
+
+
 def test_a_file_without_permission_is_read_once_it_has_it(home, codex, require):
     session = codex.start()
     codex.run(session, "ls")

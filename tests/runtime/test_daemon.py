@@ -194,3 +194,12 @@ def test_it_reports_to_the_service_manager(home, tmp_path_factory):
         home.env |= {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "300000"}
         with running(home):
             assert [manager.recv(99), manager.recv(99)] == [b"READY=1", b"WATCHDOG=1"]
+
+
+def test_it_takes_its_lock_again_when_the_output_is_deleted(home):
+    home.configure(QUIET)
+    with running(home) as daemon:
+        wait_for_sweeps(home, 0)
+        home.output.rename(home.path / "old")
+        daemon.wait_until_up()
+        home.run("--listen", "off", code=75)

@@ -67,6 +67,8 @@ def open_cache(folder: LogFolder) -> Iterator[sqlite3.Connection]:
     seal = Path(f"{path}.seal")
     folder.prepare()
     sealed_as = seal.read_bytes() if seal.exists() else b""
+    if not sealed_as:
+        folder.remove_leftovers()
     if path.exists() and sealed_as != _stamp(path) and not (_is_sound(path) and not sealed_as):
         discard_cache(folder)
     seal.unlink(missing_ok=True)

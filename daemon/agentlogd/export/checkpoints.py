@@ -63,6 +63,10 @@ class Checkpoints:
     def has_changed(self, source: Source) -> bool:
         return self._row(source)[0] != source.stamp
 
+    def has_any(self, keys: Iterable[int]) -> bool:
+        query = "SELECT 1 FROM checkpoints WHERE source = ? AND provider = ?"
+        return any(self._database.execute(query, (key, self._provider)).fetchone() for key in keys)
+
     def unread_bytes(self, source: Source) -> int:
         bytes_read = self._row(source)[1]
         return source.size - bytes_read if bytes_read <= source.size else source.size

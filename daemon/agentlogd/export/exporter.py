@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.host import host_name
 from agentlogd.core.privacy import load_privacy
 from agentlogd.export.backlog import HelpersOnDemand
@@ -121,31 +122,50 @@ class Exporter:
                     self._largest_backlog = 0
 
     def _work(self, database: sqlite3.Connection, deadline: float | None) -> None:
+        """Each ledger is committed before the next is touched, since they share a transaction."""
         selection = self._selection()
         ledgers: dict[Feed, Ledger] = {}
+        errors: list[Exception] = []
+
+        @contextmanager
+        def sparing_the_others(feed: Feed) -> Iterator[None]:
+            try:
+                yield
+            except (AgentlogdError, OSError) as error:
+                database.rollback()
+                ledgers.pop(feed, None)
+                errors.append(error)
+
         for feed in self.feeds:
             feed.notice_due_retries()
-        # Live sessions come first. A ledger is committed before the next is touched, since they
-        # share one transaction.
-        for feed in sorted(self.feeds, key=lambda feed: not feed.has_news):
-            if not feed.has_work:
-                continue
-            extractor = Extractor(feed.agent.name, self._host, selection)
-            ledger = ledgers[feed] = self._open_ledger(database, feed, extractor)
-            if feed.has_news:
-                feed.read_news(ledger, extractor)
-            if feed.wants_sweep and not feed.has_backlog:
-                feed.sweep(ledger, extractor)
-            ledger.commit()
+        busy = [feed for feed in self.feeds if feed.has_work]
+        for feed in sorted(busy, key=lambda feed: not feed.has_news):  # Live sessions come first.
+            with sparing_the_others(feed):
+                ledgers[feed] = self._look(database, feed, selection)
         if any(feed.has_backlog for feed in ledgers):
             self._publish(ledgers)
-        for feed, ledger in ledgers.items():
-            feed.read_backlog(ledger, deadline, self._tick)
-            if waiting := next((other for other in ledgers if other.has_backlog), None):
-                waiting.read_ahead(ledgers[waiting])
-            feed.settle(ledger, self._is_overdue)
-            ledger.commit()
+        for feed, ledger in list(ledgers.items()):
+            with sparing_the_others(feed):
+                feed.read_backlog(ledger, deadline, self._tick)
+                # The helpers need not stand idle while this agent's records are synced.
+                if waiting := next((other for other in ledgers if other.has_backlog), None):
+                    waiting.read_ahead(ledgers[waiting])
+                feed.settle(ledger, self._is_overdue)
+                ledger.commit()
         self._publish(ledgers)
+        if errors:
+            raise errors[0]
+
+    def _look(self, database: sqlite3.Connection, feed: Feed, selection: Selection) -> Ledger:
+        """Export an agent's live sessions, and find out what else it has."""
+        extractor = Extractor(feed.agent.name, self._host, selection)
+        ledger = self._open_ledger(database, feed, extractor)
+        if feed.has_news:
+            feed.read_news(ledger, extractor)
+        if feed.wants_sweep and not feed.has_backlog:
+            feed.sweep(ledger, extractor)
+        ledger.commit()
+        return ledger
 
     def _selection(self) -> Selection:
         """Made anew for each pass, since the user may have had something forgotten meanwhile."""

@@ -150,20 +150,20 @@ class Feed:
         if not self._must_settle or self.has_backlog or self.faults.retries():
             return
         self._must_settle = False
-        if not ledger.waitlist.held:
-            return
-        # The agent may have moved a file or written a result since the sweep, so look again.
+        ledger.settle(is_overdue)
+
+        def has_no_hope(held: Held) -> bool:
+            return held.has_ended or not ledger.checkpoints.has_any(held.sources)
+
+        if any(map(has_no_hope, ledger.waitlist.held.values())) and self._saw_everything(ledger):
+            ledger.settle(has_no_hope)
+
+    def _saw_everything(self, ledger: Ledger) -> bool:
+        """Look again: a file that the agent moved during the sweep was in neither place."""
         listing = list_sources(self.agent, self.roots)
         changed = ledger.checkpoints.sweep(listing.sources)
-        present = {source_key(source.path) for source in listing.sources}
-        unread = [source for source in changed if not ledger.checkpoints.load(source)]
-        saw_everything = not (unread or listing.unreadable)
-
-        def is_due(held: Held) -> bool:
-            is_gone = present.isdisjoint(held.sources)
-            return is_overdue(held) or (saw_everything and (held.has_ended or is_gone))
-
-        ledger.settle(is_due)
+        were_read = (ledger.checkpoints.has_any([source_key(source.path)]) for source in changed)
+        return all(were_read) and not listing.unreadable
 
     def update_facts(self, facts: ProviderFacts, ledger: Ledger) -> None:
         facts.roots = [os.fsencode(root).decode(errors="replace") for root in self.roots]

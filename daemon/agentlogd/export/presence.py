@@ -19,19 +19,15 @@ class Presence(Struct):
     v: int = FORMAT_VERSION
 
 
-def _presence_file(output: Path) -> Path:
-    return LogFolder(output).kept / "daemon.json"
-
-
 def announce(output: Path, presence: Presence) -> None:
-    write_json(_presence_file(output), presence, durable=False)
+    write_json(LogFolder(output).presence, presence, durable=False)
 
 
 def withdraw(output: Path) -> None:
-    _presence_file(output).unlink(missing_ok=True)
+    LogFolder(output).presence.unlink(missing_ok=True)
 
 
 def running_daemon(output: Path) -> Presence | None:
     if not LogFolder(output).daemon_is_running():
         return None
-    return read_json(_presence_file(output), Presence, FORMAT_VERSION)
+    return read_json(LogFolder(output).presence, Presence, FORMAT_VERSION)

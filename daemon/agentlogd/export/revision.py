@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from agentlogd.core.storage import TEMPORARY_SUFFIX
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.held import load_waitlist, save_waitlist
 from agentlogd.export.ledger import Ledger
@@ -108,8 +107,7 @@ def editing_log(output: Path) -> Iterator[Callable[[Reviser], int]]:
 
     def revise_all(revise: Reviser) -> int:
         shutil.rmtree(folder.cache, ignore_errors=True)
-        for leftover in output.glob(f"*/.*{TEMPORARY_SUFFIX}"):
-            leftover.unlink()
+        folder.remove_leftovers()
         return sum(_revise_provider(folder, provider, revise) for provider in PROVIDERS)
 
     with folder.pass_lock():

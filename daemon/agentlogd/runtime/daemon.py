@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http import HTTPStatus
 from typing import NoReturn
 
@@ -40,48 +40,79 @@ def run(config: Config, providers: Sequence[str]) -> NoReturn:
     stop_requests = _stop_requests()
     sys.setswitchinterval(SWITCH_SECONDS)
     gc.set_threshold(50_000)
-    notifier, installation, clock = Notifier(), Installation(), Clock()
-    with LogFolder(config.output).daemon_lock():
+    with ExitStack() as locks:
+        locks.enter_context(LogFolder(config.output).daemon_lock())
         journal.start(to_stderr=service_manager() != "launchd")
-        worker = Worker(config, providers, clock.asleep_since)
-        collector = Collector(config)
-        scheduler = Scheduler(config, worker, collector)
-        server = config.listen and Server(config.listen, _routes(config, worker, collector))
-        address = str(server.address) if server else None
-        with suppress(OSError):  # On a full disk, the daemon should start and say so.
-            now = format_time(time.time())
-            presence = Presence(os.getpid(), __version__, now, address, service_manager())
-            announce(config.output, presence)
-        journal.info(
-            "started", version=__version__, pid=os.getpid(), output=config.output, listen=address
-        )
-        worker.start()
-        scheduler.start()
-        if server:
-            server.start()
-        notifier.send("READY=1")
-
-        jumps = 0
-        pause = min(CHECK_SECONDS, notifier.watchdog_seconds / 3 or CHECK_SECONDS)
-        while not (reason := _wait_for(stop_requests, pause)):
-            _check(worker, notifier)
-            if jumps != (jumps := clock.jumps()):
-                scheduler.run_everything_now()
-            if service_manager() and installation.was_upgraded():
-                reason = "upgraded"
-                break
-            if service_manager() == "launchd" and worker.is_stuck:  # It has no watchdog.
-                reason = "stuck"
-                break
-
-        notifier.send("STOPPING=1")
-        scheduler.stop()
-        worker.stop(STOP_SECONDS)
-        with suppress(OSError):
-            withdraw(config.output)
+        daemon = _Daemon(config, providers, locks)
+        daemon.start()
+        reason = None
+        while reason is None:
+            reason = _wait_for(stop_requests, daemon.check_seconds) or daemon.check()
+        daemon.stop()
         journal.info("stopped", reason=reason)
         logging.shutdown()
         os._exit(0)  # A normal exit would wait for a thread that is stuck.
+
+
+class _Daemon:
+    def __init__(self, config: Config, providers: Sequence[str], locks: ExitStack) -> None:
+        self._folder = LogFolder(config.output)
+        self._locks = locks
+        self._notifier = Notifier()
+        self._installation = Installation()
+        self._clock = Clock()
+        self._clock_jumps = 0
+        self._worker = Worker(config, providers, self._clock.asleep_since)
+        collector = Collector(config)
+        self._scheduler = Scheduler(config, self._worker, collector)
+        routes = _routes(config, self._worker, collector)
+        self._server = Server(config.listen, routes) if config.listen else None
+        address = str(self._server.address) if self._server else None
+        now = format_time(time.time())
+        self._presence = Presence(os.getpid(), __version__, now, address, service_manager())
+        self.check_seconds = min(
+            CHECK_SECONDS, self._notifier.watchdog_seconds / 3 or CHECK_SECONDS
+        )
+
+    def start(self) -> None:
+        output, address = self._folder.path, self._presence.address
+        journal.info("started", version=__version__, pid=os.getpid(), output=output, listen=address)
+        with suppress(OSError):  # On a full disk, the daemon should start and say so.
+            announce(output, self._presence)
+        self._worker.start()
+        self._scheduler.start()
+        if self._server:
+            self._server.start()
+        self._notifier.send("READY=1")
+
+    def check(self) -> str | None:
+        """Look after the other threads. Returns a reason to exit, for a fresh start."""
+        if self._worker.is_stuck:
+            next_step = "Check for a hung disk or network mount, then restart the daemon."
+            journal.error("stuck", problem="the export makes no progress", next_step=next_step)
+            return "stuck" if service_manager() == "launchd" else None  # It has no watchdog.
+        journal.recovered("stuck")
+        self._notifier.send("WATCHDOG=1")
+        if self._clock_jumps != (jumps := self._clock.jumps()):
+            self._clock_jumps = jumps
+            self._scheduler.run_everything_now()
+        if not self._folder.presence.exists():
+            self._claim_again()
+        return "upgraded" if service_manager() and self._installation.was_upgraded() else None
+
+    def stop(self) -> None:
+        self._notifier.send("STOPPING=1")
+        self._scheduler.stop()
+        self._worker.stop(STOP_SECONDS)
+        with suppress(OSError):
+            withdraw(self._folder.path)
+
+    def _claim_again(self) -> None:
+        """The output folder was deleted, and the lock with it; or the disk was full."""
+        with suppress(OSError):
+            if not self._folder.daemon_is_running():
+                self._locks.enter_context(self._folder.daemon_lock())
+            announce(self._folder.path, self._presence)
 
 
 def _stop_requests() -> int:
@@ -98,15 +129,6 @@ def _stop_requests() -> int:
 def _wait_for(stop_requests: int, seconds: float) -> str | None:
     ready, _, _ = select.select([stop_requests], [], [], seconds)
     return signal.Signals(os.read(stop_requests, 1)[0]).name if ready else None
-
-
-def _check(worker: Worker, notifier: Notifier) -> None:
-    if worker.is_stuck:
-        next_step = "Check for a hung disk or network mount, then restart the daemon."
-        journal.error("stuck", problem="the export makes no progress", next_step=next_step)
-    else:
-        journal.recovered("stuck")
-        notifier.send("WATCHDOG=1")
 
 
 def _routes(config: Config, worker: Worker, collector: Collector) -> Routes:

@@ -1,13 +1,12 @@
 """The pi coding agent: a JSONL file per session, which holds a tree of entries."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
-from agentlogd_exporters.agent import Agent, UnreadableError
+from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Origin
-from agentlogd_exporters.files import open_file, read_small_file
+from agentlogd_exporters.files import read_small_file
 from agentlogd_exporters.pi.family import LAYOUT, oldest_first
 from agentlogd_exporters.pi.session import read_session
 from agentlogd_exporters.values import text
