@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agentlogd.core import projects
 from agentlogd.core.config import Config
+from agentlogd.core.host import host_name
 from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.export.slices import list_sources
 from agentlogd.forget.secret import Secret
@@ -28,7 +29,7 @@ def find_leftovers(
 ) -> list[Leftover]:
     found = [
         Leftover(
-            "the agents' own files, which agentlogd never changes.",
+            "the agents' own files, here or on another host.",
             _native_files(config, sessions),
             ["Delete each session in its agent: a database holds other sessions too."],
         )
@@ -41,8 +42,8 @@ def find_leftovers(
         found.append(Leftover("the audit's reports, which quote commands.", repositories, [step]))
     if config.archive.remote or config.archive.path.exists():
         steps = [
-            "Remove it, from the wiki too, with `git filter-repo` in a new clone, and force-push.",
-            "Then delete the clone on each host, and run `archive init` and this command there.",
+            "Remove it, wiki included, with `git filter-repo` in a new clone; force-push.",
+            "Then on each host: delete the clone, and run this command and `archive init`.",
         ]
         what = "the archive and its git history, on the remote and in every clone."
         found.append(Leftover(what, [str(config.archive.path)], steps))
@@ -55,6 +56,8 @@ def find_leftovers(
 
 
 def _native_files(config: Config, sessions: list[StoredSession]) -> list[str]:
+    this_host = host_name(config)
+    sessions = [found for found in sessions if found.native_files or found.host == this_host]
     paths: list[str] = []
     for provider in dict.fromkeys(session.provider for session in sessions):
         own = [session for session in sessions if session.provider == provider]

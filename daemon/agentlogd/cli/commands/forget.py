@@ -92,9 +92,9 @@ def _read_secret() -> forget.Secret:
 
 
 def _describe(plan: forget.Plan, target: forget.Target) -> str:
-    records = (
-        f"{format_count(plan.calls, 'call')} and {format_count(plan.usage_records, 'usage record')}"
-    )
+    records = format_count(plan.calls, "call")
+    if plan.usage_records:
+        records += f" and {format_count(plan.usage_records, 'usage record')}"
     sessions = format_count(len(plan.sessions), "session")
     if target.secret:
         lines = [f"The secret will be redacted in {sessions}, and wherever it turns up later."]
