@@ -66,6 +66,7 @@ class ToolCall(Struct, gc=False):
     duration_ms: int | None = None
     error: str | None = None
     cmd: str | None = None
+    workdir: str | None = None  # Where the command was to run, if not in the session's folder.
     file: str | None = None
     files: list[str] | None = None
     query: str | None = None

@@ -235,3 +235,23 @@ def test_reading_in_small_slices_gives_the_same_calls_and_messages(appender):
 
     assert pair_events(sliced.events) == pair_events(whole.events)
     assert sliced.of(Message) == whole.of(Message)
+
+
+@pytest.mark.parametrize("provider", ["codex", "gemini", "hermes"])
+def test_a_command_that_names_its_own_folder_keeps_the_sessions_too(home, provider):
+    agent = home.agent(provider, {"codex": "legacy", "gemini": "json", "hermes": "json"}[provider])
+    session = agent.start("/work/demo")
+    agent.run(session, "MARK")
+    key = "dir_path" if provider == "gemini" else "workdir"
+    data = session.path.read_text()
+    for quote in ('\\"', '"'):
+        before = f"{quote}MARK{quote}"
+        data = data.replace(f": {before}", f":{before}")
+        data = data.replace(
+            f":{before}", f":{quote}ls{quote},{quote}{key}{quote}:{quote}src{quote}"
+        )
+    session.path.write_text(data)
+    export(provider)
+    assert [(record["cwd"], record["workdir"]) for record in home.records()] == [
+        ("/work/demo", "src")
+    ]

@@ -1,3 +1,4 @@
+import os
 import time
 
 from agentlogd.core.config import Config
@@ -21,8 +22,9 @@ def test_the_log_is_rotated_and_one_event_is_one_line(home, monkeypatch):
 
 def test_time_asleep_does_not_count_towards_settling(home, monkeypatch):
     codex = home.agent("codex")
-    codex.begin(codex.start(), "runs across the night")
+    call = codex.begin(codex.start(), "runs across the night")
     real_time, start = time.time, codex.now.timestamp()
+    os.utime(call.session.path, (start - 1, start - 1))
     monkeypatch.setattr(time, "time", lambda: real_time() - began + start)
     began = real_time()
     clock = Clock()

@@ -28,8 +28,8 @@ class Adoption:
     found_records: bool = False
     found_old_lines: bool = False
 
-    def note_deleted_days(self, on_disk: dict[str, FileState]) -> None:
-        for day in self.days.listed_days() - set(map(day_of, on_disk)):
+    def note_deleted_days(self) -> None:
+        for day in self.days.deleted_days():
             self.tables.add_ids(self.days.listed_ids(day))
             self.days.mark_deleted(day)
 

@@ -12,6 +12,7 @@ from hashlib import blake2b, shake_128
 from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.discovery import Source
 
+# Part of two stored formats: a change needs a new version of the cache, and of the index.
 SCHEMA = """
 CREATE TABLE checkpoints (
     provider TEXT NOT NULL,

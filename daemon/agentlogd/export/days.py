@@ -13,7 +13,7 @@ from pathlib import Path
 
 from agentlogd.core.storage import make_folder, private_opener, sync_folder
 from agentlogd.export.folder import LogFolder
-from agentlogd.export.log import day_file_names
+from agentlogd.export.log import day_file_names, day_of
 from agentlogd.export.tables import FileState
 
 ID_BYTES = 16
@@ -80,6 +80,10 @@ class DayFiles:
     def drop_lists(self) -> None:
         if not self.read_only:
             shutil.rmtree(self._lists, ignore_errors=True)
+
+    def deleted_days(self) -> set[str]:
+        """The days that were written, are gone, and have not been marked as deleted yet."""
+        return self.listed_days() - set(map(day_of, day_file_names(self.path)))
 
     def mark_deleted(self, day: str) -> None:
         if not self.read_only:

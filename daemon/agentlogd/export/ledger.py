@@ -51,8 +51,8 @@ class Ledger:
     def catch_up(self, selection: Selection, tick: Callable[[], object]) -> None:
         """Take in whatever happened to the log and its state since the last commit."""
         adoption = Adoption(self.days, self.tables, self.counts, self.report, tick)
+        adoption.note_deleted_days()
         on_disk = self.days.on_disk()
-        adoption.note_deleted_days(on_disk)
         if self.tables.state() is None or adoption.has_lost_records(on_disk):
             self._rebuild(adoption)
         else:

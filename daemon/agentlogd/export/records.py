@@ -166,6 +166,8 @@ class RecordMaker:
             if len(data := command.encode()) > MAX_COMMAND_BYTES:
                 record["cmd"] = data[:MAX_COMMAND_BYTES].decode(errors="ignore")
                 record["cmd_truncated"] = True
+        if call.workdir:
+            record["workdir"] = self._redact(call.workdir, MAX_VALUE_CHARACTERS)
         if call.file:
             record["file"] = self._redact(call.file, MAX_VALUE_CHARACTERS)
         if call.files and len(call.files) > 1:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from agentlogd.export.days import DayFiles
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.held import load_waitlist, save_waitlist
 from agentlogd.export.ledger import Ledger
@@ -115,6 +116,10 @@ def editing_log(output: Path) -> Iterator[Callable[[Reviser], int]]:
 
 
 def _revise_provider(folder: LogFolder, provider: str, revise: Reviser) -> int:
+    days = DayFiles(folder, provider)
+    for day in days.deleted_days():
+        days.mark_deleted(day)
+    days.drop_lists()
     changed = 0
     for path in day_files(folder.path, provider):
         if number := sum(revise(record) != record for record in read_records([path])):

@@ -99,6 +99,7 @@ class Report(ResponseItem, gc=False):
 
     command: Raw = NULL
     source: Any = None
+    cwd: Any = None
     aggregated_output: Raw = NULL
     exit_code: Any = None
     duration: Any = None
@@ -125,7 +126,6 @@ class Payload(Report, gc=False):
     response_id: Any = None
     usage: Raw = NULL
     model: Any = None
-    cwd: Any = None
     timestamp: Any = None
     cli_version: Any = None
     forked_from_id: Any = None

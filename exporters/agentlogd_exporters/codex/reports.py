@@ -70,8 +70,10 @@ def reported_tool(report: Report) -> str:
 def describe_report(call: ToolCall, report: Report) -> None:
     if call.tool == "Bash" and report.command is not NULL:
         describe_command(call, loads(report.command))
+        if (folder := text(report.cwd)) and _plain_path(folder) != call.origin.cwd:
+            call.workdir = _plain_path(folder)
     elif path := text(report.path):
-        call.file = unquote(path.removeprefix("file://")) if path.startswith("file://") else path
+        call.file = _plain_path(path)
     elif call.tool == "Browser":
         describe(call, load_object(report.action))
         call.query = call.query or text(report.query)
@@ -79,6 +81,10 @@ def describe_report(call: ToolCall, report: Report) -> None:
         describe(
             call, load_object(report.arguments or load_object(report.invocation).get("arguments"))
         )
+
+
+def _plain_path(path: str) -> str:
+    return unquote(path.removeprefix("file://")) if path.startswith("file://") else path
 
 
 def judge_report(report: Report) -> Result:

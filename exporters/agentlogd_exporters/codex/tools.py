@@ -16,6 +16,8 @@ COMMON_NAMES = {
     "view_image": "Read",
     "read_file": "Read",
     "list_dir": "Read",
+    "list_directory": "Read",
+    "mcp__codex_apps__github_fetch_file": "Read",
     "update_plan": "Write",
     "apply_patch": "Edit",
     "grep_files": "Grep",
@@ -36,6 +38,7 @@ def describe(call: ToolCall, arguments: dict[str, Any]) -> None:
     match call.tool:
         case "Bash":
             describe_command(call, get("cmd") or get("command"))
+            call.workdir = text(get("workdir") or get("working_directory"))
         case "Edit":
             describe_files(call, patch_paths(text(get("input")) or ""))
         case "Read":

@@ -106,6 +106,7 @@ def _tool_call(call: Call, origin: Origin, ts: str, copied: bool) -> ToolCall:
         exit_code=call.exit_code,
         error=call.error,
         cmd=action.cmd,
+        workdir=action.workdir,
         file=action.files[0] if action.files else None,
         files=list(action.files) if len(action.files) > 1 else None,
         query=action.query,

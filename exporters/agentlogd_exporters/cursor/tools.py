@@ -35,6 +35,7 @@ class Action(Struct):
     # Equal for the same call in any store. It holds file contents: export only a hash of it.
     signature: str
     cmd: str | None = None
+    workdir: str | None = None
     files: tuple[str, ...] = ()
     query: str | None = None
     search_root: str | None = None
@@ -52,6 +53,7 @@ def describe(name: object, given: object) -> Action:
     match action.tool:
         case "Bash":
             action.cmd = text(args.get("command"))
+            action.workdir = text(args.get("working_directory"))
         case "Write" if isinstance(args.get("todos"), list):
             action.todo_count = len(args["todos"])
         case "Read" | "Write" | "Edit":

@@ -54,6 +54,7 @@ def describe(event: ToolCall, args: Arguments) -> None:
     match event.tool:
         case "Bash":
             event.cmd = text(args.command)
+            event.workdir = text(args.dir_path or args.directory)
         case "Read" if event.native_tool == "read_many_files":
             listed = args.paths or args.include
             paths = list(filter(text, listed)) if isinstance(listed, list) else []

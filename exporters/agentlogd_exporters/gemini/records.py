@@ -36,6 +36,7 @@ class Arguments(Struct, gc=False):
     file_path: Any = None
     absolute_path: Any = None
     dir_path: Any = None
+    directory: Any = None
     path: Any = None
     paths: Any = None
     include: Any = None

@@ -63,6 +63,7 @@ def describe(call: Call, key: str, origin: Origin, ts: str) -> ToolCall:
     event = ToolCall(key, origin, ts, TOOL_OF.get(name, name), name, call.id or None)
     event.cmd = text(arguments.get("command"))
     if name == "terminal":
+        event.workdir = text(arguments.get("workdir"))
         return event
     event.query = text(arguments.get("pattern")) or text(arguments.get("query"))
     event.extra = _extra(name, arguments) or None

@@ -1,0 +1,44 @@
+"""Print the table of docs/performance.md. Exits 1 if a target is missed."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+from benchmarks import agentsview, archive, audit, daemon, export, search
+from benchmarks.harness import Row, agentlogd, print_table, scratch_home
+from benchmarks.history import make_history
+
+
+def scaled(size: int) -> int:
+    return max(round(size * arguments.scale), 4)
+
+
+def many_sessions() -> Iterator[Row]:
+    sessions = scaled(15_000)
+    with scratch_home() as home:
+        calls = make_history(home, sessions)
+        first = export.first_export(home, calls)
+        yield from export.nothing_new(home, sessions)
+        yield from search.index_and_search(home, sessions, sum(calls.values()), first)
+        agentlogd(home, "index")
+        yield from daemon.idle(home, sessions, scaled(120))
+        yield from daemon.responsiveness(home, scaled(100))
+
+
+GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
+    "first": lambda: export.first_exports(scaled(2000)),
+    "huge": lambda: chain(
+        export.huge_rollout(scaled(2_000_000_000)), export.huge_database(scaled(1_000_000))
+    ),
+    "many": many_sessions,
+    "audit": lambda: audit.measure_audit(scaled(1_000_000)),
+    "archive": lambda: archive.measure_archive(scaled(15_000)),
+    "agentsview": lambda: agentsview.comparison(scaled(2000)),
+}
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+parser.add_argument("--scale", type=float, default=1, help="0.1 runs a tenth of every size")
+arguments = parser.parse_args()
+sys.exit(not print_table(row for name in arguments.only for row in GROUPS[name]()))
