@@ -63,7 +63,9 @@ def record_task(name: TaskName, result: TaskResult) -> None:
         result.finished_at = format_time(time.time())
         result.last_success_at = before.last_success_at if result.failed else result.finished_at
         result.failures = before.failures + result.failed
-        result.figures = result.figures or before.figures
+        # A bool passes for a float here, but would make the whole file unreadable.
+        figures = result.figures or before.figures
+        result.figures = {key: float(number) for key, number in figures.items()}
         write_json(latest_file(), _Latest(tasks=tasks | {name: result}), durable=False)
 
 
