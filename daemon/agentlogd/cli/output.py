@@ -61,7 +61,7 @@ def confirm(question: str, *, yes: bool) -> None:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Progress]:
+def progress_bar(label: str, delay: float = PROGRESS_DELAY_SECONDS) -> Iterator[Progress]:
     """A function to call with (done, total). A bar appears on a terminal once work takes long."""
     started = time.monotonic()
     bar = None
@@ -69,7 +69,7 @@ def progress_bar(label: str) -> Iterator[Progress]:
     def update(done: int, total: int) -> None:
         nonlocal bar
         if bar is None:
-            if time.monotonic() - started < PROGRESS_DELAY_SECONDS or not sys.stderr.isatty():
+            if time.monotonic() - started < delay or not sys.stderr.isatty():
                 return
             from rich.console import Console
             from rich.progress import Progress as Bar

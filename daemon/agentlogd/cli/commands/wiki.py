@@ -1,5 +1,6 @@
 """`agentlogd wiki`: Markdown pages on the archive's sessions."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -42,8 +43,9 @@ def ingest(host: str | None, summaries: int | None, as_json: bool) -> None:
     config = options.current_config()
 
     def work() -> TaskResult:
-        wanted = wiki.IngestOptions(host, summaries=summaries, progress_bar=progress_bar)
-        done = wiki.ingest(config, wanted)
+        # With no delay, since a summarizer may take minutes over its first step.
+        bar = partial(progress_bar, delay=0)
+        done = wiki.ingest(config, wiki.IngestOptions(host, summaries=summaries, progress_bar=bar))
         for warning in done.result.warnings:
             warn(warning)
         _print(done, as_json)
