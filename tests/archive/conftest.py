@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from tests.archive.fleet import Fleet
@@ -11,3 +13,10 @@ def fleet(tmp_path):
 @pytest.fixture
 def laptop(fleet):
     return fleet.join("laptop")
+
+
+@pytest.fixture
+def as_host():
+    """Be a host for the rest of the test, and get its config."""
+    with ExitStack() as stack:
+        yield lambda host: stack.enter_context(host.in_process())

@@ -1,7 +1,12 @@
 """Several scratch homes around one bare repository."""
 
+import os
 import subprocess
+from contextlib import contextmanager
+from unittest.mock import patch
 
+from agentlogd.archive.joining import Membership, join
+from agentlogd.core.config import load_config
 from tests.home import Home
 
 IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
@@ -39,6 +44,12 @@ class Host(Home):
     def sync(self, code=0):
         return self.run("archive", "sync", code=code)
 
+    @contextmanager
+    def in_process(self):
+        """Be this host, and give its config."""
+        with patch.dict(os.environ, self.env):
+            yield load_config()
+
     def simulator(self, provider="codex", style=None):
         agent = self.agent(provider, style, seed=self.path.name)
         return self._agents.setdefault((provider, agent.style), agent)
@@ -72,9 +83,11 @@ class Fleet:
     def host(self, alias, name=None):
         return Host(self.folder / (name or alias), alias, self.url)
 
-    def join(self, alias, *flags):
+    def join(self, alias, **roles):
+        """As `init` does, without the cost of a process."""
         host = self.host(alias)
-        host.init(*flags)
+        with host.in_process() as config:
+            join(config, host.config_file, Membership(self.url, alias, **roles))
         return host
 
     def head(self):

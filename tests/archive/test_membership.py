@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import tomllib
 
@@ -66,7 +67,7 @@ def test_an_alias_is_refused_until_it_is_taken_over(fleet, laptop):
 
 
 def test_there_is_one_ingest_host_and_it_is_not_sparse(fleet):
-    server, laptop = fleet.join("server", "--ingest"), fleet.host("laptop")
+    server, laptop = fleet.join("server", ingest=True), fleet.host("laptop")
     laptop.init("--ingest", "--sparse", code=2)
     assert "--move-ingest" in laptop.init("--ingest", code=2).stderr
     server.run("archive", "check", "--sparse", code=5)
@@ -109,7 +110,8 @@ def test_narrowing_drops_the_other_hosts_and_widening_brings_them_back(fleet, la
 def test_drift_is_reported_without_a_change_and_then_repaired(fleet, laptop):
     laptop.work("echo xylophone")
     laptop.sync()
-    work = fleet.join("work", "--sparse")
+    work = fleet.host("work")
+    work.init("--sparse")
     git(work.clone, "sparse-checkout", "add", "sessions/laptop")
     before = snapshot(work.path)
     assert len(work.json("archive", "check", code=1)["drift"]) == 3
@@ -121,6 +123,23 @@ def test_drift_is_reported_without_a_change_and_then_repaired(fleet, laptop):
     (work.clone / ".git/MERGE_HEAD").unlink()
     work.run("archive", "check", "--repair")
     assert "xylophone" not in every_object(work.clone)
+
+
+def test_the_remote_can_move_and_a_lost_clone_is_made_again(fleet, laptop):
+    laptop.work("echo kept")
+    moved = fleet.remote.rename(fleet.folder / "moved.git")
+    laptop.sync(code=5)
+    fleet.remote, laptop.url = moved, "../moved.git"
+    laptop.init()
+    laptop.sync()
+    assert "echo kept" in fleet.tip_text()
+
+    shutil.rmtree(laptop.clone)
+    assert "--repair" in laptop.sync(code=1).stderr
+    laptop.run("archive", "check", "--repair")
+    head = fleet.head()
+    laptop.sync()
+    assert git(fleet.remote, "diff", "--name-only", head.strip(), "HEAD", "--", "sessions") == ""
 
 
 def test_a_remote_without_partial_clones_is_refused_for_a_sparse_host(fleet, laptop):

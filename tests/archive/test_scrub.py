@@ -75,7 +75,9 @@ def test_ids_numbers_and_images_are_left_alone():
         "text": "card %s",
     }
     line = json.dumps(record).encode()
-    assert scrubbed(line % b"12345678", [r"\d{8}"]) == line % b"[REDACTED:custom]"
+    assert (
+        scrubbed(line % b"12345678", [r"\d{8}", r"(?:[a-z]\d){8}"]) == line % b"[REDACTED:custom]"
+    )
 
 
 @pytest.mark.parametrize("is_json", [True, False])

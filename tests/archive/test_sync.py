@@ -1,17 +1,21 @@
 """Hosts that share one remote, and each way in which a sync can end."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
 from agentlogd import archive
-from agentlogd.core.config import load_config
+from agentlogd.archive import mirror, parts, remote
+from agentlogd.archive.native import MirroredRoot
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.locks import locked
 from agentlogd.core.units import format_time
+from agentlogd_exporters.discovery import stat_source
 from tests.archive.fleet import every_object, git, write
 from tests.home import PROGRAM
 
@@ -51,19 +55,14 @@ def push_a_note(fleet, text):
     fleet.push_by_hand(lambda desk: write(desk / "NOTES.md", text))
 
 
-@pytest.fixture
-def as_host(monkeypatch):
-    """The config of a host, for calls in this process."""
-
-    def enter(host):
-        monkeypatch.setenv("HOME", str(host.path))
-        return load_config()
-
-    return enter
-
-
-def test_three_hosts_push_at_once_and_the_sparse_one_learns_nothing_of_the_others(fleet, as_host):
-    hosts = [fleet.join("server", "--ingest"), fleet.join("laptop"), fleet.join("work", "--sparse")]
+def test_three_hosts_push_at_once_and_the_sparse_one_learns_nothing_of_the_others(
+    fleet, as_host, monkeypatch
+):
+    hosts = [
+        fleet.join("server", ingest=True),
+        fleet.join("laptop"),
+        fleet.join("work", sparse=True),
+    ]
     server, _, work = hosts
     fleet.push_by_hand(lambda desk: write(desk / "wiki/index.md", "a page of the wiki"))
     for host, provider in zip(hosts, ("hermes", "cursor", "claude"), strict=True):
@@ -90,9 +89,70 @@ def test_three_hosts_push_at_once_and_the_sparse_one_learns_nothing_of_the_other
         ("laptop", "cursor"),
         ("work", "claude"),
     }
+    monkeypatch.setattr(MirroredRoot, "write", lambda *given: pytest.fail("rebuilt again"))
+    assert archive.index_other_hosts(config).warnings == []
     for alias in ("server", "laptop", "work"):
         hits = server.json("search", f'"please run echo only-on-{alias}"', "--no-sync")
         assert {hit["host"] for hit in hits} == {alias}
+
+
+def test_a_session_that_is_on_two_hosts_counts_once(fleet, laptop):
+    server = fleet.join("server")
+    laptop.work("echo on both", "claude")
+    shutil.copytree(laptop.path / ".claude", server.path / ".claude")
+    alone = server.json("usage")["totals"]
+    laptop.sync()
+    server.sync()
+
+    assert server.json("usage")["totals"] == alone and alone["output"]
+    assert sum(session["calls"] for session in server.json("sessions")) == 1
+
+
+def test_a_backlog_is_pushed_in_batches_and_a_long_day_in_several_files(
+    fleet, laptop, as_host, monkeypatch
+):
+    monkeypatch.setattr(mirror, "BATCH_BYTES", 1)
+    monkeypatch.setattr(parts, "PART_BYTES", 1)
+    monkeypatch.setattr(parts, "CHUNK_BYTES", 100)
+    pushes = fleet.folder / "pushes"
+    write(fleet.remote / "hooks/pre-receive", f"#!/bin/sh\necho >> {pushes}\n").chmod(0o755)
+    for number in range(3):
+        laptop.work(f"echo {number}")
+    assert archive.sync(as_host(laptop)).exit_code == 0
+
+    assert pushes.read_text().count("\n") == 4
+    assert any("~2.jsonl" in path for path in fleet.files())
+    server = fleet.join("server")
+    server.sync()
+    assert sum(session["calls"] for session in server.json("sessions")) == 3
+
+
+def test_a_remote_that_never_answers_is_given_up_on(fleet, laptop, as_host, monkeypatch):
+    url = "ssh://git.example.invalid/archive.git"
+    laptop.configure(laptop.config_file.read_text().replace(fleet.url, url))
+    git(laptop.clone, "remote", "set-url", "origin", url)
+    laptop.env["GIT_SSH_COMMAND"] = "sh -c 'sleep 60'"
+    monkeypatch.setattr(remote, "ANSWER_TIMEOUT_SECONDS", 0.2)
+
+    result = archive.sync(as_host(laptop))
+    assert (result.exit_code, result.phase) == (5, "rebase")
+
+
+def test_damage_under_the_hosts_own_paths_is_mended(fleet, laptop, as_host):
+    session = laptop.work("make")
+    config = as_host(laptop)
+    source = partial(stat_source, str(laptop.path / ".codex"), str(session.path))
+    assert not archive.is_archived(config, "codex", source())
+    archive.sync(config)
+    (copy,) = laptop.own.rglob("rollout-*")
+    copy.write_text("half")
+    (laptop.own / "SKIPPED.md").unlink()
+    laptop.simulator().run(session, "make test")
+
+    assert archive.sync(config).exit_code == 0
+    assert fleet.show(copy.relative_to(laptop.clone)) == session.path.read_text()
+    assert git(laptop.clone, "status", "--porcelain") == ""
+    assert archive.is_archived(config, "codex", source())
 
 
 def test_a_lost_race_is_tried_again_and_a_refused_push_three_times(fleet, laptop):
@@ -277,7 +337,7 @@ def test_the_users_git_config_and_the_remotes_rules_change_nothing(fleet):
 
 
 def test_a_killed_ingest_does_not_block_sync_and_only_the_wiki_is_committed(fleet, as_host):
-    server = fleet.join("server", "--ingest")
+    server = fleet.join("server", ingest=True)
     config = as_host(server)
     with pytest.raises(KeyboardInterrupt), archive.editing_wiki(config) as wiki:
         write(wiki.path / "first.md", "written before the kill")

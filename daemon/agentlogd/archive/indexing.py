@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from agentlogd import history
-from agentlogd.archive import layout, parts
+from agentlogd.archive import layout
 from agentlogd.archive.access import archive_lock
 from agentlogd.archive.native import MirroredRoot, mirrored_roots
 from agentlogd.core.config import Config
@@ -67,8 +67,7 @@ def drop_other_hosts(config: Config) -> None:
 
 def _stamp(root: MirroredRoot, name: str) -> str:
     """Git writes a file only when its content changes."""
-    pieces = (piece for stored in root.files[name] for piece in parts.pieces_of(root.path / stored))
-    states = [(info.st_size, info.st_mtime_ns) for info in map(os.stat, pieces)]
+    states = [(info.st_size, info.st_mtime_ns) for info in root.stats(name)]
     return sha256(repr(states).encode()).hexdigest()[:32]
 
 
@@ -90,6 +89,9 @@ def _materialised(root: MirroredRoot, stage: Path, changed: list[str]) -> Iterat
                 target = make_folder((stage / name).parent) / os.path.basename(name)
                 if name in made:
                     root.write(name, target)
+                    # The index would not trust a file that was written this very moment.
+                    changed_at = max((info.st_mtime for info in root.stats(name)), default=0)
+                    os.utime(target, (changed_at, changed_at))
                 else:
                     target.symlink_to(root.path / name)
         yield stage

@@ -3,6 +3,7 @@
 The clone's content comes from the remote, so only what is on an agent's allow-list is believed.
 """
 
+import os
 import re
 import sqlite3
 from collections import defaultdict
@@ -31,6 +32,13 @@ class MirroredRoot:
     def is_native(self, name: str) -> bool:
         """Whether the clone has it just as the agent did."""
         return self.files[name] == [name] and (self.path / name).is_file()
+
+    def stats(self, name: str) -> Iterator[os.stat_result]:
+        for stored in self.files[name]:
+            try:
+                yield os.lstat(f"{self.path}/{stored}")  # `pathlib` would triple the cost.
+            except FileNotFoundError:
+                yield from map(os.lstat, parts.pieces_of(self.path / stored))
 
     def write(self, name: str, target: Path, stored: list[str] | None = None) -> None:
         """Make the native file at `target`. For a database, `stored` may pick some sessions."""

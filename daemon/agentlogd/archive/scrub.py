@@ -53,7 +53,7 @@ class Scrubber:
     def __init__(self, privacy: Privacy) -> None:
         self._redact: Redact = privacy.redact
         # A user's pattern for long hex numbers, say, must not take the ids that link records.
-        self._redact_id: Redact = Privacy([], [], privacy.forgotten).redact
+        self._without_patterns: Redact = Privacy([], [], privacy.forgotten).redact
         self._short_unit = lru_cache(CACHE_SIZE)(self._unit)
         self._names_secret = lru_cache(CACHE_SIZE)(self._probe)
 
@@ -121,13 +121,13 @@ class Scrubber:
             value = self._named_value(key, value)
         if _is_opaque(key, value):
             return value
-        return self._redact_id(value) if _ID_KEY.fullmatch(key) else self._text(value, depth)
+        return self._without_patterns(value) if _ID_KEY.fullmatch(key) else self._text(value, depth)
 
     def _named_value(self, key: str, value: str) -> str:
         """What the rules make of a value once they see its name before it."""
         for form, closing in PAIR_FORMS:
             opening = form.format(key)
-            pair = self._redact(opening + value + closing)
+            pair = self._without_patterns(opening + value + closing)
             if not (pair.startswith(opening) and pair.endswith(closing)):
                 continue
             clean = pair[len(opening) : len(pair) - len(closing)]
@@ -147,7 +147,9 @@ class Scrubber:
 
     def _probe(self, key: str) -> bool:
         pairs = (form.format(key) + probe + end for form, end in PAIR_FORMS for probe in PROBES)
-        return len(key) <= MAX_CACHED_LENGTH and any(self._redact(pair) != pair for pair in pairs)
+        return len(key) <= MAX_CACHED_LENGTH and any(
+            self._without_patterns(pair) != pair for pair in pairs
+        )
 
 
 def _is_opaque(key: str, value: str) -> bool:
