@@ -21,6 +21,7 @@ PROGRAMS = ("systemctl", "unshare", "nsenter", "setpriv", "mount")
 SYSTEMD = "/lib/systemd/systemd"
 NOBODY = 65534
 AS_NOBODY = ("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
+BIND = ("mount", "--bind", "-o", "X-mount.mkdir")
 # Where the dependencies are, seen from inside.
 PRIVATE_DEPENDENCIES = "/run/dependencies"
 
@@ -67,9 +68,9 @@ def _mounts(cgroup, folders):
     yield "mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run"
     yield "mkdir", "-p", "/run/systemd/system", "/run/systemd/unit-root"
     yield "install", "-d", "-m700", f"-o{NOBODY}", "/run/user"
-    yield "mount", "--mkdir", "--bind", DEPENDENCIES, PRIVATE_DEPENDENCIES
+    yield *BIND, DEPENDENCIES, PRIVATE_DEPENDENCIES
     for number, folder in enumerate(folders):
-        yield "mount", "--mkdir", "--bind", folder, f"/run/kept/{number}"
+        yield *BIND, folder, f"/run/kept/{number}"
     closed = {
         next((parent for parent in folder.parents[::-1] if not parent.stat().st_mode & 1), None)
         for folder in folders
@@ -77,7 +78,7 @@ def _mounts(cgroup, folders):
     for parent in closed - {None}:
         yield "mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", parent
     for number, folder in enumerate(folders):
-        yield "mount", "--mkdir", "--bind", f"/run/kept/{number}", folder
+        yield *BIND, f"/run/kept/{number}", folder
 
 
 @contextmanager

@@ -46,6 +46,14 @@ def find_concerns(status: Status) -> list[Concern]:
     return concerns
 
 
+def all_clear(status: Status) -> str:
+    """What to say when there is no concern."""
+    checks = [name for name, task in status.tasks.items() if task.state == "findings"]
+    if checks:
+        return f"All is working, and there are findings from {' and '.join(checks)}"
+    return "Nothing needs attention"
+
+
 def _of_daemon(status: Status) -> Iterator[Concern]:
     manager = status.service and MANAGERS[status.service.kind]
     restart = f"run `{manager.restart_command}`" if manager else "restart the daemon"

@@ -17,11 +17,13 @@ from typing import BinaryIO
 from agentlogd.core.config import DAY
 from agentlogd.export.log import Record, day_files, day_of, parse_line, read_lines, record_id
 
-# Files and folders that changed within a day are looked at in each poll; the rest this often.
+# Folders, and files that changed within a day, are looked at in each poll; the rest this often.
 THOROUGH_SECONDS = 3.0
+# A folder is listed again for this long after a change, since two changes can share a time.
+RELIST_SECONDS = 10.0
 BLOCK_BYTES = 4096
 
-Stamp = tuple[int, int, int]
+Stamp = tuple[int, int, int]  # Inode, size, and the time of the last change.
 
 
 @dataclass
@@ -45,8 +47,9 @@ class Follower:
     def __init__(self, output: Path, providers: Sequence[str]) -> None:
         self._folders = [output / provider for provider in providers]
         self._folder_stamps: dict[Path, Stamp | None] = {}
-        self._packed = {path for path in self._list() if path.suffix == ".gz"}
-        self._positions = {path: _end_of(path) for path in self._list() if path.suffix != ".gz"}
+        files = self._list()
+        self._packed = {path for path in files if path.suffix == ".gz"}
+        self._positions = {path: _end_of(path) for path in files if path not in self._packed}
         self._active: list[Path] = []
         self._thorough_at = float("-inf")
 
@@ -68,15 +71,17 @@ class Follower:
 
     def poll(self) -> Iterator[Record]:
         stamps = {folder: _stamp(folder) for folder in self._folders}
-        if stamps != self._folder_stamps or time.monotonic() > self._thorough_at + THOROUGH_SECONDS:
+        has_changed = stamps != self._folder_stamps
+        if has_changed or time.monotonic() > self._thorough_at + THOROUGH_SECONDS:
+            if has_changed or any(_is_younger(stamp, RELIST_SECONDS) for stamp in stamps.values()):
+                self._find_files()
             self._folder_stamps, self._thorough_at = stamps, time.monotonic()
-            self._find_files()
             self._active = [*self._positions]
         files, self._active = self._active, []
         for path in files:
             if (stamp := _stamp(path)) is None:
                 continue
-            if stamp[2] / 1e9 > time.time() - DAY:
+            if _is_younger(stamp, DAY):
                 self._active.append(path)
             if stamp != self._positions[path].stamp:
                 yield from self._read_on(path, stamp)
@@ -136,6 +141,10 @@ def _stamp(path: Path) -> Stamp | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return info.st_ino, info.st_size, info.st_mtime_ns
+
+
+def _is_younger(stamp: Stamp | None, seconds: float) -> bool:
+    return stamp is not None and stamp[2] / 1e9 > time.time() - seconds
 
 
 def _call_on(line: bytes, path: Path) -> Record | None:

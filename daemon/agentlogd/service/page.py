@@ -4,12 +4,14 @@ from functools import cache
 
 import jinja2
 
-from agentlogd.service.concerns import find_concerns
+from agentlogd.service.concerns import all_clear, find_concerns
 from agentlogd.service.status import Status
 
 
 def render_page(status: Status) -> str:
-    return _template().render(status=status, concerns=find_concerns(status))
+    return _template().render(
+        status=status, concerns=find_concerns(status), all_clear=all_clear(status)
+    )
 
 
 @cache

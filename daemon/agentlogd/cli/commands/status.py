@@ -11,7 +11,7 @@ from agentlogd.cli.styled import Paragraph, print_paragraphs
 from agentlogd.core import paths
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.text import one_line
-from agentlogd.service.concerns import Concern, find_concerns
+from agentlogd.service.concerns import Concern, all_clear, find_concerns
 from agentlogd.service.status import AgentStatus, Status, read_status
 
 MAX_DETAILS = 3
@@ -37,7 +37,7 @@ def command(as_json: bool) -> None:
         facts["service"] = status.service and status.service._asdict()
         print_json({"ok": not concerns, "concerns": concerns, **facts})
     else:
-        parts = (_daemon(status), _agents(status), _tasks(status), _verdict(concerns))
+        parts = (_daemon(status), _agents(status), _tasks(status), _verdict(status, concerns))
         print_paragraphs([line for part in parts for line in (Paragraph(), *part)][1:])
     click.get_current_context().exit(EXIT_FAILED if concerns else 0)
 
@@ -88,8 +88,8 @@ def _tasks(status: Status) -> Iterator[Paragraph]:
             yield Paragraph([(one_line(advice), "")], indent=9)
 
 
-def _verdict(concerns: list[Concern]) -> Iterator[Paragraph]:
-    title = ("Needs attention", "bold red") if concerns else ("Nothing needs attention.", "green")
+def _verdict(status: Status, concerns: list[Concern]) -> Iterator[Paragraph]:
+    title = ("Needs attention", "bold red") if concerns else (f"{all_clear(status)}.", "green")
     yield Paragraph([title])
     for concern in concerns:
         yield Paragraph([(f"{concern.problem}.", "bold")], indent=2)
