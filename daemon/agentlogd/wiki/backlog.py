@@ -10,6 +10,7 @@ from agentlogd import archive
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, Config
 from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.git import run_git
 from agentlogd.core.storage import read_json, write_json
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
@@ -25,6 +26,7 @@ class _Waiting(Struct):
     """A session's own times will not do: one from last year may have been archived today."""
 
     v: int = FORMAT_VERSION
+    head: str = ""  # The commit of the archive for which this was counted.
     # When this host first saw it wait. The name has its key, and what the wiki then held of it.
     since: dict[str, float] = {}
 
@@ -43,15 +45,9 @@ def check_backlog(config: Config) -> tuple[list[str], dict[str, float]]:
     if not ingest_hosts:
         return [], figures(note_waiting(Manifest(), {}))
     try:
-        manifest = read_manifest(config.archive.path / "wiki")
+        since = _waiting_since(config)
     except AgentlogdError as error:
         return [f"the wiki's backlog is unknown, since {error}"], {}
-    hosts = archived_hosts(config)
-    topics: dict[str, Topic | None] = dict.fromkeys(hosts)
-    if config.index.enabled:
-        with open_history(config) as history:
-            topics = {**find_topics(config, history, hosts)}
-    since = note_waiting(manifest, topics)
     overdue = sum(time.time() - at >= PATIENCE_HOURS * HOUR for at in since)
     warning = (
         f"{format_count(overdue, 'session')} {'has' if overdue == 1 else 'have'} waited"
@@ -61,9 +57,11 @@ def check_backlog(config: Config) -> tuple[list[str], dict[str, float]]:
     return [warning] if overdue else [], figures(since)
 
 
-def note_waiting(manifest: Manifest, topics: Mapping[str, Topic | None]) -> list[float]:
+def note_waiting(
+    manifest: Manifest, topics: Mapping[str, Topic | None], head: str = ""
+) -> list[float]:
     """Since when each session has waited. A topic is None if only its key is known."""
-    before = read_json(_waiting_file(), _Waiting, FORMAT_VERSION) or _Waiting()
+    before = _read_waiting()
     now, since = time.time(), {}
     for key, topic in topics.items():
         is_waiting = key not in manifest.passed_over
@@ -73,8 +71,8 @@ def note_waiting(manifest: Manifest, topics: Mapping[str, Topic | None]) -> list
         if is_waiting:
             name = f"{key} {entry.content}" if entry else key
             since[name] = min(before.since.get(name, now), now)
-    if since != before.since:
-        write_json(_waiting_file(), _Waiting(since=since), durable=False)
+    if (waiting := _Waiting(head=head, since=since)) != before:
+        write_json(_waiting_file(), waiting, durable=False)
     return list(since.values())
 
 
@@ -83,6 +81,22 @@ def figures(since: list[float]) -> dict[str, float]:
         "wiki_backlog_sessions": len(since),
         "wiki_backlog_oldest_timestamp_seconds": min(since, default=0),
     }
+
+
+def _waiting_since(config: Config) -> list[float]:
+    """A sync with nothing new must stay quick, so the same commit is not counted twice."""
+    head = run_git(config.archive.path, "rev-parse", "HEAD").stdout.decode().strip()
+    if (known := _read_waiting()).head == head:
+        return list(known.since.values())
+    manifest, hosts = read_manifest(config.archive.path / "wiki"), archived_hosts(config)
+    if not config.index.enabled:
+        return note_waiting(manifest, dict.fromkeys(hosts), head)
+    with open_history(config) as history:
+        return note_waiting(manifest, find_topics(config, history, hosts), head)
+
+
+def _read_waiting() -> _Waiting:
+    return read_json(_waiting_file(), _Waiting, FORMAT_VERSION) or _Waiting()
 
 
 def _waiting_file() -> Path:
