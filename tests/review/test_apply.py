@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.home import PROGRAM, snapshot
-from tests.review.team import GOOD_SUMMARY, REPO_ID, WORK
+from tests.review.team import GOOD_SUMMARY, REPO_ID, WORK, transcript
 
 EMPTY = {"entry_count": 0, "files": {}}
 TOKEN = "ghp_" + "a1" * 18
@@ -73,9 +73,28 @@ def test_a_phantom_is_remembered_never_retried_and_then_offered_for_removal(team
     assert modes(apply(team, "lost", code=1)) == [("lost", "phantom_oid")]
     assert team.scores() == {"lost": "removal R4"}
     assert apply(team, "--top", "5")["results"] == []
+    again = team.home.run("review", "apply", "lost", "--yes", cwd=team.project, code=2)
+    assert "--bucket removal" in again.stderr and folder.exists()
     apply(team, "--bucket", "removal")
     assert team.ox_calls() == [("download", "lost"), ("remove", "lost")]
     assert not folder.exists()
+
+
+def test_a_phantom_stays_while_a_local_recording_has_its_transcript(team, home):
+    team.add("lost", summary=None, uploaded=False)
+    recording = home.path / ".cache/sageox/sessions" / REPO_ID / "sessions/lost"
+    recording.mkdir(parents=True)
+    (recording / "raw.jsonl").write_bytes(transcript(WORK))
+    apply(team, "lost", code=1)
+    assert modes(apply(team, "--bucket", "removal", code=1)) == [("lost", "refused")]
+    assert team.ox_calls() == [("download", "lost")]
+
+
+def test_names_narrow_a_bucket(team):
+    team.add("one", meta=EMPTY)
+    team.add("two", meta=EMPTY)
+    apply(team, "--bucket", "removal", "two")
+    assert team.ox_calls() == [("remove", "two")]
 
 
 def test_the_loss_of_another_artifact_does_not_condemn_the_transcript(team):
@@ -130,7 +149,7 @@ def test_a_summary_that_ox_would_refuse_is_not_pushed(team):
 def test_nothing_runs_while_the_invariant_is_broken(team):
     team.add("empty", meta=EMPTY)
     (team.add("broken") / "raw.jsonl").write_text("{}\n")
-    outcome = apply(team, "empty", code=1)
+    outcome = apply(team, "--bucket", "removal", code=1)
     assert (modes(outcome), outcome["stopped"]) == ([("broken", "invariant_broken")], True)
     assert team.ox_calls() == []
 
@@ -190,7 +209,7 @@ def test_a_longer_name_that_arrives_during_the_batch_is_spared_too(team):
 def test_a_removal_that_ox_only_warns_about_is_a_failure(team):
     team.add("empty", meta=EMPTY)
     team.stage_faults({"remove empty": "locked"})
-    assert modes(apply(team, "empty", code=1)) == [("empty", "not_removed")]
+    assert modes(apply(team, "--bucket", "removal", code=1)) == [("empty", "not_removed")]
 
 
 def test_metadata_repair_says_what_ox_cannot_do_and_gives_the_missing_entry(team):
@@ -213,6 +232,8 @@ def test_top_picks_by_entries_and_a_dry_run_does_nothing(team):
     [
         (["--yes"], None, "Pick sessions"),
         (["poo", "--yes"], None, "no session named poo"),
+        (["poor", "--top", "1", "--yes"], None, "Pick sessions"),
+        (["poor", "--bucket", "removal", "--yes"], None, "is in the bucket poor_summary"),
         (["poor"], None, "Add --yes"),
         (["poor", "--yes"], "", "needs a summarizer"),
         (["poor", "--yes"], 'exclude_projects = ["~/shop"]\nsummarizer.preset = "claude"', "exclu"),
@@ -232,7 +253,7 @@ def test_on_a_terminal_the_plan_is_shown_and_the_user_asked(team, home, answer, 
     team.commit()
     keyboard, terminal = pty.openpty()
     os.write(keyboard, answer)
-    command = [PROGRAM, "review", "apply", "empty"]
+    command = [PROGRAM, "review", "apply", "--bucket", "removal"]
     done = subprocess.run(
         command, stdin=terminal, cwd=team.project, env=home.env, capture_output=True, text=True
     )

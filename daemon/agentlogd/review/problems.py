@@ -26,8 +26,8 @@ class Mode(StrEnum):
 NEXT_STEPS = {
     Mode.INVARIANT_BROKEN: "Run nothing that commits in the ledger. "
     "`agentlogd doctor --store ox` shows how to put the pointer back.",
-    Mode.PHANTOM_OID: "The transcript is lost for good. "
-    "`agentlogd review apply NAME` offers to remove the session.",
+    Mode.PHANTOM_OID: "The server has lost the transcript for good. "
+    "`agentlogd review apply --bucket removal NAME` offers to remove the session.",
     Mode.EMPTY_STUB: "It needs a download; an older ox takes it for an empty transcript. "
     "`agentlogd doctor --store ox` shows how to put the pointer back.",
     Mode.DAEMON_OVERWRITE: "Regenerate it again while ox's daemon is quiet.",

@@ -63,7 +63,7 @@ def command(context: click.Context, project: Path | None, as_json: bool) -> None
 @click.option(
     "--bucket",
     type=click.Choice([bucket.value for bucket in ACTIONS]),
-    help="The sessions of this bucket.",
+    help="The sessions of this bucket, or those of them that are named.",
 )
 @click.option(
     "--top",
@@ -87,10 +87,11 @@ def apply(
 ) -> None:
     """Remove, repair or regenerate the sessions that you pick, through ox.
 
-    What is done to a session follows from its bucket. ox pushes each change to the whole team.
+    What is done to a session follows from its bucket, but nothing is removed without
+    --bucket removal. ox pushes each change to the whole team.
     """
-    if bool(names) == bool(bucket or top):
-        raise click.UsageError("Pick sessions either by name, or with --bucket and --top.")
+    if not (names or bucket or top) or (names and top):
+        raise click.UsageError("Pick sessions by name or with --top, or a whole --bucket.")
     ledger = require_ledgers(project or Path.cwd())[0]
     assert ledger.project
     reviewed = review(ledger, load_memory())
