@@ -46,6 +46,7 @@ class Worker:
         self._polls = 0
         self._failures = 0
         self._sweep_is_unrecorded = True
+        self._has_concluded = False
         self._lock_taken_at = self._logged_at = time.monotonic()
         self._unlogged: dict[str, Counter[str]] = {}
 
@@ -64,7 +65,9 @@ class Worker:
 
     @property
     def is_importing(self) -> bool:
-        return self._exporter.has_work and self._sweep_is_unrecorded and not self._failures
+        """Whether other tasks had better wait. A failing export must not keep them waiting."""
+        has_backlog = any(feed.has_backlog for feed in self._exporter.feeds)
+        return (has_backlog or not self._has_concluded) and not self._failures
 
     def mark_dirty(self, path: str) -> None:
         self._dirty.add(path)
@@ -154,7 +157,7 @@ class Worker:
         if self._failures or self._sweep_is_unrecorded:
             record_task("export", export_result(enabled_facts(self._config)))
             renew_heartbeat(self._config)
-        self._failures, self._sweep_is_unrecorded = 0, False
+        self._failures, self._sweep_is_unrecorded, self._has_concluded = 0, False, True
 
     def _back_off(self, error: Exception) -> None:
         result = failure(explain(error), "export")
