@@ -14,6 +14,8 @@ from agentlogd.audit.shell import parse_with_grammar, split_plain
     [
         ("# look\n\ngit status --short", "git status"),
         ("git status; ls", "git status"),
+        ("git status>out", "git status"),
+        ("git diff\t--stat", "git diff"),
         ("git grep x", "git"),
         ("cd a && cd 'b c' && ls", "ls"),
         ('cd "$(git rev-parse --show-toplevel)" && make', "make"),
@@ -67,6 +69,7 @@ def test_python_counts_only_where_it_is_run(command, python3, uv):
         ('cat $f *.py "$HOME/a" "app/[id].ts" - /dev/stdin', ["~/a", "app/[id].ts"]),
         ("cat <<'EOF' > a\ncat b\nEOF\ntail c", ["c"]),
         ('echo "cat a"; git commit -m "$(cat b)" # cat c', ["b"]),
+        ("ls | xargs -I % cat %; ls | xargs -I F sh -c 'head F'; cat a", ["a"]),
         ("if [ -f a ]; then cat < a; fi", ["a"]),
     ],
 )

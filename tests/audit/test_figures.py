@@ -185,6 +185,8 @@ def test_text_from_a_log_stays_text_and_is_redacted(project):
         "codex",
         bash(f"echo '{hostile}'\nAPI_KEY=hunter2hunter2 make"),
         bash(spaced),
+        bash("head postgres://app:hunter2hunter2@db/shop"),
+        read("view-source:https://app:hunter2hunter2@host/a"),
         read(f"{hostile}/{secret}.md"),
         {"tool": hostile, "codex_tool": secret, "repo": secret},
     )

@@ -67,6 +67,14 @@ def test_the_guard_lists_each_mention_that_is_not_allowed(project, home):
     assert all(line.endswith("use src/app.py") for line in lines)
 
 
+def test_the_guard_knows_a_folder_without_its_slash_and_an_escaped_underscore(project):
+    project.rules('[[rule]]\nid = "a"\npatterns = ["tools/old/", "wiki/", "run_all.sh"]')
+    lines = ["cd tools/old", r"Use run\_all.sh.", "The wiki has tools/older and tools/old.md."]
+    project.commit({"AGENTS.md": "\n".join(lines)})
+    printed = project.run("audit", "guard", code=1).stdout.splitlines()
+    assert [line.split()[1] for line in printed] == ["tools/old", "run_all.sh"]
+
+
 def test_the_guard_passes_over_the_audits_own_report(project):
     project.rules(RULES)
     project.old_lines("claude", read("queue/start.py"))

@@ -58,7 +58,7 @@ _SED_SCRIPT_OPTION = re.compile(r"-[Enrsuz]*[ef]|--expression|--file")
 _PATH = r"[\w./][\w./-]*+"
 _LINES = r"(?:'\d+,\d+p'|\d+,\d+p)"
 _FILTER = re.compile(rf"\| ?(?:(?:head|tail) -(?:n )?\d+|sed -n {_LINES})\Z")
-_PLAIN_START = re.compile(rf"(?:cd {_PATH} && )*+({_PATH})(?: ++([\w./-]++(?![^ ;|&\n]))?|\Z)")
+_PLAIN_START = re.compile(rf"(?:cd {_PATH} && )*+({_PATH})(?: ++([\w./-]++(?![^\s;|&<>]))?|\Z)")
 _PLAIN_READ = re.compile(rf"(?=(\w+))(?:cat|nl -ba|sed -n {_LINES}) (?!/dev/)({_PATH}) ?")
 
 
@@ -145,9 +145,11 @@ def _follow(steps: list[Step], folder: str | None, meaning: Meaning, scripts_lef
         if step.inner:
             _follow(step.inner, folder, meaning, scripts_left)
         program, arguments = _program(step.words)
+        # The `%` of `xargs -I % cat %` only stands for a path.
+        base = None if "xargs" in step.words else folder
         if program in READERS:
             for word in _files_printed(program, arguments):
-                if (path := _resolve(folder, word)) and not path.startswith("/dev/"):
+                if (path := _resolve(base, word)) and not path.startswith("/dev/"):
                     meaning.reads += (path,)
         elif program in CHANGE_FOLDER:
             target = next(iter(_operands(arguments, set())), "~" if program == "cd" else "-")
@@ -156,7 +158,7 @@ def _follow(steps: list[Step], folder: str | None, meaning: Meaning, scripts_lef
             meaning.runs_uv_python |= _uv_runs_python(arguments)
         elif program in SHELLS:
             if scripts_left and (script := _inline_script(arguments)):
-                _follow(parse(script), folder, meaning, scripts_left - 1)
+                _follow(parse(script), base, meaning, scripts_left - 1)
         elif program.startswith("python3") and _PYTHON.fullmatch(program):
             meaning.runs_python3 = True
 

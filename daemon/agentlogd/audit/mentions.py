@@ -72,9 +72,7 @@ def find_mentions(
     if not patterns:
         return []
     by_length = sorted(patterns, key=len, reverse=True)
-    regex = re.compile(
-        "|".join(re.escape(path) + (_REST if path.endswith("/") else _END) for path in by_length)
-    )
+    regex = re.compile("|".join(map(_expression, by_length)))
     return sorted(
         {
             Mention(doc, number, path)
@@ -83,6 +81,14 @@ def find_mentions(
             for path in _paths_named(line, regex, posixpath.dirname(doc), repository)
         }
     )
+
+
+def _expression(pattern: str) -> str:
+    """`scripts/old` names a folder without its last slash too, while `wiki` is only a word."""
+    if not pattern.endswith("/"):
+        return re.escape(pattern) + _END
+    bare = f"|{_expression(pattern[:-1])}" if "/" in pattern.rstrip("/") else ""
+    return re.escape(pattern) + _REST + bare
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -95,6 +101,7 @@ def _lines(path: Path) -> Iterator[str]:
 def _paths_named(
     line: str, regex: re.Pattern[str], folder: str, repository: Repository
 ) -> Iterator[str]:
+    line = line.replace("\\_", "_")  # As Markdown formatters write it.
     position = 0
     while found := regex.search(line, position):
         lead = _LEAD.search(line, max(found.start() - MAX_LEAD_CHARACTERS, 0), found.start())

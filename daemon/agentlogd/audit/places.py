@@ -17,7 +17,7 @@ Kind = Literal["symbolic", "repo", "external", "elsewhere"]
 Target = tuple[Kind, str]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]++(?:/[A-Za-z0-9_-]++)*+")
-_URL = re.compile(r"[A-Za-z][\w+.-]+://")
+_URL = re.compile(r"\w\w://")
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]")
 
 
@@ -74,9 +74,7 @@ class Place:
     is_local: bool = True
 
     def name_or_path(self, written: str) -> Target:
-        """For a read tool, which may also be given the name of a skill or an address."""
-        if "://" in written and _URL.match(written):
-            return "symbolic", written
+        """For a read tool, which may also be given the name of a skill."""
         target = self.path(written)
         if "." not in written and _NAME.fullmatch(written) and not self._is_known(written, target):
             return "symbolic", written
@@ -94,6 +92,9 @@ class Place:
     def path(self, written: str) -> Target:
         path = self.absolute(written)
         if "/." in path or "//" in path or path[-1] == "/":
+            # An address that was tidied like a path would no longer have its password redacted.
+            if _URL.search(written):
+                return "symbolic", written
             path = posixpath.normpath(path)
         for prefix in self._prefixes:
             if path.startswith(prefix):

@@ -38,7 +38,7 @@ rules_option = click.option(
 @rules_option
 @options.since_option
 @options.until_option
-@click.option("--suggest-rules", is_flag=True, help="Print rules for missing paths; write nothing.")
+@click.option("--suggest-rules", is_flag=True, help="Only print rules for the missing paths.")
 @options.json_option
 @options.config_option
 @click.pass_context
