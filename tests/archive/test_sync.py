@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from agentlogd import archive
-from agentlogd.archive import mirror, parts, remote
+from agentlogd.archive import clone, mirror, parts, remote
 from agentlogd.archive.native import MirroredRoot
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.locks import locked
@@ -72,6 +72,8 @@ def test_three_hosts_push_at_once_and_the_sparse_one_learns_nothing_of_the_other
     head = fleet.head()
     server.sync()
     work.sync()
+    monkeypatch.setattr(clone, "MIN_LOOSE_OBJECTS", 0)
+    clone.Clone(work.clone, "work", sparse=True).pack_when_worthwhile()
 
     assert fleet.head() == head
     assert not git(fleet.remote, "rev-list", "--merges", "HEAD")

@@ -14,6 +14,7 @@ from agentlogd.core.git import GitError, complaint, run_git
 from agentlogd.core.storage import make_folder
 
 LONG_TIMEOUT_SECONDS = HOUR
+MIN_LOOSE_OBJECTS = 200
 # These are also written into the clone, to protect whoever runs git there by hand.
 CLONE_SETTINGS = {
     "core.symlinks": "false",  # A link from the remote becomes a plain file.
@@ -190,6 +191,16 @@ class Clone:
             commit = self._commit_tree(tree, self.resolve("HEAD"), message, {})
             self.git("update-ref", "HEAD", commit)
         return bool(tree)
+
+    def pack_when_worthwhile(self) -> None:
+        """Until it is packed, each hour's version of a growing file takes its full size.
+
+        Git's own rule goes by the number of objects alone, and would wait for weeks.
+        """
+        lines = (line.partition(": ") for line in self.git("count-objects", "-v").splitlines())
+        figures = {name: int(value) for name, _, value in lines if value.isdecimal()}
+        is_due = figures["count"] > MIN_LOOSE_OBJECTS and figures["size"] > figures["size-pack"]
+        self.git("gc", "--quiet", *([] if is_due else ["--auto"]), check=False)
 
     def commit_aside(
         self,

@@ -28,8 +28,6 @@ Inspection = Callable[[Config], tuple[list[str], dict[str, float]]]
 
 AFTER_SYNC_TIMEOUT_SECONDS = 10 * MINUTE
 MAX_WARNINGS = 20
-# Until it is packed, each hour's version of a growing file takes its full size.
-LOOSE_OBJECTS_BEFORE_PACKING = 1000
 
 
 def sync(
@@ -91,8 +89,7 @@ class _Sync:
         has_pushed = exchange.push(after_pull)
         result.figures |= {"mirrored_files": mirror.copied_files, "pushed": has_pushed}
         if has_pushed:
-            packing = {"gc.auto": str(LOOSE_OBJECTS_BEFORE_PACKING)}
-            clone.git("gc", "--auto", "--quiet", check=False, settings=packing)
+            clone.pack_when_worthwhile()
 
     def follow_up(self, clone: Clone) -> None:
         config, result = self._config, self.result
