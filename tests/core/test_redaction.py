@@ -50,6 +50,40 @@ PEM = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"
         ("aws_secret_access_key = ", "wJalrXUtnFEMI/K7MDENG", ""),
         ("https://example.org/?access_token=", TAIL, "&page=2"),
         ("db_password=", "correcthorse", " run"),
+        (r"printf 'a\n", f"ghp_{TAIL}", "'"),
+        ("\x1b[31m", f"ghp_{TAIL}", "\x1b[0m"),
+        ("?next=a%3D", f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{TAIL}", ""),
+        ("", f"sk-ab_c-{TAIL}", ""),
+        ("", f"shpat_{TAIL}", ""),
+        ("", f"dckr_pat_{TAIL}", ""),
+        ("curl -H 'Authorization: ", TAIL, "'"),
+        ("curl -H 'Authorization: ApiKey ", TAIL, "'"),
+        ("curl -H 'Authorization: Bearer ", f"12|{TAIL}", "'"),
+        ("curl -H x-api-key:", TAIL, " example.org"),
+        ("curl -b 'sid=", f"{TAIL}; b=c", "' example.org"),
+        ("curl -H 'Accept: a; q=1' \\\n  -su 'admin:", "two words", "' example.org"),
+        ("curl -u ", TAIL, ": example.org"),
+        ("mariadb \\\n  -p'", "a&b c", "' app"),
+        ("redis-cli -h db -a ", "hunter2", " ping"),
+        ("docker login -u me -p ", "hunter2", " example.org"),
+        ("ALTER USER app WITH PASSWORD '", "hunter2", "';"),
+        ("git clone https://", TAIL, "@example.org/a.git"),
+        ("postgres://app:", "ab/cd+ef", "@db/app"),
+        ("https://example.org/a?sv=1&sig=", f"{TAIL}%3D", "&b=2"),
+        ("Server=db;Pwd=", "hunter2", ";"),
+        ("SSHPASS=", "hunter2", " sshpass -e ssh db"),
+        ("GITHUB_PAT=", TAIL, ""),
+        ("DB_PASSWORD='", "$ecret", "'"),
+        ('DB_PASSWORD="', r"ab\"cd", '" run'),
+        ("DB_PASSWORD=", r"ab\&cd", " run"),
+        ("${API_TOKEN:-", TAIL, "}"),
+        ("APP_KEY=base64:", f"{TAIL}=", ""),
+        ("STRIPE_KEY: ", TAIL, ""),
+        ("POSTGRES_PASSWORD: ", "correcthorse", "\nPOSTGRES_DB: app"),
+        ("aws configure set aws_secret_access_key ", TAIL, ""),
+        ('os.environ["API_KEY"] = "', "abcdefgh", '"'),
+        ('api_key: str = "', "abcdefgh", '"'),
+        ("'password' => '", "abcdefgh", "',"),
         ("<<E\n", f"-----BEGIN RSA PRIVATE KEY-----\n{PEM}\n-----END RSA PRIVATE KEY-----", "\nE"),
         ("cut off: ", f"-----BEGIN OPENSSH PRIVATE KEY-----\\n{PEM}\\nabc", ""),
     ],
@@ -79,6 +113,19 @@ def test_a_secret_goes_and_the_text_around_it_stays(before, secret, after):
         "pip install scikit-learn task-runner-with-a-very-long-name",
         "docker login --password-stdin && mkdir -p out && mysql -p app",
         "git commit -m 'Fix bearer authentication and the token: it expired'",
+        'grep "API_KEY=" .env && echo "done"',
+        "sed -i 's/API_KEY=.*//' .env",
+        "psql --no-password app && docker build --secret id=npm,src=.npmrc .",
+        "USE_TOKEN=true SKIP_PASS=1 GOOGLE_APPLICATION_CREDENTIALS=/home/me/key.json make",
+        "ansible-playbook --private-key ~/.ssh/id_rsa site.yml",
+        "docker run --name mysql -p3306:3306 mysql && mkdir -pv out; find /var/lib/mysql -print",
+        "curl example.org && docker run -u 1000:1000 app",
+        "curl http://localhost:3000?mail=me@example.org http://localhost:4873/@scope/a",
+        "skopeo inspect docker://ubuntu:22.04@sha256:ab12",
+        "fetch(url, {credentials: 'include'})",
+        "git grep API_TOKEN 9fceb02d0ae598e95dc970b74767f19372d61af8",
+        "IDEMPOTENCY_KEY=3f2504e0-4f89-41d3-9a0c-0305e82c3301 make",
+        "interface Login {\n  password: string\n}",
         "echo $PWD; OLDPWD=/tmp; sort --key=2; SORT_KEY=name ls",
     ],
 )
@@ -89,6 +136,16 @@ def test_ordinary_text_stays(text):
 def test_own_patterns_apply_besides_the_built_in_ones():
     redacted = Redactor([r"ACME-\d{8}"]).redact("ACME-12345678 A_TOKEN=x")
     assert redacted == "[REDACTED:custom] A_TOKEN=[REDACTED:secret]"
+
+
+def test_an_own_pattern_splits_neither_a_longer_secret_nor_a_marker():
+    own = Redactor([r"\d{8}", "[A-Z]{8}"]).redact
+    redacted = own(f"xoxb-12345678-{TAIL} A_TOKEN=ghp_{TAIL}.12345678 and 87654321")
+    assert redacted == (
+        "[REDACTED:slack_token] A_TOKEN=[REDACTED:github_token].[REDACTED:custom]"
+        " and [REDACTED:custom]"
+    )
+    assert own(redacted) == redacted
 
 
 PIECES = [f"ghp_{TAIL}", "A_TOKEN=", "://u:", "@", " ", "x" * 40, f"123456789:AA{TAIL}", "'", "\n"]
