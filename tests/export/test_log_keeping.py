@@ -220,3 +220,44 @@ def test_a_full_disk_loses_nothing(home, codex, require):
     assert codes[:3] == ["1"] * 3 and codes[-1] == "0"
     assert "Free some disk space" in done.stderr and "Traceback" not in done.stderr
     assert sorted(record["cmd"] for record in home.records(output=home.path / "copy")) == expected
+
+
+def test_a_day_file_that_an_editor_saved_in_place_keeps_its_last_record(home, exported):
+    _, day_file = exported
+    day_file.write_text(json.dumps(json.loads(day_file.read_bytes())))  # Longer, and no newline.
+    export()
+    assert home.commands() == ["one"]
+
+
+def test_a_last_line_with_several_records_is_not_cut_as_torn(home, codex, exported):
+    session, day_file = exported
+    codex.run(session, "two")
+    export()
+    codex.delete(session)
+    day_file.write_bytes(edited := day_file.read_bytes().replace(b"\n", b"\r"))
+    lose_cache(home)
+    export()
+    assert day_file.read_bytes() == edited + b"\n"
+
+
+def test_a_dry_run_does_without_a_garbled_cache(home, codex, exported):
+    codex.run(exported[0], "two")
+    with (home.output / ".agentlogd/cache.db").open("r+b") as cache:
+        cache.seek(4096)
+        cache.write(b"garbage!" * 4096)
+    assert home.json("--once", "--dry-run")["providers"]["codex"]["calls"] == 1
+
+
+def test_an_output_that_is_a_symlink_loop_is_named(home):
+    (home.path / "loop").symlink_to("loop")
+    for words in (["--once"], ["forget", "--host", "other", "--yes"]):
+        assert "loop" in home.run(*words, "--output", "loop", code=1).stderr
+
+
+@pytest.mark.parametrize("entry", ["/work/private/*", "*/private/", "*/private/*"])
+def test_an_excluded_folder_is_left_out_however_its_end_is_written(home, codex, entry):
+    for folder in ("/work/private", "/work/private/app", "/work/private-eye"):
+        codex.run(codex.start(folder), folder)
+    home.configure(f"exclude_projects = ['{entry}']")
+    home.run("--once")
+    assert home.commands() == ["/work/private-eye"]

@@ -57,7 +57,8 @@ class Privacy:
         for pattern in self._patterns:
             if os.path.isabs(pattern):
                 found += glob.glob(pattern, include_hidden=True) or [pattern]
-        return projects.with_subfolders(found)
+        parents = filter(self._matches, dict.fromkeys(map(os.path.dirname, found)))
+        return [*projects.with_subfolders(found), *parents]
 
     @cached_property
     def _excluded_hashes(self) -> set[str]:
@@ -71,7 +72,9 @@ class Privacy:
 
     def _matches(self, folder: str) -> bool:
         return self.forgotten.has_project(projects.project_hash(folder)) or any(
-            folder == pattern or fnmatchcase(folder, pattern) for pattern in self._patterns
+            # With the slash, `~/private/*` and `*/private/` take in that folder itself.
+            folder == pattern or fnmatchcase(folder, pattern) or fnmatchcase(f"{folder}/", pattern)
+            for pattern in self._patterns
         )
 
 

@@ -38,7 +38,7 @@ class Adoption:
         present = set(map(day_of, on_disk))
         for name, recorded in self.tables.files().items():
             now, day = on_disk.get(name), day_of(name)
-            if now and now.inode == recorded.inode and now.length >= recorded.length:
+            if now == recorded or (now and self._has_only_grown(name, recorded, now)):
                 continue
             self.tables.drop_file(name)
             if day in present:  # It was cut or replaced, or else gzipped or unpacked.
@@ -47,6 +47,13 @@ class Adoption:
                 if not ids >= self.days.listed_ids(day) or (now and now.length < recorded.length):
                     return True
         return False
+
+    def _has_only_grown(self, name: str, recorded: FileState, now: FileState) -> bool:
+        """An editor may have saved it in place, and so moved the end of a line."""
+        if now.inode != recorded.inode or now.length < recorded.length or name.endswith(".gz"):
+            return False
+        lines = read_lines(self.days.path / name, max(recorded.length - 1, 0))
+        return not recorded.length or next(lines, b"") == b"\n"
 
     def adopt(self, on_disk: dict[str, FileState]) -> None:
         recorded = self.tables.files()
@@ -67,8 +74,10 @@ class Adoption:
         for line in read_lines(path, length):
             record = parse_line(line, path)
             if not line.endswith(b"\n") and path.suffix != ".gz":
-                self.days.end_last_line(name, length, keep=record is not None)
-                if record is None:
+                # A crash tears one record. Several on a line are someone's edit, and are not cut.
+                is_torn = record is None and line.count(b'"ts":') < 2
+                self.days.end_last_line(name, length, keep=not is_torn)
+                if is_torn:
                     problem = "its last line was torn, by a crash or a full disk, and has been cut"
                     self.report.notices.append(
                         Notice("repaired", str(path), problem, "Nothing is lost.")

@@ -95,9 +95,10 @@ def open_cache(folder: LogFolder) -> Iterator[sqlite3.Connection]:
 def copy_of_cache(folder: LogFolder) -> Iterator[sqlite3.Connection]:
     """A private copy that vanishes when closed, for a run that must change nothing."""
     path = cache_file(folder)
-    with closing(sqlite3.connect("")) as database:
+    with closing(sqlite3.connect("")) as copy, closing(sqlite3.connect("")) as empty:
         with suppress(OSError, UnreadableError), read_database(str(path)) as original:
-            original.backup(database)
+            original.backup(copy)
+        database = copy if _passes_check(copy, path) else empty
         _prepare(database, path)
         yield database
 
@@ -118,10 +119,15 @@ def _version(database: sqlite3.Connection, path: Path) -> int:
 
 
 def _is_sound(path: Path) -> bool:
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as database:
+        return _passes_check(database, path)
+    return False
+
+
+def _passes_check(database: sqlite3.Connection, path: Path) -> bool:
     try:
-        with closing(sqlite3.connect(path)) as database:
-            verdict = database.execute("PRAGMA integrity_check(1)").fetchone()[0]
-            return bool(verdict == "ok" and _version(database, path) == FORMAT_VERSION)
+        verdict = database.execute("PRAGMA integrity_check(1)").fetchone()[0]
+        return bool(verdict == "ok" and _version(database, path) == FORMAT_VERSION)
     except (sqlite3.Error, UnicodeError):
         return False
 

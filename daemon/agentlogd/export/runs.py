@@ -1,5 +1,6 @@
 """One whole export, as `--once`, the queries and the scheduled audit run it."""
 
+import os
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +35,7 @@ def export_once(
     if output is None and options.repository:
         output = options.repository / REPOSITORY_LOGS
     output = output or config.output
-    counts = output.resolve() == config.output.resolve() and not options.dry_run
+    counts = os.path.realpath(output) == os.path.realpath(config.output) and not options.dry_run
     try:
         run = _export(msgspec.structs.replace(config, output=output), options, revise)
     except (AgentlogdError, OSError) as error:

@@ -1,5 +1,6 @@
 """Taking stock of the sessions in the logs and in the index."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,12 +42,12 @@ class StoredSession:
 
 def log_folders(config: Config) -> list[Path]:
     """The configured output, and the logs of `[[repos]]` that exist."""
-    folders = {config.output.resolve(): config.output}
+    folders = {os.path.realpath(config.output): config.output}
     for repo in config.repos:
         if (folder := repo.path / REPOSITORY_LOGS).is_dir():
             for provider in PROVIDERS:
                 refuse_link_out(repo.path, folder / provider)
-            folders.setdefault(folder.resolve(), folder)
+            folders.setdefault(os.path.realpath(folder), folder)
     return list(folders.values())
 
 
