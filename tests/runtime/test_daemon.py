@@ -203,3 +203,14 @@ def test_it_takes_its_lock_again_when_the_output_is_deleted(home):
         home.output.rename(home.path / "old")
         daemon.wait_until_up()
         home.run("--listen", "off", code=75)
+
+
+def test_an_endless_interval_and_a_garbled_time_do_not_keep_the_daemon_from_starting(home):
+    home.configure("sweep_interval = '999999999999d'\nstuck_after = '999999999999d'")
+    home.state.mkdir(parents=True)
+    (home.state / "latest.json").write_text('{"tasks": {"index": {"finished_at": "soon"}}}')
+    codex = home.agent("codex")
+    codex.run(codex.start(), "one")
+    with running(home) as daemon:
+        sees(home, "one")
+        assert daemon.stop() == 0 and "level=error" not in daemon.log()

@@ -14,8 +14,10 @@ from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.agent import Agent
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86_400.0
+LONGEST_INTERVAL = 36_500 * DAY
 HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 HOST_HINT = "up to 63 letters, digits, dots, dashes and underscores"
+LISTEN_HOST = re.compile(r"[\w.:%\[\]-]+", re.ASCII)
 LISTEN_HINT = 'HOST:PORT, such as "127.0.0.1:19477", or "off"'
 
 
@@ -31,7 +33,7 @@ def parse_listen(text: str) -> Address | None:
     if text == "off":
         return None
     host, _, port = text.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 1 << 16):
+    if not (LISTEN_HOST.fullmatch(host) and port.isdecimal() and int(port) < 1 << 16):
         raise ValueError(f"{text!r} is not {LISTEN_HINT}")
     return Address(host.strip("[]"), int(port))
 
@@ -57,7 +59,7 @@ def _parse_pattern(text: str) -> str:
     try:
         if re.compile(text).fullmatch(""):
             raise ValueError(text)
-    except re.error:
+    except (re.error, OverflowError, RecursionError):
         raise ValueError(text) from None
     return text
 
@@ -66,6 +68,11 @@ def _positive(number: float) -> float:
     if number <= 0:
         raise ValueError(number)
     return number
+
+
+def _parse_interval(text: str) -> float:
+    """Timers overflow on what is written to mean "never", so that becomes a century."""
+    return min(_positive(parse_duration(text)), LONGEST_INTERVAL)
 
 
 def _parse_command(command: str | list[str]) -> list[str]:
@@ -97,10 +104,7 @@ _PATTERNS = Allowed(
 _COMMAND = Allowed("a shell command, or a list of its words", str | list[str], _parse_command)
 
 Duration = Annotated[float, Allowed(DURATION_HINT, str | int, lambda x: parse_duration(str(x)))]
-Interval = Annotated[
-    float,
-    Allowed("a duration above 0, such as 30s or 5m", str, lambda x: _positive(parse_duration(x))),
-]
+Interval = Annotated[float, Allowed("a duration above 0, such as 30s or 5m", str, _parse_interval)]
 Size = Annotated[int, Allowed(SIZE_HINT, str | int, lambda x: parse_size(str(x)))]
 Count = Annotated[int, Allowed("a whole number above 0", int, _positive)]
 

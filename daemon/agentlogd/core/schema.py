@@ -46,7 +46,7 @@ def load_toml(path: Path, struct_type: type[S]) -> S:
         raise UsageError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}", "Correct that line.") from None
     return _check_struct(table, struct_type, path, "")
 

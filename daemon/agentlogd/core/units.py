@@ -59,3 +59,11 @@ def format_time(epoch_seconds: float) -> str:
 def parse_time(text: str) -> float:
     """Epoch seconds for ISO 8601 text, which is local time if it has no zone."""
     return datetime.fromisoformat(text).timestamp()
+
+
+def time_or_zero(text: str | None) -> float:
+    """As `parse_time`, for a stored time that may be missing or garbled."""
+    try:
+        return parse_time(text or "")
+    except (ValueError, OverflowError):
+        return 0

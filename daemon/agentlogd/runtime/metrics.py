@@ -21,7 +21,7 @@ from agentlogd.core.heartbeat import PROBLEM_KINDS, heartbeat_file, read_heartbe
 from agentlogd.core.host import host_name
 from agentlogd.core.storage import write_file
 from agentlogd.core.tasks import TaskResult, read_tasks
-from agentlogd.core.units import parse_time
+from agentlogd.core.units import time_or_zero
 from agentlogd.export.conclusion import enabled_facts
 from agentlogd.export.counting import LAG_BUCKETS
 from agentlogd.export.facts import ProviderFacts
@@ -84,7 +84,7 @@ class Collector:
             succeeded["export", provider] = known.last_success or 0
             began["export", provider] = known.first_seen or self._started_at
         for name in tasks.keys() - {"export"}:
-            succeeded[name, ""] = _epoch(tasks[name].last_success_at)
+            succeeded[name, ""] = time_or_zero(tasks[name].last_success_at)
         now = time.time()
         ages = {
             key: max(now - (moment or began.get(key, self._started_at)), 0)
@@ -108,7 +108,10 @@ class Collector:
             "host_heartbeat_timestamp_seconds",
             "When a host's export last worked; 0 for an expected host that was never seen.",
             "host",
-            {(alias,): _epoch(beat.updated_at) if beat else 0 for alias, beat in beats.items()},
+            {
+                (alias,): time_or_zero(beat.updated_at if beat else None)
+                for alias, beat in beats.items()
+            },
         )
         yield _gauge(
             "host_max_silence_seconds",
@@ -214,13 +217,6 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -
             [label.encode(errors="replace").decode() for label in labels], samples[labels]
         )
     return family
-
-
-def _epoch(time_text: str | None) -> float:
-    try:
-        return parse_time(time_text or "")
-    except (ValueError, OverflowError):
-        return 0
 
 
 def write_textfile(config: Config, path: Path) -> None:

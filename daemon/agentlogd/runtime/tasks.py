@@ -18,7 +18,7 @@ from agentlogd.core.config import HOUR, MINUTE, Config
 from agentlogd.core.errors import EXIT_LOCKED, AgentlogdError, LockedError, explain
 from agentlogd.core.processes import end_process_group, own_module_command
 from agentlogd.core.tasks import TaskName, TaskResult, failure, read_tasks, record_task, run_task
-from agentlogd.core.units import parse_time
+from agentlogd.core.units import time_or_zero
 from agentlogd.runtime import journal
 
 # By name, so that only the child imports them.
@@ -71,7 +71,7 @@ class ScheduledTask:
                 process.terminate()
 
     def _note(self, result: TaskResult | None) -> None:
-        self._finished_at = parse_time(result.finished_at) if result and result.finished_at else 0
+        self._finished_at = time_or_zero(result.finished_at) if result else 0
         self._pause = (
             min(self.interval, RETRY_SECONDS) if result and result.failed else self.interval
         )
