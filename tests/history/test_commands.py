@@ -85,3 +85,12 @@ def test_markdown_keeps_a_transcript_as_text(home):
     shown = home.run("show", session.id, "--markdown").stdout
     assert shown.startswith(r"# \!\[x\](http\://example.com/x) &lt;img&gt;")
     assert "````text\n```\n# out\n```\n````" in shown
+
+
+def test_a_query_answers_from_the_index_when_it_cannot_catch_up(home):
+    chat(home.agent("claude"), "that auth bug")
+    home.run("index")
+    (home.state / "latest.json").unlink()
+    (home.state / "latest.json").mkdir()
+    done = home.run("sessions", "-n", 10**20)
+    assert "that auth bug" in done.stdout and "may be missing" in done.stderr

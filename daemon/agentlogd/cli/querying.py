@@ -11,7 +11,7 @@ from agentlogd.cli import options
 from agentlogd.cli.output import progress_bar, warn
 from agentlogd.core import paths
 from agentlogd.core.config import Config
-from agentlogd.core.errors import AgentlogdError, LockedError
+from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.tasks import run_task
 from agentlogd.history import Filter, History, open_history, update_index
 
@@ -71,6 +71,9 @@ def catch_up(config: Config) -> None:
     except LockedError:
         warn("the index is being updated by another run, so some sessions may be missing.")
         return
+    except (AgentlogdError, OSError) as error:  # On a full disk, say, the index can still be read.
+        warn(f"the newest sessions may be missing: {explain(error)}")
+        return
     if result.problem:
         warn(f"{result.problem}; run `agentlogd index` to see which.")
 
@@ -86,5 +89,5 @@ def export_first(config: Config) -> None:
             export_once(
                 config, ExportOptions(lock_wait_seconds=PATIENCE_SECONDS, progress=progress)
             )
-    except AgentlogdError as error:
-        warn(f"the newest calls may be missing: {error}")
+    except (AgentlogdError, OSError) as error:
+        warn(f"the newest calls may be missing: {explain(error)}")

@@ -1,6 +1,7 @@
 """Listing sessions and loading one."""
 
 import sqlite3
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -47,7 +48,7 @@ class History:
             f"SELECT group_concat(id) FROM sessions WHERE {condition} AND {IN_PERIOD}"
             " AND NOT is_memory GROUP BY session_id, provider"
             " ORDER BY max(ended_at) DESC, session_id LIMIT :limit",
-            values | {"limit": -1 if limit is None else limit},
+            values | {"limit": -1 if limit is None else min(limit, sys.maxsize)},
         )
         return [self.session([*map(int, ids.split(","))]) for (ids,) in rows]
 
