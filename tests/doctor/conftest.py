@@ -1,9 +1,18 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
 from tests.doctor.staging import Gormes, Leashd
+
+
+@pytest.fixture(autouse=True)
+def private_files():
+    """What a test stages has a loose mode only if the test gives it one."""
+    before = os.umask(0o077)
+    yield
+    os.umask(before)
 
 
 @pytest.fixture

@@ -17,24 +17,24 @@ DAY = 86_400
 @pytest.fixture
 def open_home():
     """A home that other users can reach, unlike pytest's own folders."""
-    before = os.umask(0o077)
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chmod(folder, 0o755)
         yield Home(Path(folder))
-    os.umask(before)
 
 
-def test_loose_modes_matter_only_while_others_can_reach_the_files(open_home):
+def test_a_closed_folder_excuses_loose_modes_but_not_those_of_keys(open_home):
     gormes = Gormes(open_home.path / ".gormes")
     audio = [write(gormes.path / f"cache/audio/{name}.ogg", "") for name in "ab"]
     for path in (gormes.path / ".env", gormes.memory, *audio):
         path.chmod(0o644)
-    assert problems(open_home) == {}
+    assert problems(open_home) == {"secret_exposed": 1}
+    shielded = [f for f in examine(open_home)["findings"] if f["code"] == "loose_mode_shielded"]
+    assert [found["count"] for found in shielded] == [1, 2]
     for folder in (gormes.path, gormes.path / "cache", gormes.path / "cache/audio"):
         folder.chmod(0o711)
     assert problems(open_home) == {"secret_exposed": 1, "loose_mode": 3}
     open_home.path.chmod(0o700)
-    assert problems(open_home) == {}
+    assert problems(open_home) == {"secret_exposed": 1}
 
 
 def test_an_agents_open_transcripts_are_one_finding_and_its_keys_another(open_home):

@@ -206,3 +206,10 @@ def test_the_backlog_metric_covers_each_profile_that_needs_no_copy(gormes, spawn
     crashed = Gormes(gormes.path / "profiles/crashed")
     shutil.copy(f"{gormes.memory}-wal", f"{crashed.memory}-wal")
     assert extractor_backlogs(Config()) == {("gormes", "default"): 1, ("gormes", "idle"): 0}
+
+
+def test_a_backup_made_by_the_plan_is_not_taken_for_a_home(home, gormes):
+    (step,) = examine(home, "--store", "gormes")["repair_plan"]["data"]
+    subprocess.run(" && ".join(step["commands"]), shell=True, check=True)
+    report = examine(home, "--store", "gormes", gormes.path)
+    assert (len(report["stores"]), report["findings"]) == (1, [])

@@ -95,6 +95,14 @@ def test_an_early_checkout_leads_to_its_projects_and_those_beside_them(home, tmp
     assert problems(home, tmp_path / "checkout") == expected
 
 
+def test_the_plan_names_the_checkout_that_a_timeline_needs(home, tmp_path):
+    leashd = Leashd(home.path, session_folder=tmp_path / "checkout")
+    leashd.audit("tool_attempt", decision="deny")
+    leashd.say("assistant")
+    (step,) = examine(home, tmp_path / "checkout")["repair_plan"]["code"]
+    assert home.json(*step["commands"][0].split()[1:])["directory"] == str(leashd.project)
+
+
 def test_an_upgrade_leaves_a_message_store_behind_in_an_approved_directory(home, leashd, tmp_path):
     leashd.say("assistant", cost=1)
     leashd.messages = tmp_path / "old/.leashd/messages.db"

@@ -97,6 +97,26 @@ def test_the_daemon_is_found_by_its_lock(home, hold_lock):
     assert problems(home) == {"service_stopped": 1}
     daemon = hold_lock(write(home.output / ".agentlogd-kept/daemon.lock", ""))
     assert f"daemon, pid {daemon.pid}" in home.run("doctor").stdout
+    other = write(home.path / "other.toml", 'output = "~/other"')
+    for words in (("--output", home.path / "other"), ("--config", other)):
+        assert problems(home, *words) == {}
+
+
+@pytest.mark.parametrize("option", ["--output", "--config", "--repo"])
+def test_the_plan_repairs_the_log_that_was_audited(home, option):
+    claude, shop = home.agent("claude"), home.path / "shop"
+    output = shop / ("logs/orchestrator" if option == "--repo" else "log")
+    config = write(shop / "config.toml", f'output = "{output}"')
+    for folder in (shop, "/elsewhere"):
+        claude.run(claude.start(str(folder)), "ls")
+    home.run("--once", option, {"--output": output, "--config": config, "--repo": shop}[option])
+    (day,) = output.glob("claude/session_*")
+    whole = day.read_bytes()
+    day.write_bytes(whole * 2)
+    words = ("--config", config) if option == "--config" else ("--output", output)
+    for step in examine(home, *words)["repair_plan"]["approval"]:
+        home.run(*step["commands"][0].partition(" && agentlogd ")[2].split())
+    assert len(day.read_bytes()) == len(whole) and not home.output.exists()
 
 
 def test_limits_of_the_machine_and_failing_tasks_are_reported(home, monkeypatch):

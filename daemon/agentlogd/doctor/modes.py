@@ -18,7 +18,7 @@ SECRET_EXPOSED = Rule(
     "secret_exposed",
     Severity.WARNING,
     Concern.PRIVACY,
-    "other users can read or change a file of keys",
+    "its mode lets other users read or change a file of keys",
     Fix.APPROVAL,
     "Close the file to others. If anyone else uses this machine, replace the keys too.",
 )
@@ -29,6 +29,12 @@ LOOSE_MODE = Rule(
     "other users can read or change private files",
     Fix.APPROVAL,
     "Close them to others.",
+)
+LOOSE_MODE_SHIELDED = Rule(
+    "loose_mode_shielded",
+    Severity.INFO,
+    Concern.PRIVACY,
+    "only a closed parent folder keeps other users from private files",
 )
 
 
@@ -55,11 +61,13 @@ def check_modes(
     audit.checks.append("file modes")
     for rule, path, files in groups:
         loose = {file: mode for file in files if (mode := access.loose_mode(file))}
-        reached = [mode for file, mode in loose.items() if access.can_reach(file)]
-        modes = ", ".join(f"{mode:04o}" for mode in sorted(set(reached)))
-        audit.flag(rule, path, len(reached), f"mode {modes}", [shell("chmod", "go-rwx", path)])
-        exposed += len(reached)
-        shielded += len(loose) - len(reached)
+        # A mode goes with its file into copies and backups, so keys must not rely on their folder.
+        hidden = {file for file in loose if rule is LOOSE_MODE and not access.can_reach(file)}
+        for kind, found in ((rule, loose.keys() - hidden), (LOOSE_MODE_SHIELDED, hidden)):
+            modes = ", ".join(sorted({f"{loose[file]:04o}" for file in found}))
+            audit.flag(kind, path, len(found), f"mode {modes}", [shell("chmod", "go-rwx", path)])
+        exposed += len(loose) - len(hidden)
+        shielded += len(hidden)
     summary = f"{format_count(exposed, 'path') if exposed else 'nothing'} open to other users"
     if shielded:
         summary += f"; a closed parent folder shields {format_count(shielded, 'loose mode')}"

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -17,6 +18,8 @@ MAX_DEPTH = 3
 MAX_FOLDERS_PER_PATH = 20_000
 # Large, and never a project. On macOS, entering Library would also raise a permission dialog.
 SKIPPED_FOLDERS = frozenset({"node_modules", "Library"})
+# Those that the repair plan makes. Each would look like a store.
+BACKUP_FOLDERS = "backup-*.??????"
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,14 @@ class Scope:
     paths: tuple[Path, ...] = ()  # Absolute.
     # Why the config file could not be used. `config` then holds the defaults.
     config_error: AgentlogdError | None = None
+    # What --config and --output named.
     config_file: Path | None = None
+    output: Path | None = None
+
+    @property
+    def program(self) -> tuple[object, ...]:
+        """How a proposed command starts, so that it goes by the config that was audited."""
+        return ("agentlogd", "--config", self.config_file) if self.config_file else ("agentlogd",)
 
     @cached_property
     def folders(self) -> list[Path]:
@@ -48,7 +58,8 @@ def folders_under(top: Path, max_depth: int = MAX_DEPTH) -> list[Path]:
 
 def _is_worth_entering(entry: os.DirEntry[str]) -> bool:
     is_skipped = entry.name.startswith(".") or entry.name in SKIPPED_FOLDERS
-    return not is_skipped and entry.is_dir(follow_symlinks=False)
+    is_backup = fnmatchcase(entry.name, BACKUP_FOLDERS)
+    return not (is_skipped or is_backup) and entry.is_dir(follow_symlinks=False)
 
 
 def existing(candidates: Iterable[Path]) -> list[Path]:

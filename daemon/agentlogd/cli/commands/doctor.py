@@ -55,12 +55,13 @@ def command(
 
 def _scope(paths: list[Path]) -> Scope:
     """A bad config must not stand between the operator and the audit."""
+    output = options.output_override()
     try:
         config, error = options.current_config(), None
     except UsageError as refusal:
         config, error = Config(), refusal
-        config = msgspec.structs.replace(config, output=options.output_override() or config.output)
-    return Scope(config, (*paths, *config.doctor.paths), error, options.config_path())
+        config = msgspec.structs.replace(config, output=output or config.output)
+    return Scope(config, (*paths, *config.doctor.paths), error, options.config_path(), output)
 
 
 def _show_timeline(scope: Scope, session: str, as_json: bool) -> None:

@@ -7,10 +7,9 @@ from datetime import timedelta
 from pathlib import Path
 
 from agentlogd.archive import is_archived
-from agentlogd.core.config import Config
 from agentlogd.core.privacy import Privacy, load_privacy
 from agentlogd.core.units import format_count, format_duration, format_size
-from agentlogd.doctor.model import UNREADABLE, Audit, Concern, Fix, Rule, Severity
+from agentlogd.doctor.model import UNREADABLE, Audit, Concern, Fix, Rule, Severity, shell
 from agentlogd.doctor.modes import check_modes
 from agentlogd.doctor.scope import Scope, existing, matching
 from agentlogd_exporters import load_agent
@@ -45,7 +44,7 @@ def audit(provider: str, scope: Scope) -> Iterator[Audit]:
     agent = load_agent(provider)
     for root in find_roots(agent, scope):
         found = Audit(provider, root)
-        check_root(found, agent, discover(agent.layout, str(root)), scope.config)
+        check_root(found, agent, discover(agent.layout, str(root)), scope)
         yield found
 
 
@@ -63,7 +62,7 @@ def check_root(
     audit: Audit,
     agent: Agent,
     listing: Listing,
-    config: Config,
+    scope: Scope,
     ages: Ages = lambda source: [source.modified_at],
 ) -> None:
     root, sources = audit.home, listing.sources
@@ -78,12 +77,13 @@ def check_root(
             # With a short retention, a week's notice would take in what a sync is about to save.
             limit = time.time() - (retention - min(NOTICE, retention / 2)).total_seconds()
             due = {source: sum(age < limit for age in ages(source)) for source in sources}
-            _check_retention(audit, agent, due, config)
+            _check_retention(audit, agent, due, scope)
     transcripts = {root: (Path(source.path) for source in sources)}
     check_modes(audit, matching(root, *agent.credentials), collections=transcripts)
 
 
-def _check_retention(audit: Audit, agent: Agent, due: dict[Source, int], config: Config) -> None:
+def _check_retention(audit: Audit, agent: Agent, due: dict[Source, int], scope: Scope) -> None:
+    config = scope.config
     if not (config.archive.remote and audit.home in config.roots(agent)):
         audit.flag(EXPIRING, audit.home, sum(due.values()))
         return
@@ -95,7 +95,8 @@ def _check_retention(audit: Audit, agent: Agent, due: dict[Source, int], config:
         and not is_archived(config, agent.name, source)
         and not _is_kept_out(agent, source, privacy)
     )
-    audit.flag(EXPIRING_UNARCHIVED, audit.home, count, commands=["agentlogd archive sync"])
+    sync = shell(*scope.program, "archive", "sync")
+    audit.flag(EXPIRING_UNARCHIVED, audit.home, count, commands=[sync])
 
 
 def _is_kept_out(agent: Agent, source: Source, privacy: Privacy) -> bool:

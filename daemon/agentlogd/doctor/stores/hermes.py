@@ -68,7 +68,7 @@ def _audit_root(root: Path, scope: Scope) -> Audit:
         """Pruning takes sessions out of a database that is itself always new."""
         return healths[source.path].prunable if source.path in healths else []
 
-    check_root(audit, AGENT, listing, scope.config, ages)
+    check_root(audit, AGENT, listing, scope, ages)
     return audit
 
 

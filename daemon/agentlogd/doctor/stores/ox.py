@@ -93,14 +93,14 @@ def audit(scope: Scope) -> Iterator[Audit]:
     for ledger in find_ledgers(scope.folders):
         report = Audit("ox", ledger.path)
         with report.checking(ledger.path, "manifests, summaries, pointers and cached transcripts"):
-            _audit_ledger(report, ledger)
+            _audit_ledger(report, ledger, scope)
         yield report
 
 
-def _audit_ledger(report: Audit, ledger: Ledger) -> None:
+def _audit_ledger(report: Audit, ledger: Ledger, scope: Scope) -> None:
     sessions = read_sessions(ledger.path)
     for session in sessions:
-        _audit_session(report, ledger, session)
+        _audit_session(report, ledger, session, scope)
     if untitled := systemic_empty_titles(sessions):
         report.flag(SYSTEMIC_EMPTY_TITLES, ledger.path, detail=f"{untitled:,} of them")
     counts = {
@@ -119,7 +119,7 @@ def _audit_ledger(report: Audit, ledger: Ledger) -> None:
     )
 
 
-def _audit_session(report: Audit, ledger: Ledger, session: Session) -> None:
+def _audit_session(report: Audit, ledger: Ledger, session: Session, scope: Scope) -> None:
     def flag(rule: Rule, found: bool, *commands: str, detail: str = "") -> None:
         report.flag(rule, session.folder, found, detail, commands)
 
@@ -142,7 +142,7 @@ def _audit_session(report: Audit, ledger: Ledger, session: Session) -> None:
         f"{shell('mv', session.cache_file)} {backup_folder}",
         shell("ox", "session", "download", session.name),
     )
-    regenerate = shell("agentlogd", "review", "apply", session.name)
+    regenerate = shell(*scope.program, "review", "apply", session.name)
     flag(FAILURE_STUB, session.has_failure_stub, regenerate)
     unreadable = session.unreadable_files
     flag(UNREADABLE, bool(unreadable), history, detail=", ".join(unreadable))

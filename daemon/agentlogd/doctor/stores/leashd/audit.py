@@ -165,6 +165,6 @@ def _check_calls(state: State, daemon: Process | None) -> None:
 
 
 def _hint(state: State) -> list[Path]:
-    """The PATH with which doctor finds these files again."""
-    folder = state.audit.home.parent
-    return [] if folder == Path.home() else [folder]
+    """The PATHs with which doctor finds these files again."""
+    folders = (state.audit.home.parent, *(store.parent.parent for store in state.sessions))
+    return [folder for folder in dict.fromkeys(folders) if folder != Path.home()]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from agentlogd import __version__
 from agentlogd.core import paths
-from agentlogd.core.config import Config
-from agentlogd.core.errors import NewerFormatError
+from agentlogd.core.config import Config, load_config
+from agentlogd.core.errors import NewerFormatError, UsageError
 from agentlogd.core.tasks import latest_file, read_tasks
 from agentlogd.core.units import format_size
 from agentlogd.doctor.model import Audit, shell, some
@@ -20,7 +20,7 @@ from agentlogd.doctor.scope import Scope, matching
 from agentlogd.doctor.stores.own import rules
 from agentlogd.doctor.stores.own.log import audit_log
 from agentlogd.export.activity import MAX_WATCHED_FOLDERS
-from agentlogd.export.folder import LogFolder
+from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.service import service_state
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import discover
@@ -34,12 +34,12 @@ def audit(scope: Scope) -> Iterator[Audit]:
     config, folder = scope.config, LogFolder(scope.config.output)
     found = Audit("agentlogd", paths.data_folder(), {"binary": f"agentlogd {__version__}"})
     _check_config(found, scope)
-    daemons = _check_service(found, folder)
+    daemons = _check_service(found, scope)
     _check_watches(found, config, daemons)
     _check_disk(found, config)
     try:
         _check_tasks(found, config)
-        audit_log(found, folder)
+        audit_log(found, folder, _export_command(scope))
     except NewerFormatError as error:
         found.flag(rules.NEWER_FORMAT, found.home, detail=error.problem)
     private = matching(paths.data_folder(), "history.db")
@@ -58,11 +58,24 @@ def _check_config(audit: Audit, scope: Scope) -> None:
         audit.flag(rules.CONFIG_INVALID, path, detail=detail)
 
 
-def _check_service(audit: Audit, folder: LogFolder) -> list[int]:
-    """Returns the daemon's pids."""
+def _export_command(scope: Scope) -> tuple[object, ...]:
+    """The one that writes the audited log. A repository's must not get other projects' calls."""
+    if scope.output is None:
+        return (*scope.program, "--once")
+    if scope.output.match(REPOSITORY_LOGS):
+        return (*scope.program, "--once", "--repo", scope.output.parent.parent)
+    return (*scope.program, "--once", "--output", scope.output)
+
+
+def _check_service(audit: Audit, scope: Scope) -> list[int]:
+    """Returns the daemon's pids. The service need not write the log that is being audited."""
     audit.checks.append("service, and the holder of the daemon's lock")
-    daemons = lock_holders(folder.kept / "daemon.lock", "FLOCK")
-    audit.summary["live owner"] = f"daemon, {describe(daemons)}" if daemons else "no daemon"
+    audit.summary["live owner"] = "no daemon"
+    for output in _outputs(scope):
+        if daemons := lock_holders(LogFolder(output).kept / "daemon.lock", "FLOCK"):
+            where = "" if output == scope.config.output else f", on {paths.abbreviated(output)}"
+            audit.summary["live owner"] = f"daemon, {describe(daemons)}{where}"
+            break
     if service := service_state():
         audit.summary["live owner"] += f"; installed for {service.kind}"
         audit.flag(
@@ -71,6 +84,14 @@ def _check_service(audit: Audit, folder: LogFolder) -> list[int]:
     else:
         audit.flag(rules.SERVICE_MISSING, audit.home, not daemons)
     return daemons
+
+
+def _outputs(scope: Scope) -> Iterator[Path]:
+    """The audited one, then what it would be without --output, and without --config too."""
+    yield scope.config.output
+    for config_file in dict.fromkeys((scope.config_file, None)):
+        with suppress(UsageError):
+            yield load_config(config_file).output
 
 
 def _check_tasks(audit: Audit, config: Config) -> None:

@@ -24,14 +24,15 @@ from agentlogd_exporters.agent import BusyError, UnreadableError
 CHECK = "the log against its cache: lengths, torn lines, repeated and missing ids"
 
 
-def audit_log(audit: Audit, folder: LogFolder) -> None:
+def audit_log(audit: Audit, folder: LogFolder, export: tuple[object, ...]) -> None:
+    """`export` is the command that writes this log, for the repair plan."""
     has_cache = False
     with audit.checking(cache.cache_file(folder), CHECK):
         has_cache = _check_cache(audit, folder)
     records = 0
     unsettled = []
     for provider in PROVIDERS:
-        comparison = _Comparison(audit.store, folder, provider, has_cache)
+        comparison = _Comparison(audit.store, folder, provider, has_cache, export)
         with audit.checking(folder.path / provider, CHECK):
             if comparison.run():
                 audit.findings += comparison.audit.findings
@@ -67,12 +68,20 @@ def _check_cache(audit: Audit, folder: LogFolder) -> bool:
 class _Comparison:
     """Of one provider's files. Only what the cache has recorded must be in the cache."""
 
-    def __init__(self, store: str, folder: LogFolder, provider: str, has_cache: bool) -> None:
+    def __init__(
+        self,
+        store: str,
+        folder: LogFolder,
+        provider: str,
+        has_cache: bool,
+        export: tuple[object, ...],
+    ) -> None:
         self.audit = Audit(store, folder.path)
         self.seen: set[bytes] = set()
         self._folder = folder
         self._provider = provider
         self._has_cache = has_cache
+        self._export = export
         self._days = DayFiles(folder, provider, read_only=True)
 
     def run(self) -> bool:
@@ -104,7 +113,7 @@ class _Comparison:
             missing -= set(ids)
             if before and before.length != now.length:
                 detail = f"{now.length:,} bytes in place of {before.length:,}"
-                self.audit.flag(rules.LOG_LENGTH_DIFFERS, path, 1, detail, ["agentlogd --once"])
+                self.audit.flag(rules.LOG_LENGTH_DIFFERS, path, 1, detail, [shell(*self._export)])
             elif before == now:
                 self._check_ids_are_cached(ids)
         self.audit.flag(rules.LOG_RECORDS_MISSING, path, len(missing), commands=self._redo(path))
@@ -135,4 +144,4 @@ class _Comparison:
         self.audit.flag(rules.CACHE_DAMAGED, path, unknown, detail, [command])
 
     def _redo(self, path: Path) -> list[str]:
-        return after_backup(path, "agentlogd", "--once", "--all", "--provider", self._provider)
+        return after_backup(path, *self._export, "--all", "--provider", self._provider)
