@@ -193,3 +193,12 @@ def test_a_slip_is_refused_without_repeating_the_secret(home, words, stdin, code
     done = home.run("forget", *words, "--yes", stdin=stdin, code=code)
     assert SECRET not in done.stderr
     assert not (home.data / "forgotten.json").exists()
+
+
+@pytest.mark.parametrize("provider", ["claude", "gemini", "codex", "pi"])
+def test_a_fork_that_is_made_later_does_not_bring_a_forgotten_session_back(home, provider):
+    agent = home.agent(provider)
+    gone = chat(agent, "the quokka plan", "a wombat reply", ["feed numbat"])
+    home.run("forget", "--session", gone.id, "--yes")
+    agent.run(agent.fork(gone), "new work")
+    assert_gone_for_good(home, "quokka", "wombat", "numbat")

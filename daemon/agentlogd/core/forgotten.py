@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -9,9 +10,10 @@ from msgspec import Struct, field
 
 from agentlogd.core import paths
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.storage import read_json, write_file, write_json
 
 FORMAT_VERSION = 1
+ID_BYTES = 16
 MIN_SECRET_LENGTH = 6
 SKETCH_BITS = 16
 HASH_ROUNDS = 200
@@ -116,3 +118,23 @@ def save_forgotten(forgotten: Forgotten) -> None:
 def forgotten_for_editing() -> Forgotten:
     """As `load_forgotten`, but with a fresh salt if nothing has been forgotten yet."""
     return load_forgotten() if forgotten_file().exists() else Forgotten()
+
+
+def _ids_file() -> Path:
+    """Apart from the rest, which every pass loads."""
+    return paths.data_folder() / "forgotten-ids-v1"
+
+
+def forgotten_ids() -> set[bytes]:
+    """Of the records and messages that were removed. A fork made later holds them again."""
+    if not (forgotten_file().exists() and _ids_file().exists()):
+        return set()
+    return set(split_ids(_ids_file().read_bytes()))
+
+
+def add_forgotten_ids(ids: Iterable[bytes]) -> None:
+    write_file(_ids_file(), b"".join(sorted(forgotten_ids().union(ids))))
+
+
+def split_ids(data: bytes) -> list[bytes]:
+    return [data[end - ID_BYTES : end] for end in range(ID_BYTES, len(data) + 1, ID_BYTES)]

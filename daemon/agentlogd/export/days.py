@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from agentlogd.core.forgotten import split_ids
 from agentlogd.core.storage import make_folder, private_opener, sync_folder
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.log import day_file_names, day_of
 from agentlogd.export.tables import FileState
 
-ID_BYTES = 16
 # Syncs that wait at the same time share one trip to the disk.
 PARALLEL_SYNCS = 8
 
@@ -128,7 +128,6 @@ def _append(path: str, data: bytes) -> FileState:
 
 def _read_ids(path: Path) -> list[bytes]:
     try:
-        data = path.read_bytes()
+        return split_ids(path.read_bytes())
     except FileNotFoundError:
         return []
-    return [data[end - ID_BYTES : end] for end in range(ID_BYTES, len(data) + 1, ID_BYTES)]

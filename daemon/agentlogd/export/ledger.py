@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 import orjson
 
+from agentlogd.core.forgotten import forgotten_ids
 from agentlogd.export.adoption import Adoption
 from agentlogd.export.checkpoints import Checkpoints
 from agentlogd.export.counting import Counts
@@ -95,6 +96,7 @@ class Ledger:
         self.state.has_unmatched_old_lines = adoption.found_old_lines
         for ids in self.days.deleted_ids():
             self.tables.add_ids(ids)
+        self.tables.add_ids(forgotten_ids())
         if listed:
             problem = "the cache was missing or did not fit this log, and has been rebuilt from it"
             next_step = "Every source is read once more; nothing is lost or repeated."

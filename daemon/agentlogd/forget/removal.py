@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentlogd.core.config import Config
-from agentlogd.core.forgotten import save_forgotten
+from agentlogd.core.forgotten import add_forgotten_ids, save_forgotten
 from agentlogd.core.host import host_name
 from agentlogd.core.privacy import Privacy
 from agentlogd.core.storage import write_file
-from agentlogd.export.log import Record, day_files, parse_line, read_lines, rewrite_file
+from agentlogd.export.log import Record, day_files, parse_line, read_lines, record_id, rewrite_file
 from agentlogd.export.records import origin_of
 from agentlogd.export.revision import Reviser, editing_log
 from agentlogd.forget.plan import Plan, Target, make_plan, unfinished_marker
@@ -47,6 +47,7 @@ class _Removal:
         self._hosts = plan.hosts
         self._this_host = this_host
         self._privacy = Privacy([], [], plan.forgotten)
+        self._removed_ids: set[bytes] = set()
         names = [session.session_id for session in plan.sessions]
         names += [f'"{target.project}{end}' for end in '"/' if target.project]
         self._telling = [
@@ -59,9 +60,11 @@ class _Removal:
             for path in day_files(folder, provider):
                 self._clean_damaged_lines(path)
         revise_records(self._revise)
+        add_forgotten_ids(self._removed_ids)
 
     def clean_index(self) -> None:
         with erasing() as eraser:
+            add_forgotten_ids(eraser.message_ids(self._privacy.excludes))
             eraser.remove(self._is_unwanted)
             for host in self._hosts:
                 eraser.remove_feed(host)
@@ -73,7 +76,9 @@ class _Removal:
         return host in self._hosts or self._privacy.excludes(origin)
 
     def _revise(self, record: Record) -> Record | None:
-        if self._is_unwanted(host_of(record, self._this_host), origin_of(record)):
+        if self._is_unwanted(host_of(record, self._this_host), origin := origin_of(record)):
+            if self._privacy.excludes(origin) and (identity := record_id(record)):
+                self._removed_ids.add(identity)
             return None
         return self._secret.redact_record(record) if self._secret else record
 

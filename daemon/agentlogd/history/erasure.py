@@ -16,6 +16,7 @@ from agentlogd.history.database import (
     writing_index,
 )
 from agentlogd.history.summaries import summarise_stale
+from agentlogd.history.writer import id_of_key
 from agentlogd_exporters.events import Origin
 
 WAIT_SECONDS = 600.0
@@ -38,6 +39,12 @@ class Eraser:
         """Remove each session for which this holds of its host and any of its origins."""
         found = origins(self._database)
         self._remove_rows({row for row, host, origin in found if is_unwanted(host, origin)})
+
+    def message_ids(self, is_unwanted: Callable[[Origin], bool]) -> Iterator[bytes]:
+        """Of what was first said in such sessions."""
+        query = "SELECT key FROM steps WHERE session = ? AND role != 'call' AND NOT copied"
+        for row in {row for row, _, origin in origins(self._database) if is_unwanted(origin)}:
+            yield from (id_of_key(key) for (key,) in self._database.execute(query, (row,)))
 
     def remove_feed(self, name: str) -> None:
         execute = self._database.execute

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from agentlogd.core import projects
+from agentlogd.core.forgotten import ID_BYTES, forgotten_ids
 from agentlogd.core.privacy import Privacy
 from agentlogd.export.checkpoints import Checkpoints
 from agentlogd.export.records import MAX_NAME_CHARACTERS, MAX_VALUE_CHARACTERS
@@ -53,6 +54,11 @@ def short_key(record_id: str) -> int:
     return int(record_id[:16], 16) >> 1
 
 
+def id_of_key(key: int) -> bytes:
+    """An id of which `key` is the short key."""
+    return (key << 1).to_bytes(8).ljust(ID_BYTES, b"\0")
+
+
 class Writer:
     def __init__(self, database: sqlite3.Connection, feed_name: str, host: str) -> None:
         self.database = database
@@ -63,6 +69,7 @@ class Writer:
         query = "SELECT id FROM feeds WHERE name = ?"
         self.feed: int = database.execute(query, (feed_name,)).fetchone()[0]
         self._committed_at = time.monotonic()
+        self._forgotten_keys = {short_key(identity.hex()) for identity in forgotten_ids()}
 
     def checkpoints(self, agent: Agent, part: str) -> Checkpoints:
         return Checkpoints(self.database, replace(agent, name=f"{self.feed}/{agent.name}/{part}"))
@@ -114,6 +121,8 @@ class Writer:
 
     def add_messages(self, rows: list[Row]) -> None:
         """The first sighting stands, but an original replaces a copy, and a memory its past."""
+        if self._forgotten_keys:
+            rows = [row for row in rows if row[1] not in self._forgotten_keys]
         self.database.executemany(
             "INSERT INTO steps (session, key, ts, subagent, role, text, copied, feed)"
             f" VALUES (?, ?, ?, ?, ?, ?, ?, {self.feed}) ON CONFLICT (key, feed) DO UPDATE"
