@@ -33,7 +33,8 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     ),
     "many": many_sessions,
     "audit": lambda: audit.measure_audit(scaled(1_000_000)),
-    "archive": lambda: archive.measure_archive(scaled(15_000)),
+    "archive": lambda: archive.nothing_new(scaled(15_000), calls=1),
+    "week": lambda: archive.hourly_syncs(scaled(7 * 24)),
     "agentsview": lambda: agentsview.comparison(scaled(2000)),
 }
 

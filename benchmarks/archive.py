@@ -1,9 +1,7 @@
 """The archive: a sync with nothing new, and the size of a week of hourly syncs."""
 
-import argparse
 import random
 import sqlite3
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -15,7 +13,6 @@ from benchmarks.harness import (
     agentlogd,
     fastest,
     measure,
-    print_table,
     scratch_home,
     size_of,
 )
@@ -44,14 +41,13 @@ def nothing_new(sessions: int, calls: int) -> Iterator[Row]:
     with scratch_home() as laptop, scratch_home() as server:
         remote = make_remote(server)
         make_history(laptop, sessions, calls=calls)
-        history = size_of(laptop)
         for home, alias in ((laptop, "laptop"), (server, "server")):
             agentlogd(home, "archive", "init", remote, "--host", alias)
             first = agentlogd(home, "archive", "sync", watch_memory=True)
             idle = fastest(agentlogd(home, "archive", "sync") for _ in range(REPEATS))
             whose = "its own" if home == laptop else "another host's"
             yield Row(
-                f"Sync with nothing new, {sessions:,} sessions ({history / MB:,.0f} MB) of {whose}",
+                f"Sync with nothing new, {sessions:,} short sessions of {whose}",
                 f"{idle.seconds:.2f} s, {idle.cpu_seconds:.2f} s CPU",
                 f"first sync: {first.seconds:.0f} s, {first.cpu_seconds:.0f} s CPU,"
                 f" {first.peak_bytes / MB:.0f} MB",
@@ -95,20 +91,3 @@ def hourly_syncs(hours: int) -> Iterator[Row]:
             "packed at most 1x",
             packed <= transcripts,
         )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sessions", type=int, default=15_000)
-    parser.add_argument("--calls", type=int, default=5, help="in each of those sessions")
-    parser.add_argument("--hours", type=int, default=7 * 24)
-    given = parser.parse_args()
-    parts = [
-        *([nothing_new(given.sessions, given.calls)] if given.sessions else []),
-        *([hourly_syncs(given.hours)] if given.hours else []),
-    ]
-    sys.exit(not print_table(row for part in parts for row in part))
-
-
-if __name__ == "__main__":
-    main()

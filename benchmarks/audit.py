@@ -1,11 +1,8 @@
 """The audit of a large repository log, against merely parsing that log.
 
-    python -m benchmarks.audit [--records 1000000]
-
 Of the calls, 55% are shell commands, and about four in five of those occur only once.
 """
 
-import argparse
 import json
 import random
 import subprocess
@@ -16,7 +13,7 @@ from typing import Any
 
 import orjson
 
-from benchmarks.harness import MB, Row, agentlogd, measure, print_table, scratch_home
+from benchmarks.harness import MB, Row, agentlogd, measure, scratch_home
 
 PROVIDERS = ("codex", "claude", "gemini", "hermes")
 DAYS = 100
@@ -127,13 +124,3 @@ def measure_audit(records: int) -> list[Row]:
         Row(work, took, baseline, f"under {limit:g} s", cost.seconds < limit),
         Row(f"{work}, memory", memory, "", "under 300 MB", cost.peak_bytes < TARGET_BYTES),
     ]
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description="Measure the audit of a large log.")
-    parser.add_argument("--records", type=int, default=1_000_000)
-    return 0 if print_table(measure_audit(parser.parse_args().records)) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -18,7 +18,7 @@ tests:
       - { series: 'agentlogd_skipped_records_total{provider="codex", reason="unknown_type"}', values: 7x720 }
       - { series: 'agentlogd_skipped_records_total{provider="codex", reason="malformed"}', values: 0+1x720 }
       - { series: 'agentlogd_task_failing{task="doctor"}', values: 0x720 }
-      - { series: 'agentlogd_doctor_findings{store="gormes", severity="critical"}', values: 3x720 }
+      - { series: 'agentlogd_doctor_findings{store="gormes", severity="error"}', values: 3x720 }
       - { series: 'agentlogd_extractor_backlog_turns{store="gormes", profile="default"}', values: 0x720 }
       - { series: agentlogd_wiki_backlog_oldest_timestamp_seconds, values: 0x720 }
       - { series: 'agentlogd_host_heartbeat_timestamp_seconds{host="a"}', values: 0+300x720 }

@@ -19,6 +19,9 @@ DATABASE_SUFFIX = ".db"
 WAL_SUFFIX = "-wal"
 DESKTOP_LITTER = frozenset({".DS_Store", "Thumbs.db", ".directory"})
 
+# The device and inode of each folder on the way down.
+Lineage = tuple[tuple[int, int], ...]
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -109,7 +112,7 @@ def discover_path(
     if path == root:
         walk.enter(root, ())
     else:
-        walk.visit(path, in_session_folder=False, above=())
+        walk.visit(path, path, None, in_session_folder=False, above=())
     return walk.listing
 
 
@@ -132,27 +135,37 @@ class _Walk:
         self.session_folders = _matcher(layout.session_folders)
         self.known = _matcher(layout.ignored, layout.sidecars, layout.sidecar_folders)
 
-    def enter(self, folder: str, above: tuple[tuple[int, int], ...]) -> None:
+    def enter(self, folder: str, above: Lineage) -> None:
         try:
-            info = os.stat(folder)
-            identity = (info.st_dev, info.st_ino)
-            if identity in above:
-                self.listing.unreadable[folder] = "a symbolic link leads back to a parent folder"
-                return
-            stamp = FolderStamp(info.st_ino, info.st_mtime)
-            if above and self.known_folders.get(folder) == stamp:
-                return
-            self.listing.folders[folder] = stamp
-            names = os.listdir(folder)
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             self.failed(folder, error)
             return
+        try:
+            self.list_folder(folder, descriptor, above)
+        except OSError as error:
+            self.failed(folder, error)
+        finally:
+            os.close(descriptor)
+
+    def list_folder(self, folder: str, descriptor: int, above: Lineage) -> None:
+        info = os.fstat(descriptor)
+        if (identity := (info.st_dev, info.st_ino)) in above:
+            self.listing.unreadable[folder] = "a symbolic link leads back to a parent folder"
+            return
+        stamp = FolderStamp(info.st_ino, info.st_mtime)
+        if above and self.known_folders.get(folder) == stamp:
+            return
+        self.listing.folders[folder] = stamp
         in_session_folder = bool(self.session_folders.fullmatch(folder[self.prefix_length :]))
         above = (*above, identity)
-        for name in names:
-            self.visit(f"{folder}/{name}", in_session_folder, above)
+        for name in os.listdir(descriptor):
+            self.visit(f"{folder}/{name}", name, descriptor, in_session_folder, above)
 
-    def visit(self, path: str, in_session_folder: bool, above: tuple[tuple[int, int], ...]) -> None:
+    def visit(
+        self, path: str, name: str, parent: int | None, in_session_folder: bool, above: Lineage
+    ) -> None:
+        """`name` is relative to the open folder `parent`, which is quicker than a whole path."""
         relative = path[self.prefix_length :]
         found = None
         if self.sources.fullmatch(relative):
@@ -164,20 +177,20 @@ class _Walk:
         ):
             return
         try:
-            info = os.stat(path)
+            info = os.stat(name, dir_fd=parent)
         except OSError as error:
             self.failed(path, error)
             return
-        if stat.S_ISDIR(info.st_mode):
-            if self.folders.fullmatch(relative) or (info.st_dev, info.st_ino) in above:
-                self.enter(path, above)
-            elif in_session_folder:
+        if stat.S_ISREG(info.st_mode):
+            if found is not None:
+                found.append(_source(self.root, path, info))
+            elif in_session_folder and not self.is_known(relative):
                 self.listing.unknown.append(path)
-        elif not stat.S_ISREG(info.st_mode):
+        elif not stat.S_ISDIR(info.st_mode):
             self.listing.unreadable[path] = "not a regular file"
-        elif found is not None:
-            found.append(_source(self.root, path, info))
-        elif in_session_folder and not self.is_known(relative):
+        elif self.folders.fullmatch(relative) or (info.st_dev, info.st_ino) in above:
+            self.enter(path, above)
+        elif in_session_folder:
             self.listing.unknown.append(path)
 
     def is_known(self, relative: str) -> bool:

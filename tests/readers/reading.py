@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 
@@ -10,6 +11,7 @@ from agentlogd_exporters.agent import DEFAULT_BUDGET_BYTES, Request
 from agentlogd_exporters.discovery import discover
 from agentlogd_exporters.events import Kind
 
+FIXTURES = Path(__file__).parent.parent / "fixtures"
 EVERYTHING = Kind.CALLS | Kind.USAGE | Kind.MESSAGES | Kind.SESSIONS
 
 

@@ -70,19 +70,6 @@ def test_the_sample_of_every_generation_gives_each_call_to_one_session():
     assert not discover(AGENT.layout, str(SAMPLE)).unknown
 
 
-@pytest.mark.parametrize(
-    ("kind", "types"),
-    [
-        (Kind.CALLS, (ToolCall, Outcome)),
-        (Kind.USAGE, Usage),
-        (Kind.MESSAGES, Message),
-        (Kind.SESSIONS, SessionFacts),
-    ],
-)
-def test_a_kind_asked_for_alone_gives_the_same_events_and_no_others(kind, types):
-    assert read_root("claude", SAMPLE, kinds=kind).events == read(SAMPLE).of(types) != []
-
-
 @pytest.mark.parametrize("style", Simulator.styles)
 def test_a_fork_of_a_fork_shows_its_copies_without_the_files_before_it(tmp_path, style):
     claude = Simulator(tmp_path, style)

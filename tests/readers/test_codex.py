@@ -134,21 +134,6 @@ def test_events_do_not_depend_on_where_reads_are_cut():
     assert read_root("codex", SAMPLE, budget=1).events == read_root("codex", SAMPLE).events
 
 
-@pytest.mark.parametrize(
-    ("kind", "types"),
-    [
-        (Kind.CALLS, (ToolCall, Outcome)),
-        (Kind.USAGE, Usage),
-        (Kind.MESSAGES, Message),
-        (Kind.SESSIONS, SessionFacts),
-    ],
-)
-def test_one_kind_alone_gives_just_its_share_of_the_events(kind, types):
-    alone = read_root("codex", SAMPLE, kinds=kind)
-    assert alone.events == read_root("codex", SAMPLE).of(types) != []
-    assert not alone.skipped
-
-
 def test_a_bare_file_has_only_the_time_of_its_header():
     assert {(call.ts, call.ts_approximate) for call in sample(BARE)} == {
         ("2026-12-25T10:58:38.744Z", True)

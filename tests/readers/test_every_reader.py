@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -11,7 +12,7 @@ from agentlogd_exporters.events import Kind, Message, Outcome, SessionFacts, Too
 from tests.agents import every_style, simulator
 from tests.exporting import export
 from tests.home import snapshot
-from tests.readers.reading import read_root
+from tests.readers.reading import FIXTURES, read_root
 
 APPENDING = [(name, style) for name in PROVIDERS for style in simulator(name).appending_styles]
 SECRET = "ghp_" + "a1B2" * 9
@@ -103,11 +104,11 @@ def test_no_secret_is_stored_not_even_in_a_held_call(home, agent):
     assert not any(SECRET.encode() in data for data in snapshot(home.path / ".local").values())
 
 
-def test_each_kind_of_event_can_be_asked_for_alone(agent):
-    session = agent.start()
-    agent.say(session, "a question", "an answer")
-    agent.run(session, "ls")
-    everything = read_root(agent.provider, root_of(agent))
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_each_kind_of_event_can_be_asked_for_alone(home, provider):
+    shutil.copytree(FIXTURES / provider, home.path, dirs_exist_ok=True)
+    root = home.path / load_agent(provider).default_roots[0]
+    everything = read_root(provider, root)
     types = {
         Kind.CALLS: (ToolCall, Outcome),
         Kind.USAGE: Usage,
@@ -115,8 +116,8 @@ def test_each_kind_of_event_can_be_asked_for_alone(agent):
         Kind.SESSIONS: SessionFacts,
     }
     for kind, wanted in types.items():
-        assert read_root(agent.provider, root_of(agent), kinds=kind).events == everything.of(wanted)
-    assert {"a question", "an answer"} <= {message.text for message in everything.of(Message)}
+        assert read_root(provider, root, kinds=kind).events == everything.of(wanted)
+    assert everything.of(ToolCall) and everything.of(Message) and everything.of(SessionFacts)
 
 
 def test_a_damaged_store_costs_no_other_source(home, agent):

@@ -15,9 +15,8 @@ from agentlogd.export.extraction import Extractor, Selection
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.discovery import discover, stat_source
-from tests.readers.reading import read_root
+from tests.readers.reading import FIXTURES, read_root
 
-FIXTURES = Path(__file__).parent.parent / "fixtures"
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
 ODD_VALUES = [None, True, -1, 1e308, 10**30, "", "\ud83d", "\0", "9" * 400, [], [[]], [None], {}]
 

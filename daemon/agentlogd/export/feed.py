@@ -44,6 +44,7 @@ class Feed:
         self._backlog: Backlog[Extract] | None = None
         self._queued: set[str] = set()
         self._noticed: dict[str, Source] = {}
+        self._fully_read: int | None = None
         self._must_settle = False
         self._is_installed = False
         self._source_count: int | None = None
@@ -86,7 +87,7 @@ class Feed:
 
     def restart(self) -> None:
         """Drop all work in hand. It builds on checkpoints that no longer hold."""
-        self._backlog = None
+        self._backlog = self._fully_read = None
         self._queued.clear()
         self._must_settle = False
         self.wants_sweep = True
@@ -122,7 +123,12 @@ class Feed:
         self.activity.replace(listing)
         ledger.report.notices += self.faults.update(listing)
         self._count_unknown_files(listing, ledger)
-        for source in self._in_order(ledger.checkpoints.sweep(listing.sources)):
+        fingerprint = hash((self._generation, *listing.sources))
+        # Most sweeps see just what the last one saw, and then need not ask the cache.
+        is_as_before = fingerprint == self._fully_read
+        changed = [] if is_as_before else ledger.checkpoints.sweep(listing.sources)
+        self._fully_read = None if changed else fingerprint
+        for source in self._in_order(changed):
             self._enqueue(source, ledger.checkpoints.unread_bytes(source), extractor)
         self.wants_sweep, self._must_settle = False, True
 
@@ -198,6 +204,7 @@ class Feed:
                 ledger.report.notices.append(notice)
             return
         self.faults.clear(source.path)
+        self._fully_read = None
         ledger.report.slices_read += 1
         is_live = source.modified_at > self._started_at
         ledger.admit(result.found, source, is_live)

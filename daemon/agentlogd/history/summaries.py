@@ -51,7 +51,9 @@ def _summarise(database: sqlite3.Connection, session: int) -> None:
     times = [steps[0].ts, steps[-1].ts] if steps else [first_spent, last_spent]
     times = sorted(filter(None, [given_start, *times])) or [None]
     statuses = [step.status for step in steps if step.role == "call"]
-    content = sorted((step.key, step.status, step.text) for step in steps)
+    content = sorted(
+        (step.key, step.status, step.text, step.query, step.files, step.error) for step in steps
+    )
     database.execute(
         "UPDATE sessions SET (title, subagent, is_memory, started_at, ended_at, messages, calls,"
         " failures, fingerprint, input, cache_read, cache_write, output, reasoning)"

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -50,6 +51,8 @@ class Watcher:
     def __init__(self, on_change: Callable[[str], None], on_lost: Callable[[], None]) -> None:
         self.on_change = on_change
         self.on_lost = on_lost
+        # inotify reports every write. FSEvents reports none to a file that is held open.
+        self.sees_every_write = sys.platform == "linux"
         self._observer = Observer()
         self._observer.start()  # While empty, so that one missing folder cannot abort it.
         self._watches: dict[str, tuple[int, _Handler, ObservedWatch]] = {}
@@ -69,6 +72,7 @@ class Watcher:
             except (OSError, RuntimeError) as error:
                 if getattr(error, "errno", None) in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
                     continue
+                self.sees_every_write = False
                 journal.warning(
                     "polling_only",
                     problem=f"cannot watch any more folders: {getattr(error, 'strerror', error)}",

@@ -23,6 +23,7 @@ LOCK_WAIT_SECONDS = 1.0
 LOCK_PATIENCE_SECONDS = 300.0
 LONGEST_BACKOFF_SECONDS = 30.0
 POLLS_PER_THOROUGH_POLL = 20
+REQUESTS_PER_POLL_WHILE_WATCHING = 4
 IMPORT_PROGRESS_SECONDS = 30.0
 MAX_NOTICES_PER_PASS = 20
 
@@ -43,7 +44,7 @@ class Worker:
         self._stopping = threading.Event()
         self._dirty: set[str] = set()
         self._poll_wanted = self._sweep_wanted = False
-        self._polls = 0
+        self._polls = self._poll_requests = 0
         self._failures = 0
         self._sweep_is_unrecorded = True
         self._has_concluded = False
@@ -74,8 +75,11 @@ class Worker:
         self._wake.set()
 
     def request_poll(self) -> None:
-        self._poll_wanted = True
-        self._wake.set()
+        self._poll_requests += 1
+        is_watching = self._watcher and self._watcher.sees_every_write
+        if not is_watching or self._poll_requests % REQUESTS_PER_POLL_WHILE_WATCHING == 0:
+            self._poll_wanted = True
+            self._wake.set()
 
     def request_sweep(self) -> None:
         self._sweep_wanted = True
@@ -148,8 +152,8 @@ class Worker:
             {folder: inode for _, folder, inode in ranked[:MAX_WATCHED_FOLDERS]}
         ):
             # What was written there before the watch began is for a poll to find.
-            self._polls = -1
-            self.request_poll()
+            self._polls, self._poll_wanted = -1, True
+            self._wake.set()
 
     def _conclude(self) -> None:
         if self._failures:
