@@ -85,7 +85,8 @@ def folder_stamp(path: str) -> FolderStamp | None:
 
 def _source(root: str, path: str, info: os.stat_result) -> Source:
     size, modified_at = info.st_size, info.st_mtime
-    stamp = f"{info.st_ino}:{size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+    # Quicker than spelling out four large numbers. The hash of numbers is the same in every run.
+    stamp = hex(hash((info.st_ino, size, info.st_mtime_ns, info.st_ctime_ns)))
     if path.endswith(DATABASE_SUFFIX):
         # A commit changes only the WAL. Its ctime is left out, since readers change that too.
         with suppress(OSError):

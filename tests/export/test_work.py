@@ -34,7 +34,8 @@ def agent_files_opened_by(action, home):
     opened.clear()
     action()
     roots = [str(home.path / name) for name in (".codex", ".gemini", ".hermes", ".claude")]
-    return {str(path) for path in opened if any(root in str(path) for root in roots)}
+    paths = {str(path) for path in opened if any(root in str(path) for root in roots)}
+    return {path for path in paths if not Path(path).is_dir()}
 
 
 def test_a_run_with_nothing_new_opens_no_source(home):

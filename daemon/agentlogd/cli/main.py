@@ -1,5 +1,6 @@
 """The entry point: the daemon, `--once`, and the way to the subcommands."""
 
+import gc
 import io
 import os
 import pkgutil
@@ -93,6 +94,7 @@ def _refuse(context: click.Context, names: tuple[str, ...], reason: str) -> None
 
 def main() -> None:
     os.umask(PRIVATE_UMASK)
+    gc.set_threshold(50_000)  # Reading makes millions of objects and next to no cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -101,3 +103,5 @@ def main() -> None:
         failure = explain(error)
         say(f"agentlogd: {failure}")
         sys.exit(failure.exit_code)
+    finally:
+        gc.freeze()  # Or the interpreter would look for garbage several times on its way out.

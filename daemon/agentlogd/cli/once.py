@@ -1,6 +1,5 @@
 """`agentlogd --once`: export what is new, and sum it up."""
 
-import gc
 from pathlib import Path
 
 import msgspec
@@ -28,7 +27,6 @@ def run_once(
     textfile: Path | None,
     as_json: bool,
 ) -> int:
-    gc.set_threshold(100_000)  # An export makes millions of objects and next to no cycles.
     config = load_config(options.config_path())
     if settle_after is not None:
         config = msgspec.structs.replace(config, settle_after=settle_after)

@@ -1,5 +1,6 @@
 """One agent's way into the log: what is known to be new, and what is done about it in a pass."""
 
+import hashlib
 import os
 import re
 import time
@@ -44,7 +45,8 @@ class Feed:
         self._backlog: Backlog[Extract] | None = None
         self._queued: set[str] = set()
         self._noticed: dict[str, Source] = {}
-        self._fully_read: int | None = None
+        # Of the sweep in hand, for as long as each of its sources is read just as it was listed.
+        self._listing_digest = ""
         self._must_settle = False
         self._is_installed = False
         self._source_count: int | None = None
@@ -87,7 +89,7 @@ class Feed:
 
     def restart(self) -> None:
         """Drop all work in hand. It builds on checkpoints that no longer hold."""
-        self._backlog = self._fully_read = None
+        self._backlog = None
         self._queued.clear()
         self._must_settle = False
         self.wants_sweep = True
@@ -99,7 +101,7 @@ class Feed:
 
     def read_news(self, ledger: Ledger, extractor: Extractor) -> None:
         """Read the sources that were noticed, ahead of any backlog."""
-        noticed, self._noticed = self._noticed, {}
+        noticed, self._noticed, self._listing_digest = self._noticed, {}, ""
         changed = [*filter(ledger.checkpoints.has_changed, noticed.values())]
         for path in noticed.keys() - {source.path for source in changed}:
             self.faults.clear(path)  # Another run has read it.
@@ -123,11 +125,10 @@ class Feed:
         self.activity.replace(listing)
         ledger.report.notices += self.faults.update(listing)
         self._count_unknown_files(listing, ledger)
-        fingerprint = hash((self._generation, *listing.sources))
-        # Most sweeps see just what the last one saw, and then need not ask the cache.
-        is_as_before = fingerprint == self._fully_read
+        # Most sweeps see just what the last one saw, and then need not look up each source.
+        self._listing_digest = self._digest(listing)
+        is_as_before = self._listing_digest == ledger.state.fully_read
         changed = [] if is_as_before else ledger.checkpoints.sweep(listing.sources)
-        self._fully_read = None if changed else fingerprint
         for source in self._in_order(changed):
             self._enqueue(source, ledger.checkpoints.unread_bytes(source), extractor)
         self.wants_sweep, self._must_settle = False, True
@@ -156,6 +157,7 @@ class Feed:
         if not self._must_settle or self.has_backlog or self.faults.retries():
             return
         self._must_settle = False
+        ledger.state.fully_read = "" if self.faults.any_source() else self._listing_digest
         ledger.settle(is_overdue)
 
         def has_no_hope(held: Held) -> bool:
@@ -187,6 +189,11 @@ class Feed:
             if not (self.wants_sweep or self.has_backlog):
                 facts.last_success = time.time()
 
+    def _digest(self, listing: Listing) -> str:
+        stamps = [source.path + source.stamp for source in listing.sources]
+        text = "\0".join([self._generation, str(self.agent.version), *stamps])
+        return hashlib.sha256(os.fsencode(text)).hexdigest()
+
     def _in_order(self, sources: list[Source]) -> list[Source]:
         worth_trying = [*filter(self.faults.is_worth_trying, sources)]
         return self.agent.order(worth_trying) if len(worth_trying) > 1 else worth_trying
@@ -200,11 +207,14 @@ class Feed:
     def _take(self, result: Slice[Extract] | Failure, ledger: Ledger) -> None:
         source = result.source
         if isinstance(result, Failure):
+            self._listing_digest = ""
             if notice := self.faults.add(result):
                 ledger.report.notices.append(notice)
             return
         self.faults.clear(source.path)
-        self._fully_read = None
+        ledger.state.fully_read = ""
+        if not (result.final or result.remaining_bytes):
+            self._listing_digest = ""
         ledger.report.slices_read += 1
         is_live = source.modified_at > self._started_at
         ledger.admit(result.found, source, is_live)

@@ -52,19 +52,8 @@ class Ledger:
     def catch_up(self, selection: Selection, tick: Callable[[], object]) -> None:
         """Take in whatever happened to the log and its state since the last commit."""
         adoption = Adoption(self.days, self.tables, self.counts, self.report, tick)
-        adoption.note_deleted_days()
-        on_disk = self.days.on_disk()
-        if self.tables.state() is None or adoption.has_lost_records(on_disk):
-            self._rebuild(adoption)
-        else:
-            adoption.adopt(on_disk)
-            if adoption.found_old_lines:
-                self.state.has_unmatched_old_lines = True
-                problem = "an older export script or hook still writes here, and repeats calls"
-                next_step = "Remove it from cron or the agent's settings, then run with --all."
-                self.report.notices.append(
-                    Notice("old_writer", str(self.days.path), problem, next_step)
-                )
+        if self.tables.state() is None or self.days.on_disk() != self.tables.files():
+            self._adopt(adoption)
         lost_held_calls = self.waitlist.serial < self.state.held_serial
         if lost_held_calls or selection.signature != self.state.selection:
             self.checkpoints.clear()
@@ -86,6 +75,21 @@ class Ledger:
         self.tables.clear()
         self._database.commit()
         self.days.drop_lists()
+
+    def _adopt(self, adoption: Adoption) -> None:
+        adoption.note_deleted_days()
+        on_disk = self.days.on_disk()
+        if self.tables.state() is None or adoption.has_lost_records(on_disk):
+            self._rebuild(adoption)
+            return
+        adoption.adopt(on_disk)
+        if adoption.found_old_lines:
+            self.state.has_unmatched_old_lines = True
+            problem = "an older export script or hook still writes here, and repeats calls"
+            next_step = "Remove it from cron or the agent's settings, then run with --all."
+            self.report.notices.append(
+                Notice("old_writer", str(self.days.path), problem, next_step)
+            )
 
     def _rebuild(self, adoption: Adoption) -> None:
         listed = self.days.listed_days()

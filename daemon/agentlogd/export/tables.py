@@ -27,6 +27,8 @@ class ProviderState(msgspec.Struct):
     # Changes whenever the checkpoints are dropped, which voids all reading done ahead of time.
     generation: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
     selection: str = ""
+    # The digest of a sweep's listing, once all of it has been read and nothing else since.
+    fully_read: str = ""
     held_serial: int = 0
     has_unmatched_old_lines: bool = False
 

@@ -1,6 +1,5 @@
 """Putting the daemon together, and keeping it alive until it is told to stop."""
 
-import gc
 import logging
 import os
 import select
@@ -39,7 +38,6 @@ def run(config: Config, providers: Sequence[str]) -> NoReturn:
     """Raises AgentlogdError if the daemon cannot start. Otherwise it ends the process itself."""
     stop_requests = _stop_requests()
     sys.setswitchinterval(SWITCH_SECONDS)
-    gc.set_threshold(50_000)
     with ExitStack() as locks:
         locks.enter_context(LogFolder(config.output).daemon_lock())
         journal.start(to_stderr=service_manager() != "launchd")

@@ -75,7 +75,8 @@ def rebuild(texts: Iterable[Iterable[bytes]], path: Path) -> None:
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {SCHEMA}")
         add = "INSERT OR IGNORE INTO blobs VALUES (?, ?)"
-        root, facts = bytearray(), {}
+        root = bytearray()
+        facts: dict[str, object] = {}
         for record in (record for lines in texts for record in captured_records(lines)):
             with suppress(*SHAPE_ERRORS):  # A damaged line costs only itself.
                 if "message" in record:
