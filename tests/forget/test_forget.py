@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from agentlogd.core.locks import locked
+from agentlogd.export.facts import read_facts
 from agentlogd_exporters import PROVIDERS
 from tests.history.asking import catch_up, chat, found, sessions, traces, usage
 from tests.history.terminal import on_terminal
@@ -202,3 +203,21 @@ def test_a_fork_that_is_made_later_does_not_bring_a_forgotten_session_back(home,
     home.run("forget", "--session", gone.id, "--yes")
     agent.run(agent.fork(gone), "new work")
     assert_gone_for_good(home, "quokka", "wombat", "numbat")
+
+
+def test_forgetting_in_a_repositorys_log_exports_no_other_project_into_it(home):
+    agent, repository = home.agent("codex"), home.path / "shop"
+    repository.mkdir()
+    agent.run(gone := agent.start(str(repository)), "in the shop")
+    agent.run(agent.start("/work/elsewhere"), "of another client")
+    home.run("--once", "--repo", repository)
+    log = repository / "logs/orchestrator"
+    home.run("forget", "--session", gone.id, "--output", log, "--yes")
+    assert home.records(output=log) == []
+
+
+def test_the_figures_for_status_and_the_metrics_are_right_as_soon_as_it_is_done(home):
+    agent = home.agent("codex")
+    gone, _ = chat(agent, "one", commands=["ls"]), chat(agent, "two", commands=["pwd"])
+    home.run("forget", "--session", gone.id, "--yes")
+    assert read_facts(home.output)["codex"].total_calls == 1

@@ -53,13 +53,17 @@ def command(
         raise click.UsageError("Give exactly one of --session, --project, --host and --secret.")
     config = options.current_config()
     target = forget.Target(session, project, host, _read_secret() if secret else None)
-    if (session or project) and not dry_run and (yes or sys.stdin.isatty()):
+    # Another log may be one repository's, and must not be given every session.
+    may_export = not dry_run and options.output_override() is None
+    if (session or project) and may_export and (yes or sys.stdin.isatty()):
         _take_in_the_newest(config)
     plan = forget.make_plan(config, target)
     say(_describe(plan, target))
     if not dry_run:
         confirm("This cannot be undone. Go on?", yes=yes)
         plan = forget.carry_out(config, target)
+    if may_export:
+        export_first(config)  # The cache is gone, and with it the figures that `status` shows.
     if as_json:
         counts = {"calls": plan.calls, "usage_records": plan.usage_records, "logs": plan.logs}
         sessions = [{"provider": s.provider, "session_id": s.session_id} for s in plan.sessions]
