@@ -261,3 +261,12 @@ def test_an_excluded_folder_is_left_out_however_its_end_is_written(home, codex, 
     home.configure(f"exclude_projects = ['{entry}']")
     home.run("--once")
     assert home.commands() == ["/work/private-eye"]
+
+
+def test_a_gzipped_day_that_is_cut_short_is_named_and_its_calls_come_back(home, exported):
+    _, day_file = exported
+    packed = day_file.with_suffix(".jsonl.gz")
+    packed.write_bytes(gzip.compress(day_file.read_bytes())[:40])
+    day_file.unlink()
+    assert f"{packed}: its compressed data is damaged" in home.run("--once").stderr
+    assert json.loads(day_file.read_bytes())["cmd"] == "one"

@@ -5,12 +5,21 @@ step recovers from a crash, a full disk and a lost cache, and takes in the older
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from agentlogd.export.counting import Counts
 from agentlogd.export.days import DayFiles
-from agentlogd.export.log import Record, day_of, parse_line, read_lines, read_records, record_id
+from agentlogd.export.log import (
+    DamagedGzipError,
+    Record,
+    day_of,
+    parse_line,
+    read_lines,
+    read_records,
+    record_id,
+)
 from agentlogd.export.records import tally_of
 from agentlogd.export.report import Notice, Report
 from agentlogd.export.tables import FileState, Tables
@@ -71,7 +80,7 @@ class Adoption:
         """Take in the lines from `length` on. Returns the length of the file after that."""
         path = self.days.path / name
         records: dict[bytes, Record] = {}
-        for line in read_lines(path, length):
+        for line in self._read_lines(path, length):
             record = parse_line(line, path)
             if not line.endswith(b"\n") and path.suffix != ".gz":
                 # A crash tears one record. Several on a line are someone's edit, and are not cut.
@@ -93,6 +102,19 @@ class Adoption:
                 self._adopt_records(day_of(name), records)
         self._adopt_records(day_of(name), records)
         return length
+
+    def _read_lines(self, path: Path, offset: int) -> Iterator[bytes]:
+        try:
+            yield from read_lines(path, offset, strict=True)
+        except FileNotFoundError:
+            pass
+        except DamagedGzipError:
+            if not path.with_suffix("").exists():  # Or else gzip may still be at work.
+                problem = "its compressed data is damaged, so calls past that are exported again"
+                next_step = (
+                    "Append what `zcat` reads of it to the plain day file, then delete it."
+                )
+                self.report.notices.append(Notice("damaged_day", str(path), problem, next_step))
 
     def _adopt_records(self, day: str, records: dict[bytes, Record]) -> None:
         self.tick()

@@ -25,6 +25,10 @@ DAY_FILE = re.compile(r"((session|usage)_[^./]+)\.jsonl(?:\.gz)?")
 RECORD_ID = re.compile(r"[0-9a-f]{32}")
 
 
+class DamagedGzipError(OSError):
+    pass
+
+
 def day_file_names(folder: Path) -> list[str]:
     try:
         names = os.listdir(folder)
@@ -60,7 +64,7 @@ def read_lines(path: Path, offset: int = 0, *, strict: bool = False) -> Iterator
             yield from file
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         if strict:
-            raise OSError(0, "the compressed data is damaged", str(path)) from error
+            raise DamagedGzipError(0, "the compressed data is damaged", str(path)) from error
 
 
 def parse_line(line: bytes, path: Path) -> Record | None:
