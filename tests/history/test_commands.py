@@ -94,3 +94,9 @@ def test_a_query_answers_from_the_index_when_it_cannot_catch_up(home):
     (home.state / "latest.json").mkdir()
     done = home.run("sessions", "-n", 10**20)
     assert "that auth bug" in done.stdout and "may be missing" in done.stderr
+
+
+def test_a_query_on_another_log_does_not_renew_the_heartbeat(home):
+    chat(home.agent("claude"), "that auth bug", commands=["ls"])
+    assert home.json("--output", "other", "sessions")[0]["calls"] == 1
+    assert not (home.data / "health").exists() and "export" not in home.tasks()

@@ -10,7 +10,7 @@ import click
 from agentlogd.cli import options
 from agentlogd.cli.output import progress_bar, warn
 from agentlogd.core import paths
-from agentlogd.core.config import Config
+from agentlogd.core.config import Config, load_config
 from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.tasks import run_task
 from agentlogd.history import Filter, History, open_history, update_index
@@ -86,8 +86,7 @@ def export_first(config: Config) -> None:
     gc.set_threshold(100_000)  # Reading makes millions of objects and next to no cycles.
     try:
         with progress_bar("Exporting") as progress:
-            export_once(
-                config, ExportOptions(lock_wait_seconds=PATIENCE_SECONDS, progress=progress)
-            )
+            patient = ExportOptions(lock_wait_seconds=PATIENCE_SECONDS, progress=progress)
+            export_once(load_config(options.config_path()), patient, output=config.output)
     except (AgentlogdError, OSError) as error:
         warn(f"the newest calls may be missing: {explain(error)}")
