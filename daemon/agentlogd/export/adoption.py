@@ -111,9 +111,7 @@ class Adoption:
         except DamagedGzipError:
             if not path.with_suffix("").exists():  # Or else gzip may still be at work.
                 problem = "its compressed data is damaged, so calls past that are exported again"
-                next_step = (
-                    "Append what `zcat` reads of it to the plain day file, then delete it."
-                )
+                next_step = "Append what `zcat` reads of it to the plain day file, then delete it."
                 self.report.notices.append(Notice("damaged_day", str(path), problem, next_step))
 
     def _adopt_records(self, day: str, records: dict[bytes, Record]) -> None:
