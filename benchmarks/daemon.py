@@ -64,7 +64,7 @@ def idle(home: Path, sessions: int, seconds: float) -> Iterator[Row]:
         f"{share:.2%} of a core; {resident / MB:.0f} MB resident; {watches} watches",
         f"{folders:,} folders",
         "0.5%; 80 MB; a few hundred",
-        share < 0.005 and resident < 80 * MB and watches <= 300,
+        share < 0.005 and resident < 80 * MB and watches <= 400,
     )
 
 

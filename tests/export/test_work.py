@@ -115,7 +115,7 @@ def test_only_the_folders_in_use_are_watched(home, require):
         wait_for((home.state / "latest.json").exists)
         daemon.process.send_signal(signal.SIGSTOP)
         notes = Path(f"/proc/{daemon.process.pid}/fdinfo").iterdir()
-        assert 100 < sum(note.read_text().count("inotify wd:") for note in notes) <= 200
+        assert 100 < sum(note.read_text().count("inotify wd:") for note in notes) <= 400
 
 
 def test_the_short_cuts_change_no_record(home):

@@ -22,9 +22,7 @@ PATIENCE_SECONDS = 3.0
 
 
 def _parse_project(text: str) -> str:
-    if "/" in text or text in (".", "..", "~"):
-        return str(paths.absolute(text))
-    return text
+    return str(paths.absolute(text)) if paths.is_path(text) else text
 
 
 subagents_option = click.option("--subagents", is_flag=True, help="Include sub-agents.")

@@ -44,6 +44,11 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
+def is_path(text: str) -> bool:
+    """Whether an argument that may also be a project's name is meant as a folder."""
+    return "/" in text or text in (".", "..", "~")
+
+
 def abbreviated(path: str | Path) -> str:
     """A path for people to read, with `~` for the home."""
     return (

@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import sys
 import time
 from collections.abc import Iterable
 from operator import attrgetter
@@ -10,7 +11,8 @@ from pathlib import Path
 from agentlogd_exporters.discovery import FolderStamp, Listing, Source, folder_stamp, stat_source
 
 RECENT_SOURCES = 128
-MAX_WATCHED_FOLDERS = 200
+# A year of daily folders. On macOS each watch is an event stream, of which the system has few.
+MAX_WATCHED_FOLDERS = 400 if sys.platform == "linux" else 50
 # Every poll looks at the latest few, and at more of them if they were written to within the hour.
 ALWAYS_POLLED = 2
 BUSY_POLLED = 16
@@ -49,6 +51,10 @@ class Activity:
         self.recent_folders = {}
         for folder in heapq.nlargest(MAX_WATCHED_FOLDERS, used_at, key=used_at.__getitem__):
             self._add_with_parents(folder, used_at[folder])
+
+    def has_new_root(self) -> bool:
+        """No watch can tell. This is safe to ask from any thread."""
+        return any(root not in self.folders and os.path.isdir(root) for root in self._roots)
 
     def poll(self, thorough: bool) -> list[str]:
         """The paths in use that have changed. Unless `thorough`, only the busiest are looked at."""

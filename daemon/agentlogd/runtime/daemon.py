@@ -15,6 +15,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from agentlogd import __version__
 from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.units import format_time
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.presence import Presence, announce, withdraw
@@ -41,7 +42,11 @@ def run(config: Config, providers: Sequence[str]) -> NoReturn:
     with ExitStack() as locks:
         locks.enter_context(LogFolder(config.output).daemon_lock())
         journal.start(to_stderr=service_manager() != "launchd")
-        daemon = _Daemon(config, providers, locks)
+        try:
+            daemon = _Daemon(config, providers, locks)
+        except AgentlogdError as error:
+            journal.error("start_failed", problem=error.problem, next_step=error.next_step)
+            raise
         daemon.start()
         reason = None
         while reason is None:

@@ -77,7 +77,8 @@ class Worker:
     def request_poll(self) -> None:
         self._poll_requests += 1
         is_watching = self._watcher and self._watcher.sees_every_write
-        if not is_watching or self._poll_requests % REQUESTS_PER_POLL_WHILE_WATCHING == 0:
+        is_due = not is_watching or self._poll_requests % REQUESTS_PER_POLL_WHILE_WATCHING == 0
+        if is_due or any(feed.activity.has_new_root() for feed in self._exporter.feeds):
             self._poll_wanted = True
             self._wake.set()
 

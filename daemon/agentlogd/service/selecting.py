@@ -24,7 +24,7 @@ def call_filter(repository: str | None, failed: bool) -> Callable[[Record], bool
 
 def _repository_filter(name: str) -> Callable[[Record], bool]:
     """A path takes in what `--once --repo` would: its subfolders and its worktrees."""
-    if "/" not in name and name not in (".", "..", "~"):
+    if not paths.is_path(name):
         return lambda call: name in (call.get("repo"), call.get("project"))
     folder = str(paths.absolute(name))
     selection = Selection(Privacy([], [], Forgotten()), folder)

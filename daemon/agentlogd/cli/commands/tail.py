@@ -111,7 +111,7 @@ def _as_line(call: Record) -> str:
         (_when(first("ts", width=40)), "bright_black"),
         (f"{first('provider'):<6}", "cyan"),
         (f"{first('repo', 'project') or '-':<{NAME_WIDTH}}", None),
-        (f"{outcome:<7}", colour),
+        (f"{outcome:<8}", colour),
         (f"{first('tool', width=40):<5}", "blue"),
     ]
     room = LONGEST_SUBJECT
