@@ -20,6 +20,8 @@ MAX_PAUSE_SECONDS = 1.5
 BATCH_SUBJECT = "Mirror part of a backlog"
 # While the work tree moves to another commit, this file in `Clone.private` names both.
 MOVING = "moving-to"
+# This file there says that the commits not yet pushed may hold what must now stay here.
+RULES_CHANGED = "rules-changed"
 AUTHOR_FIELDS = {"GIT_AUTHOR_NAME": "%an", "GIT_AUTHOR_EMAIL": "%ae", "GIT_AUTHOR_DATE": "%aI"}
 
 
@@ -49,6 +51,7 @@ class Exchange:
             _pause(attempt)
             self.pull()
             after_pull()
+            self._withdraw_versions()
             head = self.clone.resolve("HEAD")
             if not head or head == self._tip:
                 return False
@@ -103,6 +106,23 @@ class Exchange:
             raise RemoteError(problem)
         self._tip = clone.resolve(clone.upstream)
 
+    def _withdraw_versions(self) -> None:
+        """Give this host's files their latest content in every commit that is yet to be pushed."""
+        clone, note = self.clone, self.clone.private / RULES_CHANGED
+        if self._tip and note.exists():
+            latest, onto = _entries(clone, "HEAD"), self._tip
+            local = clone.git("rev-list", "--reverse", f"{onto}..HEAD").split()
+            # A person's merge cannot be made again.
+            if local[1:] and not clone.git("rev-list", "--merges", f"{onto}..HEAD"):
+                for commit in local:
+                    changed = {
+                        path: latest.get(path) if layout.is_own(path, clone.host) else new
+                        for path, _, new in clone.edits(commit)
+                    }
+                    onto = _recommitted(clone, commit, onto, changed)
+                clone.git("update-ref", "HEAD", onto)
+        note.unlink(missing_ok=True)
+
     def _batches(self) -> list[str]:
         local = f"{self._tip}..HEAD" if self._tip else "HEAD"
         return self.clone.git("rev-list", "--reverse", f"--grep=^{BATCH_SUBJECT}", local).split()
@@ -137,12 +157,24 @@ def check_out(clone: Clone, *words: str) -> None:
         raise RemoteError(f"cannot check out files in {clone.path}: {remote.reason(done)}")
 
 
-def _rebased(clone: Clone, onto: str) -> str:
+def _entries(clone: Clone, commit: str) -> dict[str, str | None]:
     entries: dict[str, str | None] = {}
-    for line in nul_split(clone.git("ls-tree", "-r", "-z", onto)):
+    for line in nul_split(clone.git("ls-tree", "-r", "-z", commit)):
         header, _, path = line.partition("\t")
         entries[path] = " ".join(header.split()[::2])
+    return entries
+
+
+def _recommitted(clone: Clone, commit: str, onto: str, changed: Mapping[str, str | None]) -> str:
+    """A commit of these changes, with the author and the message of `commit`."""
     fields = "%x00".join([*AUTHOR_FIELDS.values(), "%B"])
+    described = clone.git("rev-list", "-1", f"--format={fields}", commit)
+    *author, message = described.partition("\n")[2].split("\0")
+    return clone.commit_aside(onto, changed, message, dict(zip(AUTHOR_FIELDS, author, strict=True)))
+
+
+def _rebased(clone: Clone, onto: str) -> str:
+    entries = _entries(clone, onto)
     for commit in clone.git("rev-list", "--reverse", "--no-merges", f"{onto}..HEAD").split():
         edits = [edit for edit in clone.edits(commit) if entries.get(edit.path) != edit.new]
         if clashes := [edit.path for edit in edits if entries.get(edit.path) != edit.old]:
@@ -152,11 +184,7 @@ def _rebased(clone: Clone, onto: str) -> str:
                 EXIT_CONFLICT,
             )
         if changed := {edit.path: edit.new for edit in edits}:
-            described = clone.git("rev-list", "-1", f"--format={fields}", commit)
-            *author, message = described.partition("\n")[2].split("\0")
-            onto = clone.commit_aside(
-                onto, changed, message, dict(zip(AUTHOR_FIELDS, author, strict=True))
-            )
+            onto = _recommitted(clone, commit, onto, changed)
             entries |= changed
     return onto
 

@@ -17,6 +17,7 @@ from agentlogd.archive.screen import Screen, Verdict
 from agentlogd.archive.settings import record_settings
 from agentlogd.archive.shape import shaped
 from agentlogd.archive.survey import Progress, Survey
+from agentlogd.archive.traces import load_traces
 from agentlogd.core import paths, projects
 from agentlogd.core.config import MINUTE, Config
 from agentlogd.core.errors import UsageError
@@ -61,9 +62,10 @@ def remote_address(given: str) -> str:
 
 
 def preview(config: Config, progress: Progress) -> Preview:
-    survey = Survey(config, privacy := load_privacy(config), ledger := Ledger(), {})
+    privacy, ledger = load_privacy(config), Ledger()
+    survey = Survey(config, privacy, load_traces(config, privacy.forgotten), ledger, {})
     survey.run(progress)
-    screen, result = Screen(privacy, ledger.notes), Preview()
+    screen, result = Screen(privacy, ledger), Preview()
     sharing: Counter[Source] = Counter(item.source for item in survey.items)
     folders = {o.session_id: o.cwd for n in ledger.notes.values() for o in n.origins[::-1] if o.cwd}
     for item in survey.items:

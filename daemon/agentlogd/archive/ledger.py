@@ -9,7 +9,9 @@ from msgspec import Struct
 from agentlogd.archive import layout
 from agentlogd.archive.catalog import read_catalog
 from agentlogd.archive.clone import Clone
+from agentlogd.archive.exchange import RULES_CHANGED
 from agentlogd.archive.parts import stored_files
+from agentlogd.archive.traces import Traces
 from agentlogd.core.config import Config
 from agentlogd.core.privacy import Privacy
 from agentlogd.core.storage import write_file
@@ -45,6 +47,7 @@ class Note(Struct, array_like=True, gc=False):
 class Database(Struct, array_like=True, gc=False):
     stamp: str
     sessions: list[StoredSession]
+    checkpoint: bytes = b""
 
 
 class Ledger(Struct):
@@ -54,17 +57,23 @@ class Ledger(Struct):
     notes: dict[str, Note] = {}
     databases: dict[str, Database] = {}
     log_stamps: dict[str, str] = {}
+    # The provider and id of each session that holds something forgotten.
+    tainted: set[tuple[str, str]] = set()
 
 
-def load_ledger(clone: Clone, config: Config, privacy: Privacy) -> Ledger:
+def load_ledger(clone: Clone, config: Config, privacy: Privacy, traces: Traces) -> Ledger:
     ledger = Ledger()
     with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
         ledger = msgspec.msgpack.decode((clone.private / FILE_NAME).read_bytes(), type=Ledger)
     settings = (config.exclude_projects, config.redact_patterns, config.archive.redact)
-    written = msgspec.json.encode([settings, privacy.forgotten], order="deterministic")
+    written = msgspec.json.encode(
+        [settings, privacy.forgotten, len(traces.ids)], order="deterministic"
+    )
     rules, tree = sha256(written).hexdigest(), _own_tree(clone)
     if (ledger.rules, ledger.tree) == (rules, tree):
         return ledger
+    if ledger.rules not in ("", rules):
+        (clone.private / RULES_CHANGED).touch()
     # Look at everything again. Only what is known of files whose source has gone is worth keeping.
     notes = {path: Note(note.origins, sidecar=note.sidecar) for path, note in ledger.notes.items()}
     own = clone.path / layout.host_folder(clone.host)

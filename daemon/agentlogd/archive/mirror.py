@@ -18,6 +18,7 @@ from agentlogd.archive.log_mirror import LogMirror
 from agentlogd.archive.screen import Screen, Verdict
 from agentlogd.archive.scrub import Scrubber
 from agentlogd.archive.survey import Item, Progress, Survey, patiently
+from agentlogd.archive.traces import load_traces
 from agentlogd.core.config import Config
 from agentlogd.core.privacy import load_privacy
 from agentlogd.core.projects import is_within
@@ -48,13 +49,14 @@ class _LeftOutError(Exception):
 class Mirror:
     def __init__(self, config: Config, clone: Clone) -> None:
         privacy = load_privacy(config)
+        traces = load_traces(config, privacy.forgotten)
         self._config = config
         self._clone = clone
         self._scrubber = Scrubber(privacy)
-        self._forgotten_until = privacy.forgotten.host_until(clone.host)
-        self._ledger = load_ledger(clone, config, privacy)
+        self._forgotten_until = traces.until
+        self._ledger = load_ledger(clone, config, privacy, traces)
         self.own = OwnFolder(clone, self._scrubber if config.archive.redact else None)
-        self.survey = Survey(config, privacy, self._ledger, read_roots(self.own.path))
+        self.survey = Survey(config, privacy, traces, self._ledger, read_roots(self.own.path))
         self.copied_files = 0
         self.left_out: dict[str, str] = {}  # Path to reason.
         self.unknown_files = 0
@@ -66,7 +68,7 @@ class Mirror:
         if not self._has_room(0):
             return
         self.survey.run(lambda done, total: progress(done, 4 * total))
-        screen = Screen(self.survey.privacy, self._ledger.notes)
+        screen = Screen(self.survey.privacy, self._ledger)
         due = list(self._due_items(screen))
         batch_bytes = 0
         for done, item in enumerate(due):
@@ -106,7 +108,7 @@ class Mirror:
             note = self._ledger.notes[item.path]
             if item.role == "index":
                 item.stamp += f":{screen.stamp}"
-            if note.copied_at == item.stamp or self._is_forgotten(item):
+            if note.copied_at == item.stamp or self._is_forgotten(item.source.modified_at):
                 continue
             verdict = screen.verdict(item.provider, note.origins)
             is_vouched_for = note.read_at == item.stamp or not screen.is_strict
@@ -115,9 +117,9 @@ class Mirror:
             elif verdict is Verdict.UNKNOWN:
                 self.unknown_files += 1
 
-    def _is_forgotten(self, item: Item) -> bool:
+    def _is_forgotten(self, modified_at: float) -> bool:
         until = self._forgotten_until
-        return bool(until) and format_time(item.source.modified_at) <= until
+        return bool(until) and format_time(modified_at) <= until
 
     def _copy(self, item: Item, screen: Screen) -> int:
         """Returns the size of the copy."""
@@ -185,7 +187,8 @@ class Mirror:
         for path, note in self._ledger.notes.items():
             if not note.archived or (note.copied_at and not screen.is_strict):
                 continue
-            if screen.verdict(layout.provider_of(path) or "", note.origins) is Verdict.BARRED:
+            verdict = screen.verdict(layout.provider_of(path) or "", note.origins)
+            if verdict is Verdict.BARRED or (not note.copied_at and self._is_forgotten_copy(path)):
                 self.own.remove(path)
                 note.archived, note.copied_at, note.prefix = False, "", None
             elif not note.copied_at:
@@ -194,6 +197,10 @@ class Mirror:
                 except UnreadableError as error:
                     self.left_out[path] = f"its copy cannot be redacted again: {error}"
                 note.copied_at = ORPHANED
+
+    def _is_forgotten_copy(self, path: str) -> bool:
+        pieces = parts.pieces_of(self.own.path / path)
+        return any(self._is_forgotten(piece.stat().st_mtime) for piece in pieces)
 
     def _write_catalog(self) -> None:
         redact = cache(self.survey.privacy.redact)

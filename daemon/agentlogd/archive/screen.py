@@ -1,11 +1,11 @@
 """Which sessions may leave this machine."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from agentlogd.archive import layout
-from agentlogd.archive.ledger import Note
+from agentlogd.archive.ledger import Ledger
 from agentlogd.core.privacy import Privacy
 from agentlogd_exporters.events import Origin
 
@@ -23,13 +23,15 @@ class Verdict(Enum):
 class Screen:
     """A session is barred whole, and with it all its descendants: they may hold its text."""
 
-    def __init__(self, privacy: Privacy, notes: Mapping[str, Note]) -> None:
+    def __init__(self, privacy: Privacy, ledger: Ledger) -> None:
         self._privacy = privacy
-        self.is_strict = privacy.excludes_projects or bool(privacy.forgotten.sessions)
-        self._barred: set[SessionKey] = set()
+        self.is_strict = privacy.excludes_projects or bool(
+            privacy.forgotten.sessions or ledger.tainted
+        )
+        self._barred: set[SessionKey] = set(ledger.tainted)
         self._placed: set[SessionKey] = set()
         self._children: dict[SessionKey, set[str]] = defaultdict(set)
-        for path, note in notes.items() if self.is_strict else ():
+        for path, note in ledger.notes.items() if self.is_strict else ():
             self.learn(layout.provider_of(path) or "", note.origins)
 
     @property

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import translate
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from hashlib import sha256
 from itertools import chain, count
 from typing import Literal, TypeVar
@@ -17,6 +17,7 @@ from agentlogd.archive import layout
 from agentlogd.archive.catalog import folder_of_root
 from agentlogd.archive.ledger import Database, Ledger, Note
 from agentlogd.archive.parts import PART_SUFFIX
+from agentlogd.archive.traces import Traces
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.privacy import Privacy
@@ -25,7 +26,7 @@ from agentlogd.export.slices import Failure, read_slice
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
 from agentlogd_exporters.discovery import DATABASE_SUFFIX, Source, discover
-from agentlogd_exporters.events import Event, Kind, Origin, Outcome
+from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, ToolCall
 
 T = TypeVar("T")
 Progress = Callable[[int, int], object]
@@ -55,6 +56,7 @@ class Item(Struct, gc=False):
 class Survey:
     config: Config
     privacy: Privacy
+    traces: Traces
     ledger: Ledger
     roots: dict[str, str]
     items: list[Item] = field(default_factory=list)
@@ -69,10 +71,16 @@ class Survey:
                 self.items += self._items_under(agent, str(root))
         notes = self.ledger.notes
         unread = [item for item in self.items if notes[item.path].read_at != item.stamp]
-        selection = Selection(self.privacy)
         for done, item in enumerate(unread):
             progress(done, len(unread))
-            self._attribute(item, notes[item.path], _OriginReader(item.provider, selection))
+            self._attribute(item, notes[item.path], self._reader(item.provider))
+
+    def _reader(self, provider: str) -> "_OriginReader":
+        return _OriginReader(provider, self._selection, self.traces, self.ledger.tainted)
+
+    @cached_property
+    def _selection(self) -> Selection:
+        return Selection(self.privacy)
 
     def _items_under(self, agent: Agent, root: str) -> Iterator[Item]:
         listing = discover(agent.layout, root, sidecars=True)
@@ -109,12 +117,16 @@ class Survey:
         assert agent.archiving.capture
         source, known = whole.source, self.ledger.databases.get(whole.path)
         if not known or known.stamp != source.stamp:
+            read = Note(checkpoint=known.checkpoint if known else b"")
             try:
                 sessions = patiently(partial(agent.archiving.capture().sessions, source))
+                if self.traces:
+                    patiently(partial(self._read_origins, source, read, self._reader(agent.name)))
             except (OSError, UnreadableError) as error:
                 self.cannot_read(source, error)
                 return
-            known = self.ledger.databases[whole.path] = Database(source.stamp, sessions)
+            known = Database(source.stamp, sessions, read.checkpoint)
+            self.ledger.databases[whole.path] = known
             self.has_learnt = True
         for session in known.sessions:
             path = f"{whole.path}{layout.CAPTURE_SUFFIX}/{_file_name(session.name)}.jsonl"
@@ -169,11 +181,17 @@ class Survey:
 class _OriginReader:
     provider: str
     selection: Selection
+    traces: Traces
+    tainted: set[tuple[str, str]]  # Reading adds to it.
 
     def request(self) -> Request:
         return self.selection.request(~Kind(0))
 
     def digest(self, source: Source, events: list[Event]) -> list[Origin]:
+        steps = (event for event in events if isinstance(event, ToolCall | Message))
+        for event in steps if self.traces else ():
+            if event.origin.session_id and self.traces.match(self.provider, event):
+                self.tainted.add((self.provider, event.origin.session_id))
         return list({event.origin: 0 for event in events if not isinstance(event, Outcome)})
 
 
