@@ -150,3 +150,16 @@ def test_a_remote_without_partial_clones_is_refused_for_a_sparse_host(fleet, lap
     assert not work.clone.exists()
     laptop.run("archive", "check", "--sparse", code=5)
     laptop.run("archive", "check")
+
+
+def test_a_sync_tried_before_init_is_no_problem_in_the_heartbeat(fleet):
+    host = fleet.host("laptop")
+    host.sync(code=3)
+    host.init()
+    host.sync()
+    assert "failing" not in host.run("archive", "hosts").stdout
+
+
+def test_contradictory_or_empty_options_are_refused(laptop):
+    laptop.run("archive", "hosts", "--expect", "laptop", "--retire", "laptop", code=2)
+    laptop.run("archive", "restore", "--host", "laptop", "--to", "x", "--session", "", code=2)

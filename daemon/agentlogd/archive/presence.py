@@ -9,7 +9,7 @@ from msgspec import Struct
 from agentlogd import __version__
 from agentlogd.archive import health, layout
 from agentlogd.archive.clone import Clone
-from agentlogd.archive.errors import EXIT_CONFLICT, EXIT_FOREIGN_CHANGES, EXIT_REMOTE
+from agentlogd.archive.errors import EXIT_CONFLICT, EXIT_FOREIGN_CHANGES, EXIT_NO_ALIAS, EXIT_REMOTE
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, Config
 from agentlogd.core.errors import AgentlogdError
@@ -21,7 +21,7 @@ from agentlogd.export.conclusion import current_heartbeat
 
 FORMAT_VERSION = 1
 RENEW_SECONDS = 20 * HOUR
-UNDELIVERED = (EXIT_FOREIGN_CHANGES, EXIT_REMOTE, EXIT_CONFLICT)
+UNDELIVERED = (EXIT_NO_ALIAS, EXIT_FOREIGN_CHANGES, EXIT_REMOTE, EXIT_CONFLICT)
 
 
 class _Installation(Struct):

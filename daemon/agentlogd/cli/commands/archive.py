@@ -121,6 +121,8 @@ def hosts(
 
     if silence and not expect:
         raise click.UsageError("--silence needs --expect.")
+    if both := sorted({*expect} & {*retire}):
+        raise click.UsageError(f"{both[0]} is given to both --expect and --retire.")
     config = options.current_config()
     clone = access.existing_clone(config)
     if expect or retire:
@@ -182,6 +184,8 @@ def restore(host: str, home: Path, session: str | None, as_json: bool) -> None:
     """Put a host's files back under DIR. Nothing is overwritten."""
     from agentlogd.archive import restoring
 
+    if session == "":
+        raise click.UsageError("--session needs an id.")
     with progress_bar("Restoring") as progress:
         done = restoring.restore(options.current_config(), host, home, session, progress)
     for path in done.different[:MAX_FILES_NAMED]:
@@ -219,7 +223,9 @@ def _describe(preview: "Preview", remote: str, config: Config) -> str:
 
 def _host_cells(host: "HostSummary") -> list[str]:
     notes = [
-        f"{number} {kind.replace('_', ' ')}" for kind, number in host.problems.items() if number
+        format_count(number, kind.replace("_", " ").removesuffix("s"))
+        for kind, number in host.problems.items()
+        if number
     ]
     backlog = f"{format_count(host.backlog_files, 'file')}, {format_size(host.backlog_bytes)}"
     return [
