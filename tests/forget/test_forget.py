@@ -221,3 +221,15 @@ def test_the_figures_for_status_and_the_metrics_are_right_as_soon_as_it_is_done(
     gone, _ = chat(agent, "one", commands=["ls"]), chat(agent, "two", commands=["pwd"])
     home.run("forget", "--session", gone.id, "--yes")
     assert read_facts(home.output)["codex"].total_calls == 1
+
+
+def test_a_forgotten_host_stays_forgotten_under_a_new_name(home):
+    home.configure("host = 'laptop'")
+    codex = home.agent("codex")
+    session = codex.start()
+    codex.say(session, "the zeppelin bug", "on it")
+    codex.run(session, "ls")
+    home.run("forget", "--host", "laptop", "--yes")
+    home.configure("host = 'renamed'")
+    home.run("--once", "--all")
+    assert home.records() == [] and home.json("search", "zeppelin") == []

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-import msgspec
-
 from agentlogd.core.config import Config
 from agentlogd.core.forgotten import Forgotten, forgotten_ids
-from agentlogd.core.host import host_name
+from agentlogd.core.host import own_names
 from agentlogd.export.records import make_id
 from agentlogd_exporters.events import Message, ToolCall
 
@@ -31,6 +29,5 @@ class Traces:
 
 def load_traces(config: Config, forgotten: Forgotten) -> Traces:
     # The host may have been forgotten before it was given its alias.
-    names = (host_name(config), host_name(msgspec.structs.replace(config, host=None)))
     ids = frozenset(identity[:COMPARED_BYTES] for identity in forgotten_ids())
-    return Traces(ids, max(map(forgotten.host_until, names)))
+    return Traces(ids, max(map(forgotten.host_until, own_names(config))))

@@ -4,6 +4,7 @@ import os
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentlogd.core import paths
 from agentlogd.core.config import HOST_NAME, Config
@@ -29,3 +30,8 @@ def host_name(config: Config, *, remember: bool = False) -> str:
     if remember:
         write_json(path, _RememberedHost(name))
     return name
+
+
+def own_names(config: Config) -> set[str]:
+    """This machine's name, and the one that it had before the user chose another."""
+    return {host_name(config), host_name(replace(config, host=None))}

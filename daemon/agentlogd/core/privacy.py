@@ -8,6 +8,7 @@ from functools import cached_property
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.forgotten import Forgotten, load_forgotten
+from agentlogd.core.host import own_names
 from agentlogd.core.redaction import Redactor
 from agentlogd_exporters.events import Origin
 
@@ -18,6 +19,7 @@ class Privacy:
     ) -> None:
         self.exclude_projects = exclude_projects
         self.forgotten = forgotten
+        self.forgotten_until = ""  # The `ts` up to which this machine was forgotten, by any name.
         finders = [forgotten.redact] if forgotten.secrets else []
         self.redact = Redactor(redact_patterns, finders).redact
         self._excluded_by_folder: dict[str, bool] = {}
@@ -79,4 +81,7 @@ class Privacy:
 
 
 def load_privacy(config: Config) -> Privacy:
-    return Privacy(config.exclude_projects, config.redact_patterns, load_forgotten())
+    privacy = Privacy(config.exclude_projects, config.redact_patterns, load_forgotten())
+    if privacy.forgotten.hosts:
+        privacy.forgotten_until = max(map(privacy.forgotten.host_until, own_names(config)))
+    return privacy

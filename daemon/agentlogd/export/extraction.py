@@ -91,7 +91,7 @@ class Extractor:
     def digest(self, source: Source, events: list[Event]) -> Extract:
         maker = RecordMaker(self.provider, self.host, source.path, self.selection.privacy)
         calls, outcomes, usages = pair_events(events)
-        forgotten_until = self.selection.privacy.forgotten.host_until(self.host)
+        forgotten_until = self.selection.privacy.forgotten_until
 
         @cache
         def place_of(origin: Origin) -> Place | None:

@@ -5,13 +5,11 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from agentlogd.core import paths, projects
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.forgotten import Forgotten, forgotten_for_editing
-from agentlogd.core.host import host_name
+from agentlogd.core.host import host_name, own_names
 from agentlogd.core.privacy import Privacy
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_time
@@ -109,9 +107,7 @@ def _add_project(plan: Plan, project: Path, stock: list[StoredSession]) -> None:
 
 def _add_host(plan: Plan, host: str, stock: list[StoredSession], config: Config) -> None:
     this_host = host_name(config)
-    plan.hosts = {host}
-    if host == this_host:  # Also its records from before the user chose a name.
-        plan.hosts.add(host_name(msgspec.structs.replace(config, host=None)))
+    plan.hosts = own_names(config) if host == this_host else {host}
     plan.sessions = [session for session in stock if session.host in plan.hosts]
     if not (plan.sessions or host == this_host or plan.forgotten.host_until(host)):
         known = ", ".join(sorted({this_host, *(session.host for session in stock)}))

@@ -96,7 +96,9 @@ class TranscriptFeed:
         helpers: HelpersOnDemand,
         stable: Callable[[Source], Source] = lambda source: source,
     ) -> None:
-        forgotten_until = selection.privacy.forgotten.host_until(writer.host)
+        forgotten_until = selection.privacy.forgotten_until
+        if writer.feed_name:
+            forgotten_until = selection.privacy.forgotten.host_until(writer.host)
         self._reader = ProseReader(agent.name, selection, forgotten_until, not writer.feed_name)
         self._writer = writer
         self._agent = agent
