@@ -67,7 +67,7 @@ def test_it_follows_the_daemon_across_midnight_and_ends_cleanly_on_ctrl_c(home):
         codex.now = codex.now.replace(day=2)
         codex.run(session, "next day", exit_code=3)
         text = tail.stdout.readline()
-        assert text.startswith("2025-03-02") and text.endswith("exit 3  Bash  next day\n")
+        assert text.startswith("2025-03-02") and text.endswith("exit 3   Bash  next day\n")
         claude.run(claude.start(), "another agent")
         assert "another agent" in tail.stdout.readline()
         tail.send_signal(signal.SIGINT)
