@@ -160,8 +160,18 @@ class _Walk:
         self.listing.folders[folder] = stamp
         in_session_folder = bool(self.session_folders.fullmatch(folder[self.prefix_length :]))
         above = (*above, identity)
+        is_source, add = self.sources.fullmatch, self.listing.sources.append
         for name in os.listdir(descriptor):
-            self.visit(f"{folder}/{name}", name, descriptor, in_session_folder, above)
+            path = f"{folder}/{name}"
+            # Nearly every name is a plain source, and this loop is most of an idle daemon's work.
+            if is_source(path[self.prefix_length :]):
+                try:
+                    if stat.S_ISREG((info := os.stat(name, dir_fd=descriptor)).st_mode):
+                        add(_source(self.root, path, info))
+                        continue
+                except OSError:
+                    pass  # `visit` reports it.
+            self.visit(path, name, descriptor, in_session_folder, above)
 
     def visit(
         self, path: str, name: str, parent: int | None, in_session_folder: bool, above: Lineage

@@ -18,7 +18,7 @@ HELPER_THRESHOLD_BYTES = 24 << 20
 BATCH_BYTES = 8 << 20
 # Opening a source costs about as much as reading this.
 COST_OF_A_SOURCE_BYTES = 64 << 10
-BATCHES_AHEAD_PER_HELPER = 8
+BATCHES_AHEAD_PER_HELPER = 12
 MAX_ATTEMPTS = 3
 
 

@@ -8,7 +8,6 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 from agentlogd.core.forgotten import split_ids
@@ -32,10 +31,13 @@ class DayFiles:
         self._undeleted = False
 
     def on_disk(self) -> dict[str, FileState]:
-        found = {}
+        found, folder = {}, str(self.path)
         for name in day_file_names(self.path):
-            with suppress(FileNotFoundError):
-                found[name] = _state(os.stat(f"{self.path}/{name}"))
+            try:
+                info = os.stat(f"{folder}/{name}")
+            except FileNotFoundError:
+                continue
+            found[name] = FileState(str(info.st_ino), info.st_size)
         return found
 
     def append(self, lines_by_day: dict[str, list[bytes]]) -> dict[str, FileState]:
@@ -102,10 +104,6 @@ class DayFiles:
         self.drop_lists()
         if not self.read_only:
             shutil.rmtree(self._deleted, ignore_errors=True)
-
-
-def _state(info: os.stat_result) -> FileState:
-    return FileState(str(info.st_ino), info.st_size)
 
 
 def _append(path: str, data: bytes) -> FileState:

@@ -56,7 +56,7 @@ class Exporter:
         self._options = options
         self._helpers = HelpersOnDemand()
         self._host = host_name(config, remember=not options.dry_run)
-        self._largest_backlog = 0
+        self._largest_backlog = self._turn = 0
         names = dict.fromkeys(options.providers or config.enabled_providers())
         self.feeds = [Feed(load_agent(name), config, self._helpers) for name in names]
         # What has been done since `take_reports`, even by a pass that then failed.
@@ -138,7 +138,10 @@ class Exporter:
 
         for feed in self.feeds:
             feed.notice_due_retries()
-        busy = [feed for feed in self.feeds if feed.has_work]
+        resting = set() if deadline is None else self._resting_feeds()
+        busy = [
+            feed for feed in self.feeds if feed.has_news or (feed.has_work and feed not in resting)
+        ]
         for feed in sorted(busy, key=lambda feed: not feed.has_news):  # Live sessions come first.
             with sparing_the_others(feed):
                 ledgers[feed] = self._look(database, feed, selection)
@@ -146,7 +149,8 @@ class Exporter:
             self._publish(ledgers)
         for feed, ledger in list(ledgers.items()):
             with sparing_the_others(feed):
-                feed.read_backlog(ledger, deadline, self._tick)
+                if feed not in resting:
+                    feed.read_backlog(ledger, deadline, self._tick)
                 # The helpers need not stand idle while this agent's records are synced.
                 if waiting := next((other for other in ledgers if other.has_backlog), None):
                     waiting.read_ahead(ledgers[waiting])
@@ -155,6 +159,12 @@ class Exporter:
         self._publish(ledgers)
         if errors:
             raise errors[0]
+
+    def _resting_feeds(self) -> set[Feed]:
+        """Backlogs take turns, one in each pass, since a live session waits for a pass to end."""
+        waiting = [feed for feed in self.feeds if feed.has_backlog]
+        self._turn += 1
+        return set(waiting) - {waiting[self._turn % len(waiting)]} if waiting else set()
 
     def _look(self, database: sqlite3.Connection, feed: Feed, selection: Selection) -> Ledger:
         """Export an agent's live sessions, and find out what else it has."""

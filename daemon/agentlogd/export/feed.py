@@ -122,12 +122,13 @@ class Feed:
         listing = list_sources(self.agent, self.roots)
         self._source_count = len(listing.sources)
         self._is_installed = any(map(os.path.exists, self.roots))
-        self.activity.replace(listing)
         ledger.report.notices += self.faults.update(listing)
         self._count_unknown_files(listing, ledger)
         # Most sweeps see just what the last one saw, and then need not look up each source.
         self._listing_digest = self._digest(listing)
         is_as_before = self._listing_digest == ledger.state.fully_read
+        if not (is_as_before and listing.folders == self.activity.folders):
+            self.activity.replace(listing)
         changed = [] if is_as_before else ledger.checkpoints.sweep(listing.sources)
         for source in self._in_order(changed):
             self._enqueue(source, ledger.checkpoints.unread_bytes(source), extractor)
@@ -222,8 +223,7 @@ class Feed:
         self._count_skipped(result, ledger)
         if is_live and (result.found.entries or result.found.outcomes):
             ledger.counts.add_lag(max(time.time() - source.modified_at, 0))
-        if ledger.is_full:
-            ledger.commit()
+        ledger.make_room()
 
     def _count_skipped(self, result: Slice[Extract], ledger: Ledger) -> None:
         for (reason, name), number in result.skipped.items():

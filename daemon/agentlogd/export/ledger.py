@@ -1,6 +1,7 @@
 """The one place where records enter a provider's log, each exactly once."""
 
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -20,8 +21,10 @@ from agentlogd.export.tables import ProviderState, Tables
 from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.discovery import Source
 
-BATCH_RECORDS = 50_000
-BATCH_BYTES = 24 << 20
+BATCH_RECORDS = 25_000
+BATCH_BYTES = 12 << 20
+# Ids are random, so each commit rewrites most of their table. A long pass commits this seldom.
+COMMIT_SECONDS = 20.0
 
 
 class Ledger:
@@ -48,6 +51,7 @@ class Ledger:
         self._saved_serial = self.waitlist.serial
         self._batch: dict[bytes, Entry] = {}
         self._batch_bytes = 0
+        self._committed_at = time.monotonic()
 
     def catch_up(self, selection: Selection, tick: Callable[[], object]) -> None:
         """Take in whatever happened to the log and its state since the last commit."""
@@ -144,9 +148,12 @@ class Ledger:
             self._write(entry)
         return is_new
 
-    @property
-    def is_full(self) -> bool:
-        return len(self._batch) >= BATCH_RECORDS or self._batch_bytes >= BATCH_BYTES
+    def make_room(self) -> None:
+        """Call between slices, where records and checkpoints agree."""
+        if time.monotonic() - self._committed_at > COMMIT_SECONDS:
+            self.commit()
+        elif len(self._batch) >= BATCH_RECORDS or self._batch_bytes >= BATCH_BYTES:
+            self._flush()
 
     def commit(self) -> None:
         """The order is the guarantee: the log first, then the held calls, and the cache last.
@@ -154,6 +161,11 @@ class Ledger:
         A crash after the log was synced leaves lines that the next pass adopts. A crash before it
         leaves the old checkpoints, so the same calls are read again.
         """
+        self._flush()
+        self._database.commit()
+        self._committed_at = time.monotonic()
+
+    def _flush(self) -> None:
         days: dict[str, list[Entry]] = defaultdict(list)
         for entry in self._batch.values():
             days[entry.day].append(entry)
@@ -171,7 +183,6 @@ class Ledger:
         self.tables.add_ids(self._batch)
         self.counts.save()
         self.tables.save_state(self.state)
-        self._database.commit()
         self._batch.clear()
         self._batch_bytes = 0
 

@@ -62,12 +62,12 @@ class Tables:
 
     def known(self, ids: Sequence[bytes]) -> set[bytes]:
         query = "SELECT key FROM json_each(?) WHERE EXISTS (SELECT 1 FROM ids WHERE ids.id = value)"
-        return {ids[number] for (number,) in self._database.execute(query, (_as_keys(ids),))}
+        return {ids[number] for (number,) in self._database.execute(query, (_as_json(_keys(ids)),))}
 
     def add_ids(self, ids: Iterable[bytes]) -> None:
         statement = "INSERT OR IGNORE INTO ids SELECT value, ? FROM json_each(?)"
-        if (keys := _as_keys(ids)) != "[]":
-            self._database.execute(statement, (self._number, keys))
+        if keys := sorted(_keys(ids)):  # In order, each page of the table is visited once.
+            self._database.execute(statement, (self._number, _as_json(keys)))
 
     def total(self, series: bytes) -> tuple[int, ...]:
         query = "SELECT counts FROM totals WHERE provider = ? AND series = ?"
@@ -118,7 +118,11 @@ class Tables:
             self._database.executemany(statement, [(self._provider, *row) for row in rows])
 
 
-def _as_keys(ids: Iterable[bytes]) -> str:
-    """The first 64 bits of each id as a JSON list: integer keys make the table twice as fast."""
+def _keys(ids: Iterable[bytes]) -> tuple[int, ...]:
+    """The first 64 bits of each id: integer keys make the table twice as fast."""
     data = b"".join(ids)
-    return msgspec.json.encode(struct.unpack(f"<{len(data) // 8}q", data)[::2]).decode()
+    return struct.unpack(f"<{len(data) // 8}q", data)[::2]
+
+
+def _as_json(keys: Sequence[int]) -> str:
+    return msgspec.json.encode(keys).decode()

@@ -17,7 +17,7 @@ from agentlogd.runtime.metrics import Collector
 from agentlogd.runtime.tasks import FUNCTIONS, ScheduledTask
 from agentlogd.runtime.worker import Worker
 
-HEARTBEAT_SECONDS = 15.0
+HEARTBEAT_SECONDS = 20.0
 TASK_CHECK_SECONDS = 10.0
 FIRST_RUN_SECONDS = 2.0
 # For jobs that only set a flag: handing them to another thread would cost more than they do.

@@ -16,7 +16,7 @@ from agentlogd.export.report import Report
 from agentlogd.runtime import journal
 from agentlogd.runtime.watcher import Watcher
 
-SLICE_SECONDS = 0.2
+SLICE_SECONDS = 0.15
 # Events come in bursts. The first is acted on at once, and the rest together after this.
 PAUSE_SECONDS = 0.1
 LOCK_WAIT_SECONDS = 1.0
