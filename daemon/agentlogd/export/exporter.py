@@ -11,6 +11,7 @@ from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.host import host_name
 from agentlogd.core.privacy import load_privacy
+from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.export.backlog import HelpersOnDemand
 from agentlogd.export.cache import CacheDiscardedError, copy_of_cache, open_cache
 from agentlogd.export.extraction import Extractor, Selection
@@ -26,10 +27,6 @@ from agentlogd.export.takeover import match_old_lines
 from agentlogd_exporters import load_agent
 
 
-def _ignore_progress(done_bytes: int, total_bytes: int) -> None:
-    pass
-
-
 def _never_asleep(since: float) -> float:
     return 0
 
@@ -40,8 +37,7 @@ class ExportOptions:
     repository: Path | None = None
     dry_run: bool = False
     lock_wait_seconds: float = PASS_WAIT_SECONDS
-    # Called often while work goes on.
-    progress: Callable[[int, int], object] = _ignore_progress
+    progress: Progress = ignore_progress  # In bytes.
     # For how many seconds the machine has slept since a given time.
     asleep_since: Callable[[float], float] = _never_asleep
 

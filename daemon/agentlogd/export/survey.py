@@ -1,12 +1,13 @@
 """Reading all of an agent's calls afresh, without regard to what the log has."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import orjson
 
+from agentlogd.core.progress import Progress
 from agentlogd.export.backlog import Backlog, HelpersOnDemand
 from agentlogd.export.extraction import Extract, Extractor
 from agentlogd.export.held import Waitlist
@@ -63,9 +64,7 @@ class Survey:
 
 
 @contextmanager
-def surveying(
-    extractor: Extractor, roots: list[Path], progress: Callable[[int, int], object]
-) -> Iterator[Survey]:
+def surveying(extractor: Extractor, roots: list[Path], progress: Progress) -> Iterator[Survey]:
     """Sources that cannot be read are passed over; the pass that follows reports them."""
     agent = load_agent(extractor.provider)
     with closing(sqlite3.connect("")) as database:
