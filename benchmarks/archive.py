@@ -16,14 +16,8 @@ from benchmarks.harness import (
     scratch_home,
     size_of,
 )
-from benchmarks.history import (
-    DEFAULT_PROJECT,
-    WRITERS,
-    Session,
-    make_history,
-    make_session,
-    make_text,
-)
+from benchmarks.history import DEFAULT_PROJECT, WRITERS, make_history
+from benchmarks.history.sessions import Session, make_session, make_text
 
 TARGET_SECONDS = 3
 REPEATS = 3

@@ -16,8 +16,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import history
 from benchmarks.harness import MB, PROGRAM, Row, environment, resident_bytes
+from benchmarks.history.codex import codex_call, codex_path, write_codex
+from benchmarks.history.sessions import make_session, make_text
+from benchmarks.history.writing import jsonl
 
 OUTPUT = ".local/share/agentlogd/logs"
 NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -74,17 +76,17 @@ class LiveSession:
     def __init__(self, home: Path) -> None:
         self._random = random.Random()
         self._home = home
-        made = history.make_session(self._random, history.make_text(self._random), "/work", 1)
+        made = make_session(self._random, make_text(self._random), "/work", 1)
         self._session = replace(made, time=datetime.now(UTC), calls=[])
         self._call = made.calls[0]
-        history.write_codex(home, self._session)
+        write_codex(home, self._session)
 
     def seconds_until_logged(self) -> float:
         time.sleep(self._random.random() * 0.2)
         call = replace(self._call, id=self._random.randbytes(12).hex(), time=datetime.now(UTC))
         day_file = self._home / OUTPUT / f"codex/session_{call.time:%Y%m%d}.jsonl"
-        with history.codex_path(self._home, self._session).open("a") as file:
-            file.write(history.jsonl(history.codex_call(self._session, call)))
+        with codex_path(self._home, self._session).open("a") as file:
+            file.write(jsonl(codex_call(self._session, call)))
         started = time.perf_counter()
         while not (day_file.exists() and call.id.encode() in day_file.read_bytes()):
             if time.perf_counter() - started > 600:

@@ -12,7 +12,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import history
 from benchmarks.harness import (
     MB,
     Cost,
@@ -24,6 +23,10 @@ from benchmarks.harness import (
     scratch_home,
     size_of,
 )
+from benchmarks.history import make_history
+from benchmarks.history.codex import codex_call, codex_path, write_codex
+from benchmarks.history.sessions import make_session, make_text
+from benchmarks.history.writing import jsonl
 
 REPEATS = 3
 SCREENSHOT_BYTES = 3_000_000
@@ -62,7 +65,7 @@ def floor(home: Path, watch_memory: bool = False) -> Cost:
 
 def first_exports(sessions: int) -> Iterator[Row]:
     with scratch_home() as home:
-        calls = history.make_history(home, sessions, ["codex", "gemini"])
+        calls = make_history(home, sessions, ["codex", "gemini"])
         size = size_of(home)
         runs = [(floor(home), first_export(home, calls)) for _ in range(REPEATS)]
     base, small = (fastest(costs) for costs in zip(*runs, strict=True))
@@ -75,7 +78,7 @@ def first_exports(sessions: int) -> Iterator[Row]:
         ratio <= 1.25,
     )
     with scratch_home() as home:
-        calls = history.make_history(home, 10 * sessions, ["codex", "gemini"])
+        calls = make_history(home, 10 * sessions, ["codex", "gemini"])
         growth = size_of(home) / size
         large = first_export(home, calls)
         peak = first_export(home, calls, watch_memory=True).peak_bytes
@@ -104,20 +107,18 @@ def nothing_new(home: Path, sessions: int) -> Iterator[Row]:
 
 def huge_rollout(size: int) -> Iterator[Row]:
     rng = random.Random(1)
-    session = history.make_session(
-        rng, history.make_text(rng), "/work", size // SCREENSHOT_BYTES + 1
-    )
+    session = make_session(rng, make_text(rng), "/work", size // SCREENSHOT_BYTES + 1)
     *calls, last = session.calls
     with scratch_home() as home:
-        history.write_codex(home, replace(session, calls=[]))
-        path = history.codex_path(home, session)
+        write_codex(home, replace(session, calls=[]))
+        path = codex_path(home, session)
         with path.open("a") as file:
             for call in calls:
-                lines = history.codex_call(session, call)
+                lines = codex_call(session, call)
                 image = "data:image/png;base64," + rng.randbytes(SCREENSHOT_BYTES // 2).hex()
                 result = next(line["payload"] for line in lines if "output" in line["payload"])
                 result["output"] = [{"type": "input_image", "image_url": image}]
-                file.write(history.jsonl(lines))
+                file.write(jsonl(lines))
         peak = first_export(home, {"codex": len(calls)}, watch_memory=True).peak_bytes
         name = f"a rollout of {path.stat().st_size / 1e9:.1f} GB"
         baseline = f"the floor: {floor(home, watch_memory=True).peak_bytes / MB:.0f} MB"
@@ -131,7 +132,7 @@ def huge_rollout(size: int) -> Iterator[Row]:
 
         def append() -> None:
             with path.open("a") as file:
-                file.write(history.jsonl(history.codex_call(session, last)))
+                file.write(jsonl(codex_call(session, last)))
 
         yield _appended_call(name, home, path, append)
 
@@ -139,7 +140,7 @@ def huge_rollout(size: int) -> Iterator[Row]:
 def huge_database(messages: int) -> Iterator[Row]:
     with scratch_home() as home:
         sessions = messages // (2 * CALLS_PER_HERMES_SESSION + 1) + 1
-        calls = history.make_history(home, sessions, ["hermes"], CALLS_PER_HERMES_SESSION)
+        calls = make_history(home, sessions, ["hermes"], CALLS_PER_HERMES_SESSION)
         first_export(home, calls)
         path = home / ".hermes/state.db"
 
