@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import date
 
-from agentlogd.audit.debt import Json
+from agentlogd.audit.values import Json
 
 MAX_COLUMNS = 60
 MAX_TOOLS = 6

@@ -1,7 +1,7 @@
 """Streaming the logs into tallies, on several processors if they are large."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ from agentlogd.audit.logs import PART_BYTES, Damage, Part, Reader
 from agentlogd.audit.period import Period
 from agentlogd.audit.tally import Tally
 from agentlogd.core.config import DAY
+from agentlogd.core.progress import Progress
 from agentlogd.export.helpers import HelperDiedError, Helpers
 from agentlogd.export.log import day_of
 
@@ -46,7 +47,7 @@ class Batch:
 
 
 def count_providers(
-    reader: Reader, providers: list[str], period: Period, progress: Callable[[int, int], object]
+    reader: Reader, providers: list[str], period: Period, progress: Progress
 ) -> dict[str, Count]:
     counts = {name: _no_count(reader, name) for name in providers}
     batches = [

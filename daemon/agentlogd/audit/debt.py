@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from operator import itemgetter
-from typing import Any
 
 from agentlogd.audit.rules import Rules
-
-Json = dict[str, Any]
+from agentlogd.audit.values import Json, ratio
 
 CONCENTRATED_FROM_PCT = 40
 SCOPE_NOTE = (
@@ -14,10 +12,6 @@ SCOPE_NOTE = (
     "covers, read with a read tool. It is a lower bound; stale_path_reads counts every one, and "
     "reads through the shell too."
 )
-
-
-def ratio(part: float, whole: float, scale: int = 100) -> float:
-    return round(part / whole * scale, 2) if whole else 0.0
 
 
 def remediation_hints(missing: Iterable[tuple[str, int]], rules: Rules) -> list[Json]:

@@ -2,13 +2,14 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from operator import itemgetter
 from typing import TypeVar
 
-from agentlogd.audit.debt import Json, ratio, remediation_hints
+from agentlogd.audit.debt import remediation_hints
 from agentlogd.audit.places import Kind, Repository
 from agentlogd.audit.tally import Group, Read, Tally
+from agentlogd.audit.values import Json, ratio, top
 from agentlogd.core.config import DAY
 from agentlogd.core.units import format_time
 
@@ -32,11 +33,6 @@ COMPARED_KEYS = (
     "python3_bash_calls",
     "uv_python_bash_calls",
 )
-
-
-def top(counts: Iterable[tuple[K, int]], limit: int) -> list[tuple[K, int]]:
-    """By falling count. Equal counts stay in their order."""
-    return heapq.nlargest(limit, counts, key=itemgetter(1))
 
 
 def provider_figures(tally: Tally, repository: Repository) -> tuple[Json, Counter[str]]:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from agentlogd.audit.debt import Json
 from agentlogd.audit.unmapped import describe_fate
+from agentlogd.audit.values import Json
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from agentlogd.audit import charts
-from agentlogd.audit.debt import Json
 from agentlogd.audit.outline import Code, Figure, Section, Table, provider_section, scope, summary
+from agentlogd.audit.values import Json
 from agentlogd.core.projects import folder_name
 from agentlogd.core.text import markdown_text, one_line
 

@@ -10,17 +10,19 @@ from typing import Any
 from agentlogd import archive
 from agentlogd.audit.counting import Count, count_providers
 from agentlogd.audit.coverage import find_gaps
-from agentlogd.audit.debt import Json, migration_debt
+from agentlogd.audit.debt import migration_debt
 from agentlogd.audit.figures import TOP_PATHS, change, provider_figures
 from agentlogd.audit.logs import Damage, Log, Reader
 from agentlogd.audit.period import Period
 from agentlogd.audit.places import Repository
 from agentlogd.audit.unmapped import unmapped_paths
+from agentlogd.audit.values import Json
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.git import GitError
 from agentlogd.core.host import host_name
 from agentlogd.core.privacy import load_privacy
+from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.units import format_count, format_time
 from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.extraction import Selection
@@ -36,12 +38,6 @@ ALWAYS_LISTED = ("claude", "codex", "hermes", "gemini")
 # Their values are the audit's own words, which a user's pattern must not garble.
 OWN_KEYS = ("generated_at", "period", "activity", "provider", "coverage", "history", "source")
 
-Progress = Callable[[int, int], object]
-
-
-def _ignore_progress(done: int, total: int) -> None:
-    pass
-
 
 @dataclass
 class Audit:
@@ -56,7 +52,7 @@ def run_audit(
     repository: Repository,
     folder: Path | None = None,
     period: Period | None = None,
-    progress: Progress = _ignore_progress,
+    progress: Progress = ignore_progress,
 ) -> Audit:
     """Audit the logs in `folder`, else the repository's own, else the main log."""
     audit, period = Audit(), period or Period()

@@ -5,12 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from agentlogd.audit.debt import Json
-from agentlogd.audit.figures import top
 from agentlogd.audit.mentions import find_mentions, tracked_docs
 from agentlogd.audit.moves import Move, trace_moves
 from agentlogd.audit.places import Repository
 from agentlogd.audit.rules import Rules
+from agentlogd.audit.values import Json, top
 from agentlogd.core.projects import repository_of
 from agentlogd.core.text import one_line
 

@@ -16,8 +16,8 @@ from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
 
 if TYPE_CHECKING:
-    from agentlogd.audit.debt import Json
     from agentlogd.audit.places import Repository
+    from agentlogd.audit.values import Json
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
