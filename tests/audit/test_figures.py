@@ -145,6 +145,15 @@ def test_bad_lines_are_counted_and_odd_ones_are_read(project):
     assert (figures["post_records"], figures["bad_lines"]) == (5, 3)
 
 
+def test_half_a_character_in_a_command_or_a_path_is_counted_like_any_other(project):
+    path = project.old_lines("claude", bash("ls"))
+    failed = bash("cat \ud83d.md", tool_status="error", session_id="\ud83d")
+    for call in (*[failed] * 3, read("\ud83d.md"), {"tool": "\ud83d"}):
+        append(path, json.dumps(call | {"hook": "post"}).encode() + b"\n")
+    figures = project.figures("claude")
+    assert (figures["post_records"], figures["retry_loops"]) == (6, 1)
+
+
 def test_a_damaged_or_newer_log_is_reported(project):
     path = project.old_lines("claude", bash("ls"))
     path.with_suffix(".jsonl.gz").write_bytes(b"not gzip")
@@ -155,7 +164,8 @@ def test_a_damaged_or_newer_log_is_reported(project):
     assert "Upgrade agentlogd" in project.run("audit", code=1).stderr
 
 
-def test_a_log_that_is_read_in_parts_loses_no_line_and_no_loop(project):
+def test_a_log_that_is_read_in_parts_loses_no_line_and_no_loop(project, home):
+    project.home = home.real
     line = bash("make", tool_status="error", padding="x" * 9000)
     project.records("codex", *[line] * 2000)
     figures = project.figures("codex")
@@ -163,7 +173,8 @@ def test_a_log_that_is_read_in_parts_loses_no_line_and_no_loop(project):
     assert [loop["failures"] for loop in figures["top_retry_loops"]] == [2000]
 
 
-def test_the_same_input_gives_the_same_files(project):
+def test_the_same_input_gives_the_same_files(project, home):
+    project.home = home.real  # Each process orders its sets differently.
     project.records("codex", *(bash(f"cat {n}.md", session_id=str(n)) for n in range(30)))
 
     def outputs():

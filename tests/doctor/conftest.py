@@ -5,6 +5,12 @@ import sys
 import pytest
 
 from tests.doctor.staging import Gormes, Leashd
+from tests.in_process import InProcessHome
+
+
+@pytest.fixture
+def home(home):
+    return InProcessHome(home)
 
 
 @pytest.fixture(autouse=True)

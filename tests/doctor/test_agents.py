@@ -10,6 +10,7 @@ import pytest
 from tests.agents.hermes import insert_message, request, response
 from tests.doctor.staging import PRIVATE, Gormes, examine, finding, problems, write
 from tests.home import Home
+from tests.in_process import InProcessHome
 
 DAY = 86_400
 
@@ -19,7 +20,7 @@ def open_home():
     """A home that other users can reach, unlike pytest's own folders."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chmod(folder, 0o755)
-        yield Home(Path(folder))
+        yield InProcessHome(Home(Path(folder)))
 
 
 def test_a_closed_folder_excuses_loose_modes_but_not_those_of_keys(open_home):

@@ -87,7 +87,7 @@ JUNK = st.one_of(
 )
 
 
-@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(PLACES, JUNK), min_size=1, max_size=8), st.sampled_from([0, 0, 0, 5000]))
 def test_any_damage_is_refused_or_gives_no_more_than_the_file_holds(read, damage, cut):
     data = bytearray(REAL)

@@ -52,7 +52,7 @@ def busy_home(home, gormes, leashd, spawn, hold_lock):
 
 
 def test_no_byte_changes_no_file_is_left_and_nothing_private_is_printed(busy_home):
-    home = busy_home
+    home = busy_home.real
     before = snapshot(home.path), sorted(home.path.rglob("*"))
     for words in ([], ["--json"], ["--session", "aaaa-1"], ["--session", "aaaa-1", "--json"]):
         done = home.run("doctor", home.path, *words, code=0 if "--session" in words else 1)

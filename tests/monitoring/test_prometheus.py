@@ -1,8 +1,10 @@
 import json
 import re
+import shutil
 import socket
 import stat
 import subprocess
+import time
 import urllib.error
 import urllib.parse
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from agentlogd.core.tasks import TaskResult, record_task
 from tests.daemon import NO_PROXY, running
 from tests.doctor.staging import Gormes
 from tests.home import wait_for
@@ -57,7 +60,7 @@ def promtool(*words, stdin=""):
 def prometheus(folder, target):
     """The shipped config and rules, with the waits cut short. Gives a function that queries."""
     config = yaml.safe_load((SHIPPED / "prometheus.yml").read_text())
-    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
     static = {"targets": [target], "labels": {"always_on": "true"}}
     config["scrape_configs"][0]["static_configs"] = [static]
     rules = [rule | {"for": "0s"} for rule in alerts()]
@@ -152,6 +155,20 @@ def test_the_textfile_is_readable_by_others_clean_and_documented(home, require):
     assert promtool("check", "metrics", stdin=text) == ""
     documented = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/monitoring.md").read_text())
     assert set(re.findall(r"# TYPE agentlogd_(\w+)", text)) <= set(documented)
+
+
+def test_an_agent_that_was_removed_and_a_task_that_is_off_can_raise_nothing(home):
+    codex = home.agent("codex")
+    codex.run(codex.start(), "ls")
+    home.run("--once")
+    shutil.rmtree(home.path / ".codex")
+    record_task("archive", TaskResult(failed=True))
+    removed_at = time.time()
+    home.run("--once", "--textfile", path := home.path / "agentlogd.prom")
+    text = path.read_text()
+    assert set(re.findall(r'provider="(\w+)"', text)) == {"codex"} and 'task="archive"' not in text
+    (success,) = re.findall(r'success_timestamp_seconds{provider="codex".*} (.*)', text)
+    assert float(success) >= removed_at
 
 
 def test_a_failed_export_still_writes_the_textfile(home):

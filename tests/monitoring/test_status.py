@@ -14,6 +14,7 @@ from agentlogd.core.tasks import TaskResult, record_task
 from agentlogd.core.units import format_time
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.presence import Presence
+from agentlogd.service import probe
 from agentlogd.service.concerns import all_clear, find_concerns
 from agentlogd.service.status import read_status
 from tests.daemon import running
@@ -38,7 +39,7 @@ def test_a_new_home_is_told_to_install_and_nothing_is_created(home):
     assert [*home.path.iterdir()] == [home.path / ".codex"]
 
 
-def test_a_healthy_daemon_needs_nothing_and_its_figures_outlast_it(home):
+def test_a_healthy_daemon_needs_nothing_and_its_figures_outlast_it(home, monkeypatch):
     home.configure(QUIET + "providers.pi.enabled = false")
     codex = home.agent("codex")
     codex.now = datetime.now(UTC)
@@ -54,7 +55,9 @@ def test_a_healthy_daemon_needs_nothing_and_its_figures_outlast_it(home):
         assert len(screen.splitlines()) <= 24
 
         daemon.process.send_signal(signal.SIGSTOP)
-        assert home.json("status", code=1)["state"] == "silent"
+        monkeypatch.setattr(probe, "TIMEOUT_SECONDS", 0.2)
+        assert read_status(load_config()).state == "silent"
+        assert problems(state="silent") == ["The daemon does not answer"]
 
     before = snapshot(home.path)
     status = home.json("status", code=1)

@@ -14,6 +14,7 @@ from agentlogd_exporters import PROVIDERS
 from tests.agents.base import append
 from tests.daemon import running
 from tests.home import PROGRAM, wait_for
+from tests.in_process import InProcessHome
 
 
 def line(cmd, ts="2025-03-01T12:00:00.000Z", **more):
@@ -32,7 +33,7 @@ def replace(path, data):
 
 
 def shown(home, *words):
-    lines = home.run("tail", "--no-follow", "--json", *words).stdout.splitlines()
+    lines = InProcessHome(home).run("tail", "--no-follow", "--json", *words).stdout.splitlines()
     return [json.loads(text)["cmd"] for text in lines]
 
 
@@ -50,8 +51,15 @@ def follow(home, monkeypatch):
 
 @contextmanager
 def tailing(home, *words):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([PROGRAM, "tail", *words], env=home.env, text=True, **pipes) as process:
+    with subprocess.Popen(
+        [PROGRAM, "tail", *words],
+        env=home.env,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A shell starts a background job, such as these tests, with Ctrl-C ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         try:
             yield process
         finally:
@@ -123,7 +131,8 @@ def test_half_a_line_waits_even_if_it_is_then_cut(home, follow):
     assert news() == ["whole"]
 
 
-def test_a_late_record_in_a_file_long_at_rest_is_seen(home):
+def test_a_late_record_in_a_file_long_at_rest_is_seen(home, monkeypatch):
+    monkeypatch.setattr(following, "THOROUGH_SECONDS", 0.2)
     append(day(home), line("x" * 20_000))
     os.utime(day(home), (0, 0))
     follower = Follower(home.output, PROVIDERS)

@@ -103,7 +103,7 @@ def test_the_report_has_tables_totals_and_patterns_and_changes_nothing(team, hom
     team.install_ox()
     team.stage_faults({"daemon": True})
     before = snapshot(home.path)
-    text = home.run("review", cwd=team.project / ".sageox", code=1).stdout
+    text = home.real.run("review", cwd=team.project / ".sageox", code=1).stdout
     for expected in (
         "poor_summary (3)",
         "Healthy: 1 of 5 sessions",
