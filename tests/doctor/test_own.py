@@ -1,4 +1,5 @@
 import gzip
+import shlex
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -10,6 +11,7 @@ from agentlogd.core.tasks import TaskResult, record_task
 from agentlogd.doctor import examination, run_doctor
 from agentlogd.doctor.stores.own import audit as own
 from agentlogd.service.managers import MANAGERS
+from agentlogd.service.managers.base import Definition
 from tests.doctor.staging import PRIVATE, examine, finding, problems, write
 
 
@@ -30,7 +32,7 @@ def codes(result):
 
 
 def test_an_empty_home_is_healthy_and_stays_empty(home):
-    assert "Found no problems" in home.run("doctor").stdout
+    assert "Found no problems" in home.real.run("doctor").stdout
     assert not any(home.path.iterdir())
 
 
@@ -100,6 +102,22 @@ def test_the_daemon_is_found_by_its_lock(home, hold_lock):
     other = write(home.path / "other.toml", 'output = "~/other"')
     for words in (("--output", home.path / "other"), ("--config", other)):
         assert problems(home, *words) == {}
+
+
+@pytest.mark.parametrize("kind", MANAGERS)
+@pytest.mark.parametrize("option", ["--output", "--config"])
+def test_a_service_with_options_of_its_own_is_audited_where_it_works(home, hold_lock, kind, option):
+    output = home.path / 'the 50%h "of" $$HOME'
+    config = write(output.with_suffix(".toml"), f"output = '{output}'")
+    words = [option, str(output if option == "--output" else config)]
+    manager = MANAGERS[kind]
+    write(manager.file(), manager.render(Definition(["/bin/agentlogd", *words], {})))
+    (step,) = examine(home)["repair_plan"]["approval"]
+    assert shlex.split(step["commands"][0]) == ["agentlogd", "service", "install", *words]
+
+    hold_lock(write(output / ".agentlogd-kept/daemon.lock", ""))
+    assert problems(home) == problems(home, "--output", home.path / "other") == {}
+    assert str(output) in examine(home)["stores"][0]["counts"]
 
 
 @pytest.mark.parametrize("option", ["--output", "--config", "--repo"])

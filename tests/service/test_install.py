@@ -11,7 +11,8 @@ import pytest
 
 from agentlogd.core.paths import shipped_file
 from agentlogd.export.presence import running_daemon
-from agentlogd.service import service_state
+from agentlogd.service import Overrides, ServiceState, service_state
+from agentlogd.service.managers import MANAGERS
 from tests.daemon import running
 from tests.home import PROGRAM, wait_for
 from tests.service.installed import QUIET, Installed, write_script
@@ -52,7 +53,7 @@ def test_install_is_repeatable_and_uninstall_keeps_the_data(home, launchctl):
         f"enable {DOMAIN}/local.agentlogd",
         f"bootstrap {DOMAIN} {home.path / PLIST}",
     ]
-    assert service_state() == ("launchd", home.path / PLIST)
+    assert service_state() == ServiceState("launchd", home.path / PLIST, Overrides())
     wait_for(lambda: home.json("status")["providers"]["codex"]["calls"])
     assert home.json(*INSTALL)["daemon"]["pid"] == running_daemon(home.output).pid != first
     assert (home.state / "launchd.log").read_bytes() == b""
@@ -61,6 +62,36 @@ def test_install_is_repeatable_and_uninstall_keeps_the_data(home, launchctl):
     assert str(home.output) in home.json(*UNINSTALL)["kept"].values()
     assert service_state() is None and running_daemon(home.output) is None
     assert home.commands() == ["exported by the service"]
+
+
+def test_commands_with_no_options_look_where_the_service_works(home, launchctl):
+    codex, output = home.agent("codex"), home.path / "my log"
+    codex.run(codex.start(), "exported elsewhere")
+    home.run(*INSTALL, "--output", output)
+    wait_for(lambda: "exported elsewhere" in home.run("tail", "--no-follow").stdout)
+    assert home.json("status")["service"]["overrides"]["output"] == str(output)
+
+    launchctl("bootout", f"{DOMAIN}/local.agentlogd")
+    wait_for(lambda: not running_daemon(output))
+    again = f"agentlogd service install --output '{output}'"
+    assert again in home.run("status", code=1).stdout
+    assert again in home.run(*INSTALL, "--output", other := home.path / "other").stderr
+    assert home.json(*UNINSTALL)["kept"]["log of calls"] == str(other)
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "config"),
+    [
+        ("systemd", "ExecStart=%h/bin/agentlogd \\\n  --config=%h/my.toml\n", "my.toml"),
+        ("systemd", "ExecStart=/bin/agentlogd --config my.toml\r\n", "my.toml"),
+        ("systemd", 'ExecStart=/bin/agentlogd --config "cut off', None),
+        ("launchd", "<plist><dict><key>cut off", None),
+        ("launchd", "<plist><array/></plist>", None),
+    ],
+)
+def test_a_file_that_was_edited_by_hand_is_read_as_far_as_it_can_be(home, kind, content, config):
+    write_script(MANAGERS[kind].file(), content)
+    assert service_state().overrides == Overrides(config and home.path / config)
 
 
 def test_the_plist_works_by_hand_and_a_stuck_daemon_makes_way(home, launchctl):

@@ -57,16 +57,15 @@ def test_the_service_exports_survives_a_kill_a_freeze_and_an_upgrade_and_goes(
     (home.path / f"{UNIT}.d/jit.conf").write_text(f'[Service]\nExecStartPre=%h/python -c "{JIT}"\n')
     with systemd() as manager:
 
-        def agentlogd(*words, code=0):
+        def agentlogd(*words):
             root = str(elsewhere / ".codex")
-            words = (installed.program, *words, "--config", config)
-            return manager.run(*words, code=code, CODEX_HOME=root)
+            return manager.run(installed.program, *words, CODEX_HOME=root)
 
         def exports(command):
             codex.run(session, command)
             wait_for(lambda: command in agentlogd("tail", "--no-follow").stdout)
 
-        done = agentlogd("service", "install")
+        done = agentlogd("service", "install", "--config", config)
         pid = manager.show("MainPID")
         assert f"pid {pid}," in done.stdout and "enable-linger" in done.stderr
         assert manager.systemctl("is-enabled", "agentlogd") == "enabled"
@@ -85,10 +84,11 @@ def test_the_service_exports_survives_a_kill_a_freeze_and_an_upgrade_and_goes(
         assert "version 99.0" in agentlogd("status").stdout
 
         unit = (home.path / UNIT).read_bytes()
-        agentlogd("service", "install")
+        agentlogd("service", "install", "--config", config)
         assert manager.show("MainPID") != pid and (home.path / UNIT).read_bytes() == unit
 
-        assert "~/.local/share/agentlogd/logs" in agentlogd("service", "uninstall").stdout
+        kept = agentlogd("service", "uninstall").stdout
+        assert "~/.local/share/agentlogd/logs" in kept and config.name in kept
         assert manager.show("LoadState") == "not-found" and manager.show("MainPID") == "0"
         assert not list((home.path / ".config/systemd").rglob("agentlogd.service"))
         assert "No service is installed" in agentlogd("service", "uninstall").stdout

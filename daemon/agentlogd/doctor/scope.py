@@ -28,7 +28,7 @@ class Scope:
     paths: tuple[Path, ...] = ()  # Absolute.
     # Why the config file could not be used. `config` then holds the defaults.
     config_error: AgentlogdError | None = None
-    # What --config and --output named.
+    # What --config and --output named, for this run or else for the service.
     config_file: Path | None = None
     output: Path | None = None
 

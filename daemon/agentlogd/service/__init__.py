@@ -2,8 +2,9 @@
 
 from agentlogd.core.config import Config
 from agentlogd.service.managers import ServiceState, service_state
+from agentlogd.service.overrides import Overrides
 
-__all__ = ["ServiceState", "service_state", "status_page"]
+__all__ = ["Overrides", "ServiceState", "service_state", "status_page"]
 
 
 def status_page(config: Config) -> str:

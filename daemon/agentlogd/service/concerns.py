@@ -62,11 +62,13 @@ def _of_daemon(status: Status) -> Iterator[Concern]:
         yield Concern("The export makes no progress", next_step)
     elif status.state == "silent":
         yield Concern("The daemon does not answer", f"If that lasts, {restart}.")
-    elif status.state == "stopped" and manager:
+    elif status.state == "stopped" and status.service:
+        overrides = status.service.overrides
+        again = "again, with the same options" if overrides.words else "again"
         yield Concern(
             "The service is installed, but no daemon is running",
-            "Run `agentlogd service install` again; it says why if the daemon cannot start."
-            " If it was installed with --config or --output, give the same here and there.",
+            f"Run `agentlogd service install` {again}; it says why if the daemon cannot start.",
+            [overrides.install_command] if overrides.words else [],
         )
     elif status.state == "stopped":
         yield Concern("No daemon is running", "Run `agentlogd service install`.")

@@ -11,6 +11,7 @@ from agentlogd.core import paths
 from agentlogd.core.errors import UsageError
 from agentlogd.core.processes import own_module_command
 from agentlogd.service.managers.base import Definition
+from agentlogd.service.overrides import Overrides
 from agentlogd_exporters import PROVIDERS, load_agent
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -21,10 +22,8 @@ CACHE_VARIABLES = ("XDG_CACHE_HOME", "UV_CACHE_DIR")
 THROWAWAY_NAMES = {"archive-v0", "environments-v2", "builds-v0", ".cache", ".tox", ".nox"}
 
 
-def current_definition(config_file: Path | None, output: Path | None) -> Definition:
-    command = _program()
-    for option, path in (("--config", config_file), ("--output", output)):
-        command += [option, str(path)] if path else []
+def current_definition(overrides: Overrides) -> Definition:
+    command = [*_program(), *overrides.words]
     variables = {"PATH": _search_path(), **_locations()}
     for text in (*command, *variables.values()):
         if any(character < " " or "\ud800" <= character <= "\udfff" for character in text):

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import click
-import msgspec
 
 from agentlogd.cli import options
 from agentlogd.cli.output import format_table, print_json, print_text, warn
+from agentlogd.cli.overrides import overrides_in_force
 from agentlogd.core.config import Config
 from agentlogd.core.errors import EXIT_FAILED, UsageError
 from agentlogd.core.paths import abbreviated, absolute
@@ -55,13 +55,14 @@ def command(
 
 def _scope(paths: list[Path]) -> Scope:
     """A bad config must not stand between the operator and the audit."""
-    output = options.output_override()
+    overrides = overrides_in_force()
     try:
-        config, error = options.current_config(), None
+        config, error = overrides.load(), None
     except UsageError as refusal:
-        config, error = Config(), refusal
-        config = msgspec.structs.replace(config, output=output or config.output)
-    return Scope(config, (*paths, *config.doctor.paths), error, options.config_path(), output)
+        config, error = overrides.apply(Config()), refusal
+    return Scope(
+        config, (*paths, *config.doctor.paths), error, overrides.config_file, overrides.output
+    )
 
 
 def _show_timeline(scope: Scope, session: str, as_json: bool) -> None:

@@ -1,6 +1,5 @@
 """`agentlogd service`: run the daemon under systemd or launchd."""
 
-import shlex
 import shutil
 import sys
 
@@ -8,11 +7,12 @@ import click
 
 from agentlogd.cli import options
 from agentlogd.cli.output import format_table, print_json, print_text, say, warn
+from agentlogd.cli.overrides import given_overrides, overrides_in_force
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
 from agentlogd.service.definition import current_definition, throwaway_part
-from agentlogd.service.managers import MANAGERS, NATIVE_KIND
+from agentlogd.service.managers import MANAGERS, NATIVE_KIND, service_state
 
 INSTALL_FOR_GOOD = (
     "Install it for good, with `pipx install .` or `uv tool install .` in agentlogd's source"
@@ -46,12 +46,14 @@ def install(kind: str, force: bool, as_json: bool) -> None:
     """
     from agentlogd.service import installation
 
-    manager, config = MANAGERS[kind], options.current_config()
-    definition = current_definition(options.config_path(), options.output_override())
+    manager, overrides, before = MANAGERS[kind], given_overrides(), service_state()
+    config, definition = overrides.load(), current_definition(overrides)
     if (part := throwaway_part(definition)) and not force:
         raise UsageError(f"{part} is in a throwaway environment", INSTALL_FOR_GOOD)
     if not shutil.which("git", path=definition.variables["PATH"]):
         warn("git was not found; the archive needs it. Install it, then run this again.")
+    if before and before.overrides.words and before.overrides != overrides:
+        warn(f"the service had other options. To go back: {before.overrides.install_command}")
     daemon = installation.install(manager, definition, config)
     if as_json:
         print_json({"kind": kind, "file": manager.file(), "daemon": daemon})
@@ -59,18 +61,12 @@ def install(kind: str, force: bool, as_json: bool) -> None:
         page = f", at http://{daemon.address}/" if daemon.address else ""
         print_text(f"Installed {paths.abbreviated(manager.file())}")
         print_text(f"The daemon is running, with pid {daemon.pid}{page}")
-        print_text(f"See how it is doing with `agentlogd status{_given(definition.command)}`.")
+        print_text("See how it is doing with `agentlogd status`.")
     for hint in manager.hints():
         say(hint)
     if config.archive.remote:
         installation.check_archive(config, daemon)
         say("The service can reach the archive's remote.")
-
-
-def _given(words: list[str]) -> str:
-    """The options in the service's command."""
-    first = next((n for n, word in enumerate(words) if word.startswith("--")), len(words))
-    return "".join(f" {shlex.quote(word)}" for word in words[first:])
 
 
 @command.command()
@@ -82,13 +78,14 @@ def uninstall(kind: str, as_json: bool) -> None:
     """Stop and remove the service. All data is kept."""
     from agentlogd.service import installation
 
+    overrides = overrides_in_force()
     try:
-        config = options.current_config()
+        config = overrides.load()
     except UsageError as error:  # It may be the very reason for uninstalling.
         warn(f"{error.problem}; looking for data in the default places.")
-        config = Config()
+        config = overrides.apply(Config())
     removed = installation.uninstall(MANAGERS[kind], config)
-    kept = installation.kept_data(config, options.config_path())
+    kept = installation.kept_data(config, overrides.config_file)
     if as_json:
         print_json({"removed": removed, "kept": kept})
         return
@@ -104,7 +101,7 @@ def uninstall(kind: str, as_json: bool) -> None:
 @options.output_option
 def print_file(kind: str) -> None:
     """Print the unit or plist that install would write."""
-    definition = current_definition(options.config_path(), options.output_override())
+    definition = current_definition(given_overrides())
     sys.stdout.buffer.write(MANAGERS[kind].render(definition))
     if part := throwaway_part(definition):
         warn(f"{part} is in a throwaway environment. {INSTALL_FOR_GOOD}")

@@ -7,6 +7,7 @@ import msgspec
 
 from agentlogd.cli import options
 from agentlogd.cli.output import format_table, print_json
+from agentlogd.cli.overrides import overrides_in_force
 from agentlogd.cli.styled import Paragraph, print_paragraphs
 from agentlogd.core import paths
 from agentlogd.core.errors import EXIT_FAILED
@@ -30,12 +31,10 @@ TASK_STYLES = {"ok": "green", "findings": "yellow", "incomplete": "red", "failed
 @options.json_option
 def command(as_json: bool) -> None:
     """Show the daemon, each agent and each task. Exits 1 if something needs attention."""
-    status = read_status(options.current_config())
+    status = read_status(overrides_in_force().load())
     concerns = find_concerns(status)
     if as_json:
-        facts = msgspec.structs.asdict(status)
-        facts["service"] = status.service and status.service._asdict()
-        print_json({"ok": not concerns, "concerns": concerns, **facts})
+        print_json({"ok": not concerns, "concerns": concerns, **msgspec.structs.asdict(status)})
     else:
         parts = (_daemon(status), _agents(status), _tasks(status), _verdict(status, concerns))
         print_paragraphs([line for part in parts for line in (Paragraph(), *part)][1:])
@@ -45,8 +44,9 @@ def command(as_json: bool) -> None:
 def _daemon(status: Status) -> Iterator[Paragraph]:
     about = ""
     if daemon := status.daemon:
-        started = status.ago(daemon.started_at) + (f" by {daemon.manager}" * bool(daemon.manager))
+        started = status.ago(daemon.started_at)
         about = f", version {daemon.version}, pid {daemon.pid}, started {started}"
+        about += f" by {daemon.manager}" if daemon.manager else ""
     yield Paragraph([("Daemon   ", "bold"), DAEMON_STATES[status.state], (about, "")])
     facts = {
         "Service": paths.abbreviated(status.service.path) if status.service else "not installed",

@@ -14,6 +14,7 @@ import click
 
 from agentlogd.cli import options
 from agentlogd.cli.output import warn
+from agentlogd.cli.overrides import overrides_in_force
 from agentlogd.cli.styled import local_time, on_terminal
 from agentlogd.core import paths
 from agentlogd.core.text import one_line
@@ -55,7 +56,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Follow the tool calls of all agents, one line each, until Ctrl-C."""
-    output = options.current_config().output
+    output = overrides_in_force().load().output
     wanted, show = call_filter(repo, failed), _as_json if as_json else _as_line
     try:
         follower = Follower(output, [*dict.fromkeys(providers or PROVIDERS)])

@@ -39,6 +39,10 @@ class Manager(ABC):
         """The shipped template, filled in."""
 
     @abstractmethod
+    def parse_command(self, content: bytes) -> list[str]:
+        """The command in a service's file. Raises ValueError."""
+
+    @abstractmethod
     def require_session(self) -> None:
         """Raises AgentlogdError unless the user's manager can be reached."""
 

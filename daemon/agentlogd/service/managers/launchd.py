@@ -1,9 +1,11 @@
 """The service as a LaunchAgent."""
 
 import os
+import plistlib
 import re
 import time
 from pathlib import Path
+from xml.parsers.expat import ExpatError
 
 from agentlogd.core import paths
 from agentlogd.core.storage import write_file
@@ -30,13 +32,17 @@ class Launchd(Manager):
         return Path.home() / "Library/LaunchAgents" / f"{LABEL}.plist"
 
     def render(self, definition: Definition) -> bytes:
-        import plistlib  # The daemon has no use for it.
-
         job = plistlib.loads(paths.shipped_file(f"launchd/{LABEL}.plist").read_bytes())
         job["ProgramArguments"] = definition.command
         job["EnvironmentVariables"] |= definition.variables
         job["StandardErrorPath"] = str(_error_log())
         return plistlib.dumps(job)
+
+    def parse_command(self, content: bytes) -> list[str]:
+        try:
+            return [*map(str, plistlib.loads(content)["ProgramArguments"])]
+        except (ExpatError, LookupError, TypeError) as error:
+            raise ValueError("it is not a LaunchAgent") from error
 
     def require_session(self) -> None:
         self._run("launchctl", "print", DOMAIN)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import time
 from pathlib import Path
 
@@ -28,7 +29,7 @@ class Systemd(Manager):
 
     def file(self) -> Path:
         usual = Path.home() / ".config/systemd/user" / UNIT
-        preferred = paths.config_file().parent.parent / "systemd/user" / UNIT
+        preferred = paths.xdg_base("XDG_CONFIG_HOME", ".config") / "systemd/user" / UNIT
         return usual if usual.exists() and not preferred.exists() else preferred
 
     def render(self, definition: Definition) -> bytes:
@@ -47,6 +48,14 @@ class Systemd(Manager):
         template = paths.shipped_file(f"systemd/{UNIT}").read_text("utf-8")
         template = re.sub(r"(?m)^Environment=PATH=.*\n", "", template)
         return re.sub(r"(?m)^ExecStart=.*", lambda _: "\n".join(settings), template).encode()
+
+    def parse_command(self, content: bytes) -> list[str]:
+        lines = re.findall(r"(?m)^ExecStart=(.*)", os.fsdecode(content).replace("\\\n", " "))
+        meanings = {"%%": "%", "$$": "$", "%h": str(Path.home())}
+        return [
+            re.sub(r"%%|\$\$|%h", lambda match: meanings[match[0]], word)
+            for word in shlex.split(lines[-1] if lines else "")
+        ]
 
     def require_session(self) -> None:
         self._run(*SYSTEMCTL, "show", "--property=Version")

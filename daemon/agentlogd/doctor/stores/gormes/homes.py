@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentlogd.core.paths import absolute
+from agentlogd.core.paths import absolute, xdg_base
 from agentlogd.doctor.scope import existing
 from agentlogd.doctor.stores.gormes.bolt import is_bolt
 
@@ -43,11 +43,11 @@ class Home:
 
 
 def old_config_folder() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "gormes"
+    return xdg_base("XDG_CONFIG_HOME", ".config") / "gormes"
 
 
 def old_home() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "gormes"
+    return xdg_base("XDG_DATA_HOME", ".local/share") / "gormes"
 
 
 def find_homes(folders: Iterable[Path]) -> list[Home]:

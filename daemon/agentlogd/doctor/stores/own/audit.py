@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentlogd import __version__
 from agentlogd.core import paths
-from agentlogd.core.config import Config, load_config
+from agentlogd.core.config import Config
 from agentlogd.core.errors import NewerFormatError, UsageError
 from agentlogd.core.tasks import latest_file, read_tasks
 from agentlogd.core.units import format_size
@@ -21,7 +21,7 @@ from agentlogd.doctor.stores.own import rules
 from agentlogd.doctor.stores.own.log import audit_log
 from agentlogd.export.activity import MAX_WATCHED_FOLDERS
 from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
-from agentlogd.service import service_state
+from agentlogd.service import Overrides, ServiceState, service_state
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import discover
 
@@ -71,27 +71,27 @@ def _check_service(audit: Audit, scope: Scope) -> list[int]:
     """Returns the daemon's pids. The service need not write the log that is being audited."""
     audit.checks.append("service, and the holder of the daemon's lock")
     audit.summary["live owner"] = "no daemon"
-    for output in _outputs(scope):
+    service = service_state()
+    for output in _outputs(scope, service):
         if daemons := lock_holders(LogFolder(output).kept / "daemon.lock", "FLOCK"):
             where = "" if output == scope.config.output else f", on {paths.abbreviated(output)}"
             audit.summary["live owner"] = f"daemon, {describe(daemons)}{where}"
             break
-    if service := service_state():
+    if service:
         audit.summary["live owner"] += f"; installed for {service.kind}"
-        audit.flag(
-            rules.SERVICE_STOPPED, service.path, not daemons, "", ["agentlogd service install"]
-        )
+        install = service.overrides.install_command
+        audit.flag(rules.SERVICE_STOPPED, service.path, not daemons, commands=[install])
     else:
         audit.flag(rules.SERVICE_MISSING, audit.home, not daemons)
     return daemons
 
 
-def _outputs(scope: Scope) -> Iterator[Path]:
-    """The audited one, then what it would be without --output, and without --config too."""
+def _outputs(scope: Scope, service: ServiceState | None) -> Iterator[Path]:
+    """The audited one, then what it would be without --output, then the service's or the usual."""
     yield scope.config.output
-    for config_file in dict.fromkeys((scope.config_file, None)):
+    for overrides in (Overrides(scope.config_file), service.overrides if service else Overrides()):
         with suppress(UsageError):
-            yield load_config(config_file).output
+            yield overrides.load().output
 
 
 def _check_tasks(audit: Audit, config: Config) -> None:

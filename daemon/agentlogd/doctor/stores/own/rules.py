@@ -30,8 +30,7 @@ SERVICE_STOPPED = Rule(
     Concern.RUNTIME,
     "the service is installed, but no daemon is running",
     Fix.APPROVAL,
-    "See the end of agentlogd.log for the reason. Installing again starts it. If it was installed "
-    "with --config or --output, give the same to doctor, and to that command.",
+    "See the end of agentlogd.log for the reason. Installing again starts it.",
 )
 TASK_FAILING = Rule(
     "task_failing",
