@@ -1,7 +1,8 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentlogd.core import redaction
 from agentlogd.core.forgotten import Forgotten
 from agentlogd.core.redaction import Redactor
 
@@ -154,6 +155,13 @@ PIECES = [f"ghp_{TAIL}", "A_TOKEN=", "://u:", "@", " ", "x" * 40, f"123456789:AA
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(0, 200))
 def test_the_short_cut_for_a_limit_changes_nothing(text, limit):
     assert redact(text, limit) == redact(text)[:limit]
+
+
+@settings(max_examples=5)
+@given(st.data())
+def test_the_search_for_any_hint_finds_each_one(data):
+    for hint in dict.fromkeys(hint for rule in redaction.RULES for hint in rule.hints):
+        assert redaction._any_hint().search(data.draw(st.from_regex(hint, fullmatch=True)))
 
 
 @pytest.mark.parametrize("unit", ["token=", "://a:", "curl ", "eyJ", "-----BEGIN PRIVATE KEY-----"])

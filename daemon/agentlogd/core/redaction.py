@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from itertools import chain
 
-# A hint starts with a plain character, and ends at most this far after the start of its secret.
+# A hint starts with plain characters, and ends at most this far after the start of its secret.
 HINT_REACH = 32
 
+_PLAIN_START = re.compile(r"(?:\\\W|[\w :/='-])+")
+_RAREST_FIRST = "zqjxkvbwg:-=p_cyfuhmdlrsinoate./' "
 _MARKER = re.compile(r"\[REDACTED:\w+\]")
 # A word also starts after `\n` spelt out, `%3D` in a URL, and a terminal's colour code.
 _START = r"(?<![A-Za-z0-9](?<!\\[nrt])(?<!%\w\w)(?<!\[[mK])(?<!\[\dm)(?<![\[;]\d\dm))"
@@ -200,10 +202,18 @@ RULES = (
 
 @cache
 def _any_hint() -> re.Pattern[str]:
-    """Finds what any rule's hints would. Grouping them by first letter halves the time."""
+    """Finds what any rule's hints would, in a fraction of the time.
+
+    The engine hurries past characters that begin no alternative. So each hint is entered at its
+    rarest character, and then looks back for what comes before that.
+    """
     rests: dict[str, list[str]] = {}
     for hint in dict.fromkeys(hint for rule in RULES for hint in rule.hints):
-        rests.setdefault(hint[0], []).append(hint[1:])
+        plain = _PLAIN_START.findall(hint)[0]
+        word = plain.replace("\\", "")
+        place = min(range(len(word)), key=lambda n: _RAREST_FIRST.find(word[n]))
+        rest = f"{re.escape(word[place + 1 :])}(?<={plain}){hint.removeprefix(plain)}"
+        rests.setdefault(re.escape(word[place]), []).append(rest)
     return re.compile("|".join(f"{first}(?:{'|'.join(rests[first])})" for first in rests))
 
 
