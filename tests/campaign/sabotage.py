@@ -9,7 +9,7 @@ commit = Ledger.commit
 
 
 def commit_the_cache_first(ledger):
-    if ledger._batch:
+    if ledger._batch.ids:
         ledger._database.commit()
         time.sleep(0.2)  # A slow disk, so that a short run hits the gap too.
     commit(ledger)

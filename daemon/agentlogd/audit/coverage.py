@@ -87,7 +87,7 @@ def _has_later_call(
             if isinstance(result, Failure):
                 unreadable |= {} if result.passing else {source.path: result.reason}
                 break
-            for entry in result.found.entries:
+            for entry in result.found.all_entries():
                 if entry.day.startswith("session") and not (entry.pending or entry.copied):
                     made_at = parse_time(orjson.loads(entry.line)["ts"])
                     if made_at > last_time + CLOCK_SLACK_SECONDS:

@@ -40,7 +40,8 @@ def private_opener(path: str, flags: int) -> int:
     return os.open(path, flags, FILE_MODE)
 
 
-def sync_folder(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Make a file, or the names in a folder, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -72,7 +73,7 @@ def replacing(path: Path, *, durable: bool = True, mode: int = FILE_MODE) -> Ite
             error.filename = str(path)
         raise
     if durable:
-        sync_folder(path.parent)
+        sync(path.parent)
 
 
 def write_file(path: Path, data: bytes, *, durable: bool = True, mode: int = FILE_MODE) -> None:

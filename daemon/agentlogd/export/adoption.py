@@ -11,6 +11,7 @@ from pathlib import Path
 
 from agentlogd.export.counting import Counts
 from agentlogd.export.days import DayFiles
+from agentlogd.export.entries import tally_of
 from agentlogd.export.log import (
     DamagedGzipError,
     Record,
@@ -20,7 +21,6 @@ from agentlogd.export.log import (
     read_records,
     record_id,
 )
-from agentlogd.export.records import tally_of
 from agentlogd.export.report import Notice, Report
 from agentlogd.export.tables import FileState, Tables
 
@@ -120,9 +120,7 @@ class Adoption:
             return
         self.found_records = True
         self.days.list_ids(day, records.keys() - self.days.listed_ids(day))
-        new = records.keys() - self.tables.known(list(records))
-        self.tables.add_ids(new)
-        for identity in new:
+        for identity in records.keys() - self.tables.add_ids(records):
             record = records[identity]
             if ("hook" in record) == day.startswith("usage"):
                 continue  # Someone put it in the wrong kind of file.

@@ -2,10 +2,9 @@
 
 import time
 from collections import Counter
-from typing import Any
 
 from agentlogd.core.units import format_time
-from agentlogd.export.records import TOKEN_KINDS
+from agentlogd.export.entries import TOKEN_KINDS, Tally
 from agentlogd.export.tables import CounterKey, Tables
 
 ACTIVITY_SECONDS = 7 * 86_400
@@ -16,13 +15,13 @@ LAG_BUCKETS = (0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0, float("inf"))
 class Counts:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self.call_tallies: list[tuple[Any, ...]] = []
-        self.usage_tallies: list[tuple[Any, ...]] = []
+        self._of_calls: list[Tally] = []
+        self._of_usage: list[Tally] = []
         self._others: Counter[CounterKey] = Counter()
         self._totals: dict[bytes, tuple[int, ...]] = {}
 
-    def add(self, day: str, tallies: list[tuple[Any, ...]]) -> None:
-        (self.usage_tallies if day.startswith("usage") else self.call_tallies).extend(tallies)
+    def add(self, day: str, tallies: list[Tally]) -> None:
+        (self._of_usage if day.startswith("usage") else self._of_calls).extend(tallies)
 
     def add_skipped(self, reason: str, number: int) -> None:
         self._others["skipped", reason, ""] += number
@@ -42,12 +41,12 @@ class Counts:
     def save(self) -> None:
         amounts = self._others
         first_hour = format_time(time.time() - ACTIVITY_SECONDS)[:13]
-        for (tool, status, hour), number in Counter(self.call_tallies).items():
+        for tool, status, hour, number in self._of_calls:
             amounts["calls", tool, status] += number
             if hour >= first_hour:
                 amounts["hour", hour, status] += number
-        by_model: dict[str, list[tuple[Any, ...]]] = {}
-        for tally in self.usage_tallies:
+        by_model: dict[str, list[Tally]] = {}
+        for tally in self._of_usage:
             by_model.setdefault(tally[0], []).append(tally)
         labels = (
             {key[1] for key in self._tables.counters() if key[0] == "tokens"} if by_model else set()
@@ -62,5 +61,5 @@ class Counts:
             self._tables.add_to_counters(amounts)
             self._tables.drop_counters_before("hour", first_hour)
         self._tables.save_totals(self._totals)
-        for pending in (self.call_tallies, self.usage_tallies, self._others, self._totals):
+        for pending in (self._of_calls, self._of_usage, self._others, self._totals):
             pending.clear()

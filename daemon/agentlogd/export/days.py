@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from agentlogd.core.forgotten import split_ids
-from agentlogd.core.storage import make_folder, private_opener, sync_folder
+from agentlogd.core.storage import make_folder, private_opener, sync
+from agentlogd.export.entries import Block
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.log import day_file_names, day_of
 from agentlogd.export.tables import FileState
@@ -28,7 +29,6 @@ class DayFiles:
         self.read_only = read_only
         self._lists = folder.kept / "ids-v1" / provider
         self._deleted = folder.kept / "deleted-v1" / provider
-        self._undeleted = False
 
     def on_disk(self) -> dict[str, FileState]:
         found, folder = {}, str(self.path)
@@ -40,21 +40,23 @@ class DayFiles:
             found[name] = FileState(str(info.st_ino), info.st_size)
         return found
 
-    def append(self, lines_by_day: dict[str, list[bytes]]) -> dict[str, FileState]:
-        """Add lines and sync them. Returns the state of each file that was written to."""
-        if self.read_only or not lines_by_day:
+    def append(self, blocks: list[Block]) -> dict[str, FileState]:
+        """Add lines, sync them and list their ids. Returns the state of each file written to."""
+        if self.read_only or not blocks:
             return {}
         is_new = not self.path.exists()
         make_folder(self.path)
         states = {}
-        for day, lines in lines_by_day.items():
-            name = f"{day}.jsonl"
-            states[name] = _append(f"{self.path}/{name}", b"".join(lines))
+        for block in blocks:
+            name = f"{block.day}.jsonl"
+            states[name] = _append(f"{self.path}/{name}", b"".join(block.lines.values()))
         written = [self.path, *(self.path / name for name in states)]
         if is_new:
             written.append(self.path.parent)
         with ThreadPoolExecutor(PARALLEL_SYNCS) as threads:
-            list(threads.map(sync_folder, written))
+            list(threads.map(sync, written))
+        for block in blocks:
+            self.list_ids(block.day, block.lines)
         return states
 
     def end_last_line(self, name: str, length: int, keep: bool) -> None:
@@ -67,9 +69,7 @@ class DayFiles:
             os.truncate(self.path / name, length)
 
     def listed_days(self) -> set[str]:
-        return (
-            set() if self._undeleted or not self._lists.is_dir() else set(os.listdir(self._lists))
-        )
+        return set(os.listdir(self._lists)) if self._lists.is_dir() else set()
 
     def listed_ids(self, day: str) -> set[bytes]:
         return set(_read_ids(self._lists / day))
@@ -95,12 +95,11 @@ class DayFiles:
             )
 
     def deleted_ids(self) -> Iterator[list[bytes]]:
-        for path in () if self._undeleted else self._deleted.glob("*"):
+        for path in self._deleted.glob("*"):
             yield _read_ids(path)
 
     def undelete(self) -> None:
         """Let the calls of deleted days be exported again."""
-        self._undeleted = True
         self.drop_lists()
         if not self.read_only:
             shutil.rmtree(self._deleted, ignore_errors=True)

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -10,10 +11,12 @@ from msgspec import Struct
 
 from agentlogd.core import projects
 from agentlogd.core.privacy import Privacy
-from agentlogd.export.records import Entry, Place, RecordMaker, make_id
+from agentlogd.export.entries import Block, Entry
+from agentlogd.export.pairing import pair_events
+from agentlogd.export.records import Place, RecordMaker, make_id
 from agentlogd_exporters.agent import Request
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.events import Event, Kind, Origin, Outcome, ToolCall, Usage
+from agentlogd_exporters.events import Event, Kind, Origin, ToolCall, Usage
 
 
 @dataclass
@@ -67,8 +70,15 @@ class LateOutcome(Struct, array_like=True):
 
 
 class Extract(Struct, array_like=True):
+    blocks: list[Block] = []
     entries: list[Entry] = []
     outcomes: list[LateOutcome] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.blocks or self.entries or self.outcomes)
+
+    def all_entries(self) -> list[Entry]:
+        return [entry for block in self.blocks for entry in block.entries()] + self.entries
 
     def __reduce__(self) -> tuple[Any, ...]:
         # On the way from a helper process, pickling each entry would take three times as long.
@@ -91,7 +101,9 @@ class Extractor:
     def digest(self, source: Source, events: list[Event]) -> Extract:
         maker = RecordMaker(self.provider, self.host, source.path, self.selection.privacy)
         calls, outcomes, usages = pair_events(events)
-        forgotten_until = self.selection.privacy.forgotten_until
+        if forgotten_until := self.selection.privacy.forgotten_until:
+            calls = [call for call in calls if call.ts > forgotten_until]
+            usages = [usage for usage in usages if usage.ts > forgotten_until]
 
         @cache
         def place_of(origin: Origin) -> Place | None:
@@ -100,12 +112,16 @@ class Extractor:
             return maker.place(origin, self.selection.repository_of(origin))
 
         extract = Extract()
-        for call in calls:
-            if (place := place_of(call.origin)) and call.ts > forgotten_until:
-                extract.entries.append(maker.call(call, place))
-        for usage in usages:
-            if (place := place_of(usage.origin)) and usage.ts > forgotten_until:
-                extract.entries.append(maker.usage(usage, place))
+        for (origin, hour, is_plain), some_calls in groupby(calls, _group_of_call):
+            if (place := place_of(origin)) and is_plain:
+                extract.blocks.append(maker.call_block(some_calls, place, hour))
+            elif place:
+                extract.entries += [maker.call_entry(call, place) for call in some_calls]
+        for (origin, hour, is_plain), some_usages in groupby(usages, _group_of_usage):
+            if (place := place_of(origin)) and is_plain:
+                extract.blocks.append(maker.usage_block(some_usages, place, hour))
+            elif place:
+                extract.entries += [maker.usage_entry(usage, place) for usage in some_usages]
         for outcome in outcomes:
             identity = make_id(self.provider, "call", outcome.key)
             keys = maker.add_outcome({}, outcome)
@@ -113,46 +129,9 @@ class Extractor:
         return extract
 
 
-def pair_events(events: list[Event]) -> tuple[list[ToolCall], list[Outcome], list[Usage]]:
-    """Join the calls and outcomes of one slice, so that most calls never have to be held."""
-    originals: dict[str, ToolCall] = {}
-    copies: dict[str, ToolCall] = {}
-    unpaired: dict[tuple[str, bool], Outcome] = {}
-    usages: list[Usage] = []
-    for event in events:
-        if isinstance(event, Usage):
-            _add_usage(usages, event)
-        elif isinstance(event, ToolCall):
-            calls = copies if event.copied else originals
-            if (earlier := calls.get(event.key)) is None or earlier.status == "pending":
-                calls[event.key] = event
-                if unpaired and (outcome := unpaired.get((event.key, event.copied))):
-                    _complete(event, outcome)
-        elif isinstance(event, Outcome):
-            call = (None if event.copied else originals.get(event.key)) or copies.get(event.key)
-            if call is not None and call.status == "pending":
-                _complete(call, event)
-            if call is None or call.copied != event.copied:
-                unpaired.setdefault((event.key, event.copied), event)
-    return [*originals.values(), *copies.values()], [*unpaired.values()], usages
+def _group_of_call(call: ToolCall) -> tuple[Origin, str, bool]:
+    return call.origin, call.ts[:13], not (call.copied or call.status == "pending")
 
 
-def _add_usage(usages: list[Usage], usage: Usage) -> None:
-    if not (usage.input or usage.output or usage.cache_read or usage.cache_write):
-        return
-    last = usages[-1] if usage.running_total and usages else None
-    if last and (last.key, last.origin, last.copied) == (usage.key, usage.origin, usage.copied):
-        last.input = max(last.input, usage.input)
-        last.cache_read = max(last.cache_read, usage.cache_read)
-        last.cache_write = max(last.cache_write, usage.cache_write)
-        last.output = max(last.output, usage.output)
-        last.reasoning = max(last.reasoning, usage.reasoning)
-    else:
-        usages.append(usage)
-
-
-def _complete(call: ToolCall, outcome: Outcome) -> None:
-    call.status = outcome.status
-    call.exit_code = outcome.exit_code
-    call.duration_ms = outcome.duration_ms
-    call.error = outcome.error
+def _group_of_usage(usage: Usage) -> tuple[Origin, str, bool]:
+    return usage.origin, usage.ts[:13], not (usage.copied or usage.running_total)

@@ -221,7 +221,7 @@ class Feed:
         ledger.admit(result.found, source, is_live)
         ledger.checkpoints.save(source, result.checkpoint, result.remaining_bytes, result.final)
         self._count_skipped(result, ledger)
-        if is_live and (result.found.entries or result.found.outcomes):
+        if is_live and result.found:
             ledger.counts.add_lag(max(time.time() - source.modified_at, 0))
         ledger.make_room()
 

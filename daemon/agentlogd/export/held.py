@@ -13,10 +13,11 @@ import orjson
 from agentlogd.core.storage import read_json, write_file
 from agentlogd.core.units import parse_time
 from agentlogd.export.checkpoints import source_key
+from agentlogd.export.entries import Entry, entry_of
 from agentlogd.export.extraction import LateOutcome
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.log import Record
-from agentlogd.export.records import Entry, entry_of, outcome_of
+from agentlogd.export.records import outcome_of
 from agentlogd_exporters.discovery import Source
 
 FORMAT_VERSION = 1

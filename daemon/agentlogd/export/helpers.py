@@ -4,6 +4,7 @@
 resource tracker stays for good. A helper here ends when its pipe closes, whatever the cause.
 """
 
+import fcntl
 import gc
 import os
 import pickle
@@ -21,6 +22,7 @@ from agentlogd.core.processes import own_module_command
 T = TypeVar("T")
 
 MAX_HELPERS = 4
+PIPE_BYTES = 1 << 20
 
 
 class HelperDiedError(Exception):
@@ -89,6 +91,9 @@ def _serve() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # Decoding makes millions of objects and next to no cycles.
     gc.set_threshold(100_000)
+    if sys.platform == "linux":
+        with suppress(OSError):  # With a wide pipe, a result is handed over in one go.
+            fcntl.fcntl(sys.stdout, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)

@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 import orjson
@@ -12,12 +11,13 @@ from agentlogd.export.adoption import Adoption
 from agentlogd.export.checkpoints import Checkpoints
 from agentlogd.export.counting import Counts
 from agentlogd.export.days import DayFiles
+from agentlogd.export.entries import TOKEN_KINDS, Batch, Entry, entry_of
 from agentlogd.export.extraction import Extract, Selection
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.held import Held, load_waitlist, save_waitlist
-from agentlogd.export.records import TOKEN_KINDS, Entry, entry_of, origin_of
+from agentlogd.export.records import origin_of
 from agentlogd.export.report import Notice, Report
-from agentlogd.export.tables import ProviderState, Tables
+from agentlogd.export.tables import FileState, ProviderState, Tables
 from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.discovery import Source
 
@@ -49,15 +49,15 @@ class Ledger:
         self._database = database
         self._provider = agent.name
         self._saved_serial = self.waitlist.serial
-        self._batch: dict[bytes, Entry] = {}
-        self._batch_bytes = 0
+        self._batch = Batch()
         self._committed_at = time.monotonic()
 
     def catch_up(self, selection: Selection, tick: Callable[[], object]) -> None:
         """Take in whatever happened to the log and its state since the last commit."""
         adoption = Adoption(self.days, self.tables, self.counts, self.report, tick)
-        if self.tables.state() is None or self.days.on_disk() != self.tables.files():
-            self._adopt(adoption)
+        on_disk = self.days.on_disk()
+        if self.tables.state() is None or on_disk != self.tables.files():
+            self._adopt(adoption, on_disk)
         lost_held_calls = self.waitlist.serial < self.state.held_serial
         if lost_held_calls or selection.signature != self.state.selection:
             self.checkpoints.clear()
@@ -80,58 +80,67 @@ class Ledger:
         self._database.commit()
         self.days.drop_lists()
 
-    def _adopt(self, adoption: Adoption) -> None:
+    def _adopt(self, adoption: Adoption, on_disk: dict[str, FileState]) -> None:
         adoption.note_deleted_days()
-        on_disk = self.days.on_disk()
         if self.tables.state() is None or adoption.has_lost_records(on_disk):
+            had_records = bool(self.days.listed_days())
             self._rebuild(adoption)
+            for ids in self.days.deleted_ids():
+                self.tables.add_ids(ids)
+            if had_records:
+                problem = "the cache was missing or did not fit this log, and was rebuilt from it"
+                next_step = "Every source is read once more; nothing is lost or repeated."
+                self._notify("rebuilt", problem, next_step)
             return
         adoption.adopt(on_disk)
         if adoption.found_old_lines:
             self.state.has_unmatched_old_lines = True
             problem = "an older export script or hook still writes here, and repeats calls"
             next_step = "Remove it from cron or the agent's settings, then run with --all."
-            self.report.notices.append(
-                Notice("old_writer", str(self.days.path), problem, next_step)
-            )
+            self._notify("old_writer", problem, next_step)
 
     def _rebuild(self, adoption: Adoption) -> None:
-        listed = self.days.listed_days()
         self.tables.clear()
         self.state = ProviderState()
         self.days.drop_lists()
         adoption.adopt(self.days.on_disk())
         self.state.has_unmatched_old_lines = adoption.found_old_lines
-        for ids in self.days.deleted_ids():
-            self.tables.add_ids(ids)
         self.tables.add_ids(forgotten_ids())
-        if listed:
-            problem = "the cache was missing or did not fit this log, and has been rebuilt from it"
-            next_step = "Every source is read once more; nothing is lost or repeated."
-            self.report.notices.append(Notice("rebuilt", str(self.days.path), problem, next_step))
+
+    def _notify(self, event: str, problem: str, next_step: str) -> None:
+        self.report.notices.append(Notice(event, str(self.days.path), problem, next_step))
 
     def mark_logged(self, ids: Iterable[bytes]) -> None:
         """Count these as written, and stop holding whatever is."""
         self.tables.add_ids(ids)
-        logged = self.tables.known([*map(bytes.fromhex, self.waitlist.held)])
+        logged = self.tables.known(map(bytes.fromhex, self.waitlist.held))
         for identity in logged:
             self.waitlist.remove(identity.hex())
 
     def admit(self, extract: Extract, source: Source, is_live: bool) -> None:
         """Write, hold or drop what was found in a slice."""
-        known = self.tables.known([entry.id for entry in extract.entries])
-        held = self.waitlist.held
-        for entry in extract.entries:
+        for block in extract.blocks:
+            held = self.waitlist.held
+            if held and not held.keys().isdisjoint(map(bytes.hex, block.lines)):
+                self._admit_each(block.entries(), source, is_live)
+            else:
+                self._batch.add(block)
+        if extract.entries:
+            self._admit_each(extract.entries, source, is_live)
+        for outcome in extract.outcomes:
+            self._write(self.waitlist.complete(outcome))
+
+    def _admit_each(self, entries: list[Entry], source: Source, is_live: bool) -> None:
+        known = self.tables.known(entry.id for entry in entries)
+        for entry in entries:
             if entry.series and not entry.copied:
                 self._write_growth(entry, already_written=entry.id in known)
-            elif entry.id in known or entry.id in self._batch:
+            elif entry.id in known or entry.id in self._batch.ids:
                 continue
-            elif entry.pending or entry.copied or (held and entry.id.hex() in held):
+            elif entry.pending or entry.copied or entry.id.hex() in self.waitlist.held:
                 self._write(self.waitlist.offer(entry, source, is_live))
             else:
                 self._write(entry)
-        for outcome in extract.outcomes:
-            self._write(self.waitlist.complete(outcome))
 
     def settle(self, is_due: Callable[[Held], bool]) -> None:
         """Write the held records that are due, as they are."""
@@ -152,7 +161,7 @@ class Ledger:
         """Call between slices, where records and checkpoints agree."""
         if time.monotonic() - self._committed_at > COMMIT_SECONDS:
             self.commit()
-        elif len(self._batch) >= BATCH_RECORDS or self._batch_bytes >= BATCH_BYTES:
+        elif len(self._batch.ids) >= BATCH_RECORDS or self._batch.bytes >= BATCH_BYTES:
             self._flush()
 
     def commit(self) -> None:
@@ -166,33 +175,30 @@ class Ledger:
         self._committed_at = time.monotonic()
 
     def _flush(self) -> None:
-        days: dict[str, list[Entry]] = defaultdict(list)
-        for entry in self._batch.values():
-            days[entry.day].append(entry)
-        written = self.days.append({day: [entry.line for entry in days[day]] for day in days})
-        for day, entries in days.items():
-            self.days.list_ids(day, [entry.id for entry in entries])
-            self.counts.add(day, [entry.tally for entry in entries])
-        self.report.calls += len(self.counts.call_tallies)
-        self.report.usage_records += len(self.counts.usage_tallies)
+        # The ids count only once they are committed, which is after the log has been synced.
+        blocks = self._batch.by_day(logged=self.tables.add_ids(self._batch.ids))
+        written = self.days.append(blocks)
+        for block in blocks:
+            self.counts.add(block.day, block.tallies)
+            if block.day.startswith("usage"):
+                self.report.usage_records += len(block.lines)
+            else:
+                self.report.calls += len(block.lines)
         if self.waitlist.serial != self._saved_serial and not self.days.read_only:
             save_waitlist(self._folder, self._provider, self.waitlist)
         self._saved_serial = self.state.held_serial = self.waitlist.serial
         for name, state in written.items():
             self.tables.save_file(name, state)
-        self.tables.add_ids(self._batch)
         self.counts.save()
         self.tables.save_state(self.state)
-        self._batch.clear()
-        self._batch_bytes = 0
+        self._batch = Batch()
 
     def _has(self, entry: Entry) -> bool:
-        return entry.id in self._batch or bool(self.tables.known([entry.id]))
+        return entry.id in self._batch.ids or bool(self.tables.known([entry.id]))
 
     def _write(self, entry: Entry | None) -> None:
         if entry is not None:
-            self._batch[entry.id] = entry
-            self._batch_bytes += len(entry.line)
+            self._batch.add_entry(entry)
 
     def _write_growth(self, entry: Entry, already_written: bool) -> None:
         """Of a running total, write only what the log does not have yet."""

@@ -1,67 +1,33 @@
 """Turning events into redacted records of the log."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from hashlib import blake2b
-from typing import Any
+from operator import attrgetter
 
 import orjson
-from msgspec import Struct
 
 from agentlogd.core import projects
 from agentlogd.core.privacy import Privacy
+from agentlogd.export.entries import TOKEN_KINDS, Block, Entry, day_name, tool_label
 from agentlogd.export.log import RECORD_VERSION, Record, to_line
-from agentlogd_exporters.events import COMMON_TOOLS, Origin, Outcome, ToolCall, Usage
-from agentlogd_exporters.values import count
+from agentlogd_exporters.events import Origin, Outcome, ToolCall, Usage
 
 MAX_ERROR_CHARACTERS = 500
 MAX_COMMAND_BYTES = 64 << 10
 MAX_VALUE_CHARACTERS = 64 << 10
 MAX_NAME_CHARACTERS = 1024
-TOKEN_KINDS = ("input", "cache_read", "cache_write", "output", "reasoning")
 OUTCOME_KEYS = ("tool_status", "exit_code", "duration_ms", "error")
-STATUSES = ("success", "error", "cancelled", "pending", "unknown")
 
-
-class Entry(Struct, array_like=True, gc=False):
-    """A record that is ready to append, with all that the ledger needs without parsing it."""
-
-    id: bytes
-    day: str  # The name of its file, without the extension.
-    line: bytes
-    # What it adds to the counters. A call: tool, status and hour. Usage: model and token counts.
-    tally: tuple[Any, ...]
-    # A pending call, a copy or a running total cannot simply be appended.
-    pending: bool = False
-    copied: bool = False
-    series: bytes | None = None
+_tokens_of = attrgetter(*TOKEN_KINDS)
+_tool_and_status = attrgetter("tool", "status")
 
 
 def make_id(provider: str, kind: str, key: str) -> bytes:
     """Never change this: every log would get each of its calls a second time."""
     return blake2b(f"{provider}\0{kind}\0{key}".encode(errors="replace"), digest_size=16).digest()
-
-
-def tally_of(record: Record) -> tuple[Any, ...]:
-    """See `Entry.tally`. The record may come from a file that someone has edited."""
-    if "hook" not in record:
-        return (str(record.get("model", "")), *(count(record.get(kind)) for kind in TOKEN_KINDS))
-    tool, status = record.get("tool"), record.get("tool_status")
-    return (
-        tool if tool in COMMON_TOOLS else "other",
-        status if status in STATUSES else "unknown",
-        str(record.get("ts"))[:13],
-    )
-
-
-@lru_cache(maxsize=64)
-def day_name(kind: str, date: str) -> str:
-    return f"{kind}_{date.replace('-', '')}"
-
-
-def entry_of(record: Record) -> Entry:
-    day = day_name("session" if "hook" in record else "usage", record["ts"][:10])
-    return Entry(bytes.fromhex(record["id"]), day, to_line(record), tally_of(record))
 
 
 def outcome_of(record: Record) -> Record:
@@ -125,8 +91,41 @@ class RecordMaker:
         model = shared.get("model", "")
         return Place(model, _end_of_line(shared | call_keys), _end_of_line(shared))
 
-    def call(self, call: ToolCall, place: Place) -> Entry:
+    def call_block(self, calls: Iterable[ToolCall], place: Place, hour: str) -> Block:
+        """`calls` have different keys, and were all made in this hour."""
+        by_id = {make_id(self._provider, "call", call.key): call for call in calls}
+        lines = {
+            identity: self._call_line(identity, call, place) for identity, call in by_id.items()
+        }
+        numbers = Counter(map(_tool_and_status, by_id.values()))
+        tallies = [(tool_label(tool), status, hour, n) for (tool, status), n in numbers.items()]
+        return Block(day_name("session", hour[:10]), lines, tallies)
+
+    def call_entry(self, call: ToolCall, place: Place) -> Entry:
         identity = make_id(self._provider, "call", call.key)
+        line = self._call_line(identity, call, place)
+        tally = (tool_label(call.tool), call.status, call.ts[:13], 1)
+        day = day_name("session", call.ts[:10])
+        return Entry(identity, day, line, tally, call.status == "pending", call.copied)
+
+    def usage_block(self, usages: Iterable[Usage], place: Place, hour: str) -> Block:
+        by_id: dict[bytes, Usage] = {}
+        for usage in usages:
+            by_id.setdefault(make_id(self._provider, "usage", usage.key), usage)
+        lines = {identity: _usage_line(identity, usage, place) for identity, usage in by_id.items()}
+        sums = map(sum, zip(*map(_tokens_of, by_id.values()), strict=True))
+        return Block(day_name("usage", hour[:10]), lines, [(place.model, *sums)])
+
+    def usage_entry(self, usage: Usage, place: Place) -> Entry:
+        identity, series = make_id(self._provider, "usage", usage.key), None
+        counts = _tokens_of(usage)
+        if usage.running_total:
+            series, identity = identity, make_id(self._provider, "total", f"{usage.key}\0{counts}")
+        line = _usage_line(identity, usage, place, series)
+        day = day_name("usage", usage.ts[:10])
+        return Entry(identity, day, line, (place.model, *counts), False, usage.copied, series)
+
+    def _call_line(self, identity: bytes, call: ToolCall, place: Place) -> bytes:
         native_tool = self._name(call.native_tool)
         record: Record = {
             "v": RECORD_VERSION,
@@ -145,10 +144,7 @@ class RecordMaker:
             record["parent_call_id"] = call.parent_call_id
         if call.ts_approximate:
             record["ts_approximate"] = True
-        line = orjson.dumps(record)[:-1] + place.end_of_call
-        tally = (call.tool if call.tool in COMMON_TOOLS else "other", call.status, call.ts[:13])
-        day = day_name("session", call.ts[:10])
-        return Entry(identity, day, line, tally, call.status == "pending", call.copied)
+        return orjson.dumps(record)[:-1] + place.end_of_call
 
     def add_outcome(self, record: Record, outcome: Outcome | ToolCall) -> Record:
         record["tool_status"] = outcome.status
@@ -183,23 +179,18 @@ class RecordMaker:
                 is_text = isinstance(value, str)
                 record[key] = self._redact(value, MAX_VALUE_CHARACTERS) if is_text else value
 
-    def usage(self, usage: Usage, place: Place) -> Entry:
-        identity = make_id(self._provider, "usage", usage.key)
-        record = {
-            "v": RECORD_VERSION,
-            "id": identity.hex(),
-            "ts": usage.ts,
-            "input": usage.input,
-            "cache_read": usage.cache_read,
-            "cache_write": usage.cache_write,
-            "output": usage.output,
-            "reasoning": usage.reasoning,
-        }
-        counts = (usage.input, usage.cache_read, usage.cache_write, usage.output, usage.reasoning)
-        series = None
-        if usage.running_total:
-            series, identity = identity, make_id(self._provider, "total", f"{usage.key}\0{counts}")
-            record |= {"id": identity.hex(), "series": series.hex()}
-        line = orjson.dumps(record)[:-1] + place.end_of_usage
-        day = day_name("usage", usage.ts[:10])
-        return Entry(identity, day, line, (place.model, *counts), False, usage.copied, series)
+
+def _usage_line(identity: bytes, usage: Usage, place: Place, series: bytes | None = None) -> bytes:
+    record = {
+        "v": RECORD_VERSION,
+        "id": identity.hex(),
+        "ts": usage.ts,
+        "input": usage.input,
+        "cache_read": usage.cache_read,
+        "cache_write": usage.cache_write,
+        "output": usage.output,
+        "reasoning": usage.reasoning,
+    }
+    if series:
+        record["series"] = series.hex()
+    return orjson.dumps(record)[:-1] + place.end_of_usage

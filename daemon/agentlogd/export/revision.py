@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agentlogd.export.days import DayFiles
+from agentlogd.export.entries import entry_of
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.held import load_waitlist, save_waitlist
 from agentlogd.export.ledger import Ledger
@@ -19,7 +20,7 @@ from agentlogd.export.log import (
     rewrite_file,
     to_line,
 )
-from agentlogd.export.records import OUTCOME_KEYS, entry_of, outcome_of
+from agentlogd.export.records import OUTCOME_KEYS, outcome_of
 from agentlogd.export.report import Report
 from agentlogd.export.survey import Survey
 from agentlogd.export.takeover import OldLine, is_old_line, match_old_lines

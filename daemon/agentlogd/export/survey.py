@@ -9,10 +9,10 @@ import orjson
 
 from agentlogd.core.progress import Progress
 from agentlogd.export.backlog import Backlog, HelpersOnDemand
+from agentlogd.export.entries import Entry
 from agentlogd.export.extraction import Extract, Extractor
 from agentlogd.export.held import Waitlist
 from agentlogd.export.log import Record, to_line
-from agentlogd.export.records import Entry
 from agentlogd.export.slices import Slice, list_sources
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import Source
@@ -39,7 +39,7 @@ class Survey:
                 yield record
 
     def add(self, extract: Extract, source: Source) -> None:
-        for entry in extract.entries:
+        for entry in extract.all_entries():
             if entry.series:
                 continue  # What the log has for a running total depends on when it was read.
             row = (entry.id, entry.line)

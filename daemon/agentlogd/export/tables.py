@@ -5,6 +5,7 @@ import sqlite3
 import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
@@ -60,14 +61,23 @@ class Tables:
     def drop_file(self, name: str) -> None:
         self._select("DELETE FROM files WHERE provider = ? AND name = ?", name)
 
-    def known(self, ids: Sequence[bytes]) -> set[bytes]:
-        query = "SELECT key FROM json_each(?) WHERE EXISTS (SELECT 1 FROM ids WHERE ids.id = value)"
-        return {ids[number] for (number,) in self._database.execute(query, (_as_json(_keys(ids)),))}
+    def known(self, ids: Iterable[bytes]) -> set[bytes]:
+        ids = [*ids]
+        return self._known(ids, _in_order(ids))
 
-    def add_ids(self, ids: Iterable[bytes]) -> None:
+    def add_ids(self, ids: Iterable[bytes]) -> set[bytes]:
+        """Returns those that were known already."""
+        if not (ids := [*ids]):
+            return set()
+        known = self._known(ids, keys := _in_order(ids))
         statement = "INSERT OR IGNORE INTO ids SELECT value, ? FROM json_each(?)"
-        if keys := sorted(_keys(ids)):  # In order, each page of the table is visited once.
-            self._database.execute(statement, (self._number, _as_json(keys)))
+        self._database.execute(statement, (self._number, keys))
+        return known
+
+    def _known(self, ids: list[bytes], keys: str) -> set[bytes]:
+        query = "SELECT value FROM json_each(?) CROSS JOIN ids ON ids.id = value"
+        found = {key for (key,) in self._database.execute(query, (keys,))}
+        return {*compress(ids, map(found.__contains__, _keys(ids)))} if found else set()
 
     def total(self, series: bytes) -> tuple[int, ...]:
         query = "SELECT counts FROM totals WHERE provider = ? AND series = ?"
@@ -124,5 +134,6 @@ def _keys(ids: Iterable[bytes]) -> tuple[int, ...]:
     return struct.unpack(f"<{len(data) // 8}q", data)[::2]
 
 
-def _as_json(keys: Sequence[int]) -> str:
-    return msgspec.json.encode(keys).decode()
+def _in_order(ids: Iterable[bytes]) -> str:
+    """Their keys as JSON. In this order, each page of the table is visited once."""
+    return msgspec.json.encode(sorted(_keys(ids))).decode()

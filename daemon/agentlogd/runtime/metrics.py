@@ -24,8 +24,8 @@ from agentlogd.core.tasks import TaskResult, read_tasks
 from agentlogd.core.units import time_or_zero
 from agentlogd.export.conclusion import enabled_facts
 from agentlogd.export.counting import LAG_BUCKETS
+from agentlogd.export.entries import STATUSES
 from agentlogd.export.facts import ProviderFacts
-from agentlogd.export.records import STATUSES
 from agentlogd.runtime.tasks import FUNCTIONS
 from agentlogd_exporters.events import COMMON_TOOLS
 

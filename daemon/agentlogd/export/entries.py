@@ -1,0 +1,101 @@
+"""Records that are ready to append, with all that the ledger needs without parsing them."""
+
+from collections.abc import Set
+from functools import lru_cache
+from typing import Any
+
+import orjson
+from msgspec import Struct
+
+from agentlogd.export.log import FileKind, Record, to_line
+from agentlogd_exporters.events import COMMON_TOOLS
+from agentlogd_exporters.values import count
+
+TOKEN_KINDS = ("input", "cache_read", "cache_write", "output", "reasoning")
+STATUSES = ("success", "error", "cancelled", "pending", "unknown")
+
+# What records add to the counters. Calls: tool, status, hour and how many. Usage: model and tokens.
+Tally = tuple[Any, ...]
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """One record. A pending call, a copy or a running total cannot simply be appended."""
+
+    id: bytes
+    day: str  # The name of its file, without the extension.
+    line: bytes
+    tally: Tally
+    pending: bool = False
+    copied: bool = False
+    series: bytes | None = None
+
+
+class Block(Struct, array_like=True, gc=False):
+    """Records of one day that need only be new. Nearly all are such, and are handled in bulk."""
+
+    day: str
+    lines: dict[bytes, bytes]  # By id.
+    tallies: list[Tally]
+
+    def entries(self) -> list[Entry]:
+        return [
+            Entry(identity, self.day, line, tally_of(orjson.loads(line)))
+            for identity, line in self.lines.items()
+        ]
+
+    def without(self, ids: Set[bytes]) -> "Block":
+        if ids.isdisjoint(self.lines):
+            return self
+        lines = {identity: line for identity, line in self.lines.items() if identity not in ids}
+        return Block(self.day, lines, [tally_of(orjson.loads(line)) for line in lines.values()])
+
+
+class Batch:
+    """The records that wait to be appended together. None is in it twice."""
+
+    def __init__(self) -> None:
+        self.ids: set[bytes] = set()
+        self.bytes = 0
+        self._blocks: list[Block] = []
+
+    def add(self, block: Block) -> None:
+        block = block.without(self.ids)
+        self._blocks.append(block)
+        self.ids.update(block.lines)
+        self.bytes += sum(map(len, block.lines.values()))
+
+    def add_entry(self, entry: Entry) -> None:
+        self.add(Block(entry.day, {entry.id: entry.line}, [entry.tally]))
+
+    def by_day(self, logged: Set[bytes]) -> list[Block]:
+        """One block for each day, of the records that are not `logged`."""
+        days: dict[str, Block] = {}
+        for block in self._blocks:
+            if (new := block.without(logged)).lines:
+                day = days.setdefault(new.day, Block(new.day, {}, []))
+                day.lines |= new.lines
+                day.tallies += new.tallies
+        return [*days.values()]
+
+
+def tool_label(tool: object) -> object:
+    return tool if tool in COMMON_TOOLS else "other"
+
+
+def tally_of(record: Record) -> Tally:
+    """The record may come from a file that someone has edited."""
+    if "hook" not in record:
+        return (str(record.get("model", "")), *(count(record.get(kind)) for kind in TOKEN_KINDS))
+    status = record.get("tool_status")
+    hour = str(record.get("ts"))[:13]
+    return tool_label(record.get("tool")), status if status in STATUSES else "unknown", hour, 1
+
+
+@lru_cache(maxsize=64)
+def day_name(kind: FileKind, date: str) -> str:
+    return f"{kind}_{date.replace('-', '')}"
+
+
+def entry_of(record: Record) -> Entry:
+    day = day_name("session" if "hook" in record else "usage", record["ts"][:10])
+    return Entry(bytes.fromhex(record["id"]), day, to_line(record), tally_of(record))
