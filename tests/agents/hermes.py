@@ -194,5 +194,12 @@ class Simulator(SimulatedAgent):
         temporary.replace(session.path)
 
 
+class Counting(Simulator):
+    """Hermes with a model that numbers its calls afresh in each response."""
+
+    def new_call_id(self):
+        return "call_0"
+
+
 def _local(moment):
     return moment.astimezone().replace(tzinfo=None).isoformat()

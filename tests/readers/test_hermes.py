@@ -12,17 +12,10 @@ from agentlogd_exporters.agent import Request, UnreadableError
 from agentlogd_exporters.discovery import discover
 from agentlogd_exporters.events import Kind, Message, Outcome, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.hermes import AGENT
-from tests.agents.hermes import SUMMARY, Simulator, insert, request, response, result
+from tests.agents.hermes import SUMMARY, Counting, Simulator, insert, request, response, result
 from tests.readers.reading import EVERYTHING, read_root
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/hermes/.hermes"
-
-
-class Counting(Simulator):
-    """Hermes with a model that numbers its calls afresh in each response."""
-
-    def new_call_id(self):
-        return "call_0"
 
 
 class Log:

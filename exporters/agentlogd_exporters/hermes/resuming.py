@@ -34,6 +34,8 @@ class Resumer:
     kinds: Kind
     session: Session
     new: NewRows
+    # Set if the earlier rows have not been reported: a key that is too low would take their place.
+    needs_history: bool = False
 
     def report(self, memory: Memory | None) -> tuple[Reading, Memory | None]:
         """The events of the new rows, and the memory to keep for the next ones."""
@@ -56,7 +58,7 @@ class Resumer:
 
     def _may_skip_history(self, places: list[Any]) -> bool:
         """Not if texts are to be counted, or the new rows may be copies."""
-        if Kind.MESSAGES in self.kinds or any(map(is_summary, self.new.rows)):
+        if self.needs_history or Kind.MESSAGES in self.kinds or any(map(is_summary, self.new.rows)):
             return False
         if not (self.session.inherits or self.session.is_branch):
             return True

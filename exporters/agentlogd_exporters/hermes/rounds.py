@@ -18,6 +18,7 @@ WATCHED_NEWEST = 2
 # What is read of the others with each change.
 TURN_SESSIONS = 32
 TURN_BYTES = 64 << 10
+MAX_SLICE_SESSIONS = 1000
 # Between full rounds, so that a large table is not read over and over.
 REST_SECONDS_PER_MIB = 10
 
@@ -88,7 +89,7 @@ def _go_on(
     request: Request,
     reading: Reading,
 ) -> None:
-    spent = _visit(rounds, changed, store, request.budget_bytes)
+    spent = _visit(rounds, changed, store, request.budget_bytes, MAX_SLICE_SESSIONS)
     rounds.bytes_read += spent
     if rounds.cursor:
         reading.remaining_bytes = spent  # A guess: at least one more slice.
@@ -98,7 +99,7 @@ def _go_on(
 
 
 def _visit(
-    rounds: Rounds, changed: dict[str, Session], store: Store, budget: int, most: int = 4096
+    rounds: Rounds, changed: dict[str, Session], store: Store, budget: int, most: int
 ) -> int:
     """Add the next sessions to `changed`, and return their size. At the end the cursor is 0."""
     spent = 0

@@ -1,46 +1,30 @@
-"""Reading `state.db` in slices, at a cost that follows what is new and not what is there."""
+"""Reading `state.db` in slices, at a cost that follows what is new and not what is there.
+
+One lane takes every row in order, and alone would give every event. While it is behind, a second
+takes the rows that have come since, and gives early those calls that the first will give the same.
+"""
 
 import os
-from collections import deque
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.database import read_database
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.events import Kind, Origin
-from agentlogd_exporters.hermes.copies import in_one_batch
-from agentlogd_exporters.hermes.resuming import NewRows, Resumer
+from agentlogd_exporters.events import Event, Kind, Origin, Outcome, ToolCall
+from agentlogd_exporters.hermes.lanes import Lane
+from agentlogd_exporters.hermes.resuming import Resumer
 from agentlogd_exporters.hermes.rounds import Rounds, report_changes
-from agentlogd_exporters.hermes.rows import Row, seconds
+from agentlogd_exporters.hermes.rows import calls_of
 from agentlogd_exporters.hermes.session import Session
-from agentlogd_exporters.hermes.store import ROW_OVERHEAD_BYTES, Store
-from agentlogd_exporters.hermes.transcript import MAX_REMEMBERED, Memory
-from agentlogd_exporters.values import restore, save, text
-
-MAX_REMEMBERED_SESSIONS = 8
-MAX_LANDMARK_ID_LENGTH = 128
-# Content that is not asked for still has to be stepped over, at the cost of about a page.
-UNREAD_CONTENT_BYTES = 4096
-
-
-class Landmark(Struct, array_like=True, gc=False):
-    """A row that was read. While it stands, so does everything that was read before it."""
-
-    row_id: int
-    session_id: str
-    time: float
-
-
-class Remembered(Struct, array_like=True):
-    last_row_id: int
-    memory: Memory
+from agentlogd_exporters.hermes.store import Store
+from agentlogd_exporters.hermes.transcript import scope_of
+from agentlogd_exporters.values import restore, save
 
 
 class State(Struct):
-    cursor: int = 0
-    landmarks: list[Landmark] = []  # Oldest first, and ever closer together.
-    sessions: dict[str, Remembered] = {}  # The one that was written to last comes last.
+    in_order: Lane = field(default_factory=Lane)
+    ahead: Lane | None = None
     rounds: Rounds | None = None
 
 
@@ -51,101 +35,64 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         if store.is_empty:
             return reading
         state = _verified(restore(checkpoint, State), store)
-        start = state.cursor
-        new_rows, spent = _take_slice(state, store, request, reading)
-        sessions = [
-            store.session(session_id) or Session(Origin(session_id), 0, source.modified_at)
-            for session_id in new_rows
-        ]
-        if rows_left := max(store.last_row_id() - state.cursor, 0):
-            reading.remaining_bytes = max(spent * rows_left // (state.cursor - start), 1)
-        if request.kinds & (Kind.USAGE | Kind.SESSIONS):
-            state.rounds = report_changes(state.rounds, sessions, store, source, request, reading)
-        if request.kinds & (Kind.CALLS | Kind.MESSAGES):
-            home = os.path.dirname(source.path)
-            for session, new in zip(sessions, new_rows.values(), strict=True):
-                _report_rows(Resumer(store, home, request.kinds, session, new), state, reading)
+        _read_in_order(state, store, source, request, reading)
+        if Kind.CALLS not in request.kinds or state.in_order.cursor >= store.last_row_id():
+            state.ahead = None
+        elif state.ahead and state.ahead.cursor > state.in_order.cursor:
+            reading.events += _read_ahead(state.ahead, store, source, request.budget_bytes)
+        else:
+            state.ahead = Lane(store.last_row_id())
     reading.checkpoint = save(state)
     return reading
 
 
 def _verified(state: State, store: Store) -> State:
-    """Go back to the last landmark that stands.
-
-    Hermes deletes rows without reusing their ids, but a database that was made anew or restored
-    does reuse them. Nothing tells the two apart, and reading a row twice is harmless.
-    """
-    standing = list(state.landmarks)
-    while standing:
-        last = standing[-1]
-        if store.has_row(last.row_id, last.session_id, last.time):
-            break
-        standing.pop()
-    if standing == state.landmarks and state.cursor <= store.last_row_id():
-        return state
-    return State(standing[-1].row_id, standing, rounds=state.rounds) if standing else State()
+    in_order = state.in_order.verified(store)
+    if in_order is not state.in_order and not in_order.landmarks:
+        return State()  # It may be another database altogether.
+    return State(in_order, state.ahead and state.ahead.verified(store), state.rounds)
 
 
-def _take_slice(
-    state: State, store: Store, request: Request, reading: Reading
-) -> tuple[dict[str, NewRows], int]:
-    """The next rows by session, in the order in which those first appear, and their size."""
-    found: dict[str, NewRows] = {}
-    landmarks = state.landmarks
-    times: deque[float | None] = deque([None, None], maxlen=2)
-    spent = 0
-    for row_id, session_id, row in store.rows_after(state.cursor, request.kinds):
-        time = seconds(row.timestamp)
-        # The first row of a batch is known for one only by the second, so the two stay together.
-        is_second = in_one_batch(times[-1], time) and not in_one_batch(*times)
-        if spent and spent >= request.budget_bytes and not is_second:
-            break
-        times.append(time)
-        spent += _size(row)
-        state.cursor = row_id
-        if not text(session_id):
-            reading.skip("malformed")
-            continue
-        if (new := found.get(session_id)) is None:
-            new = found[session_id] = NewRows(row_id, row_id, [])
-        new.last_id = row_id
-        new.rows.append(row)
-        # An id that did not decode cleanly would never be found again.
-        if time and len(session_id) <= MAX_LANDMARK_ID_LENGTH and "\ufffd" not in session_id:
-            landmarks.append(Landmark(row_id, session_id, time))
-    state.landmarks = _thinned(landmarks)
-    return found, spent
+def _read_in_order(
+    state: State, store: Store, source: Source, request: Request, reading: Reading
+) -> None:
+    lane = state.in_order
+    start = lane.cursor
+    new_rows, spent = lane.take_slice(store, request, reading)
+    sessions = [_session(session_id, store, source) for session_id in new_rows]
+    if rows_left := max(store.last_row_id() - lane.cursor, 0):
+        reading.remaining_bytes = max(spent * rows_left // (lane.cursor - start), 1)
+    if request.kinds & (Kind.USAGE | Kind.SESSIONS):
+        state.rounds = report_changes(state.rounds, sessions, store, source, request, reading)
+    if request.kinds & (Kind.CALLS | Kind.MESSAGES):
+        home = os.path.dirname(source.path)
+        for session, new in zip(sessions, new_rows.values(), strict=True):
+            part = lane.report(Resumer(store, home, request.kinds, session, new))
+            reading.events += part.events
+            reading.skipped.update(part.skipped)
 
 
-def _size(row: Row) -> int:
-    content, calls = row.content, row.tool_calls
-    return (
-        ROW_OVERHEAD_BYTES
-        + (len(content) if isinstance(content, str | bytes) else UNREAD_CONTENT_BYTES)
-        + (len(calls) if isinstance(calls, str | bytes) else 0)
-    )
+def _read_ahead(lane: Lane, store: Store, source: Source, budget_bytes: int) -> list[Event]:
+    """The first sighting of a call stands, so whatever may be a copy must wait for its turn."""
+    events: list[Event] = []
+    home = os.path.dirname(source.path)
+    # What is skipped here is counted when the other lane comes to it.
+    new_rows, _ = lane.take_slice(store, Request(Kind.CALLS, budget_bytes), Reading())
+    for session_id, new in new_rows.items():
+        session = _session(session_id, store, source)
+        part = lane.report(Resumer(store, home, Kind.CALLS, session, new, needs_history=True))
+        found = [e for e in part.events if isinstance(e, ToolCall | Outcome) and not e.copied]
+        inherited = _call_ids_of_ancestors(session, store) if found else set()
+        events += [event for event in found if scope_of(event.key) not in inherited]
+    return events
 
 
-def _thinned(landmarks: list[Landmark]) -> list[Landmark]:
-    """One for each doubling of the distance from the last."""
-    kept: dict[int, Landmark] = {}
-    for landmark in landmarks:
-        kept.setdefault((landmarks[-1].row_id - landmark.row_id).bit_length(), landmark)
-    return list(kept.values())
+def _call_ids_of_ancestors(session: Session, store: Store) -> set[str]:
+    """A copy with one of these has its original's key, even if nothing else shows it for one."""
+    ancestors = store.ancestor_ids(session.origin.session_id)
+    rows = (row for ancestor in ancestors for row in store.requests(ancestor))
+    return {call.id for row in rows for call in calls_of(row) if call}
 
 
-def _report_rows(resumer: Resumer, state: State, reading: Reading) -> None:
-    session_id, sessions = resumer.session.origin.session_id, state.sessions
-    known = sessions.pop(session_id, None)
-    # The gateway's /retry deletes all of a session's rows, and inserts some of them again.
-    is_intact = known and resumer.store.has_row_id(known.last_row_id)
-    part, memory = resumer.report(known.memory if known and is_intact else None)
-    reading.events += part.events
-    reading.skipped.update(part.skipped)
-    if memory:
-        sessions[session_id] = Remembered(resumer.new.last_id, memory)
-    while (
-        len(sessions) > MAX_REMEMBERED_SESSIONS
-        or sum(kept.memory.size for kept in sessions.values()) > MAX_REMEMBERED
-    ):
-        del sessions[next(iter(sessions))]
+def _session(session_id: str, store: Store, source: Source) -> Session:
+    return store.session(session_id) or Session(Origin(session_id), 0, source.modified_at)

@@ -92,6 +92,13 @@ class Store:
             found = self._execute(query, (row_id,)).fetchone()
             yield Row(*found) if found else Row("tool", time)
 
+    def requests(self, session_id: str) -> Iterator[Row]:
+        """The calls that a session has made, and nothing else of their rows."""
+        selected = self._select_list("messages", ("role", "tool_calls"))
+        query = f"SELECT {selected} FROM messages WHERE session_id = ? AND role = 'assistant'"
+        for role, calls in self._execute(query, (session_id,)):
+            yield Row(role, tool_calls=calls)
+
     def answered_call_id(self, row_id: int) -> Any:
         return self._one("SELECT tool_call_id FROM messages WHERE rowid = ?", row_id)
 
@@ -102,6 +109,13 @@ class Store:
     def newest_session_ids(self, most: int) -> list[str]:
         found = self._execute("SELECT id FROM sessions ORDER BY rowid DESC LIMIT ?", (most,))
         return [session_id for (session_id,) in found if text(session_id)]
+
+    def ancestor_ids(self, session_id: str) -> Iterator[str]:
+        for _ in range(MAX_ANCESTORS):
+            record = self._record(session_id)
+            if not record or not text(session_id := record["parent_session_id"]):
+                return
+            yield session_id
 
     def session(self, session_id: str) -> Session | None:
         if not (record := self._record(session_id)):

@@ -58,6 +58,11 @@ class Memory(Struct, array_like=True):
         return len(self.counts) + 8 * len(self.open_calls)
 
 
+def scope_of(call_key: str) -> str:
+    """The call's own id if that is random, or else its session's."""
+    return call_key.rsplit(":", 2)[0]
+
+
 class Transcript:
     def __init__(
         self,
