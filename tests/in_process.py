@@ -1,33 +1,27 @@
 """A scratch home whose commands run in the test's own process, which spares their start-up."""
 
-import os
 import subprocess
-from contextlib import chdir, contextmanager
-from unittest.mock import patch
+from contextlib import chdir
 
 from click.testing import CliRunner
 
 from agentlogd.cli.main import agentlogd
-from agentlogd.core.config import load_config
-from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.errors import AgentlogdError, explain
 from tests.home import Home
 
 
 class InProcessHome(Home):
-    spawn = Home.run  # For a test that needs the real process.
-
-    @contextmanager
-    def in_process(self):
-        """Be in this home, and give its config."""
-        with patch.dict(os.environ, self.env):
-            yield load_config()
+    def __init__(self, home):
+        vars(self).update(vars(home))
+        self.real = home  # For a test that needs the real process.
 
     def run(self, *words, code=0, stdin="", cwd=None):
         with chdir(cwd or self.path):
             result = CliRunner(env=self.env).invoke(agentlogd, [*map(str, words)], stdin)
         done = subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)
-        if isinstance(error := result.exception, AgentlogdError):
-            done.returncode, done.stderr = error.exit_code, f"{done.stderr}agentlogd: {error}\n"
+        if isinstance(error := result.exception, AgentlogdError | OSError):
+            failure = explain(error)
+            done.returncode, done.stderr = failure.exit_code, f"{done.stderr}agentlogd: {failure}\n"
         elif isinstance(error, Exception):
             raise error
         assert code in (None, done.returncode), f"exit {done.returncode}: {done.stderr}"
