@@ -1,7 +1,6 @@
 import json
 import os
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
@@ -10,9 +9,9 @@ from agentlogd_exporters.claude import AGENT
 from agentlogd_exporters.discovery import discover
 from agentlogd_exporters.events import Kind, Message, Origin, Outcome, SessionFacts, ToolCall, Usage
 from tests.agents.claude import Simulator
-from tests.readers.reading import read_root
+from tests.readers.reading import FIXTURES, read_root
 
-SAMPLE = Path(__file__).parents[1] / "fixtures/claude/.claude"
+SAMPLE = FIXTURES / "claude/.claude"
 PROJECT = "projects/-work-demo"
 OWN = "11111111-1111-4111-8111-111111111111"
 OTHER = "22222222-2222-4222-8222-222222222222"
@@ -108,9 +107,14 @@ def test_version_1_goes_on_in_a_new_file_without_copying_or_starting_again(tmp_p
     assert [facts.started_at for facts in found.of(SessionFacts)] == [None]
 
 
-def test_files_are_read_in_the_order_of_their_first_reply(tmp_path):
+@pytest.mark.parametrize(
+    "opening",
+    [[], [prompt("assistant", 20)], [prompt("x" * 50_000, 20)], [reply(use(path="x" * 50_000))]],
+    ids=["at once", "after the word itself", "after a long prompt", "a long one"],
+)
+def test_files_are_read_in_the_order_of_their_first_reply(tmp_path, opening):
     later = write(tmp_path, reply(second=9))
-    earlier = write(tmp_path, reply(second=1), name=f"{OTHER}.jsonl")
+    earlier = write(tmp_path, *opening, reply(second=2), reply(second=30), name=f"{OTHER}.jsonl")
     os.utime(later, (0, 0))
     ordered = AGENT.order(discover(AGENT.layout, str(tmp_path)).sources)
     assert [source.path for source in ordered] == [str(earlier), str(later)]

@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from agentlogd_exporters.discovery import discover
-from agentlogd_exporters.events import Kind, Message, Origin, Outcome, SessionFacts, ToolCall, Usage
+from agentlogd_exporters.events import Message, Origin, Outcome, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.pi import AGENT
 from tests.agents.base import append
 from tests.agents.pi import Simulator
-from tests.readers.reading import read_root
+from tests.readers.reading import FIXTURES, read_root
 
-SAMPLE = Path(__file__).parents[1] / "fixtures/pi/.pi/agent"
+SAMPLE = FIXTURES / "pi/.pi/agent"
 STEM = "2025-03-01T10-00-00-000Z_named"
 FILE = f"sessions/--work-demo--/{STEM}.jsonl"
 
@@ -63,11 +63,13 @@ def test_the_sample_gives_the_calls_that_ran_and_nothing_unknown():
     assert not found.skipped
 
 
-def test_the_kinds_are_independent_of_each_other():
-    everything = scan(SAMPLE)
-    types = [(ToolCall, Outcome), Usage, Message, SessionFacts]
-    for kind, wanted in zip(Kind, types, strict=True):
-        assert read_root("pi", SAMPLE, kinds=kind).events == everything.of(wanted) != []
+def test_files_are_read_oldest_first_whether_or_not_their_names_tell(tmp_path):
+    names = [f"z--/{STEM}", "m--/by-hand", f"a--/{STEM.replace('00-000', '02-000')}"]
+    paths = [tmp_path / f"sessions/--{name}.jsonl" for name in names]
+    for second, path in enumerate(paths):
+        save(path, header(second=second))
+    ordered = AGENT.order(discover(AGENT.layout, str(tmp_path)).sources)
+    assert [Path(source.path) for source in ordered] == paths
 
 
 def test_a_migration_is_noticed_and_changes_no_key(tmp_path):
@@ -90,7 +92,7 @@ def test_copies_are_traced_through_forks_whose_paths_have_gone_stale(tmp_path):
     second = header("second", 10, branchedFrom=f"{stale}/--private--/a.jsonl")
     save(tmp_path / "sessions/--work-demo--/b.jsonl", second, one, two)
     third = header("third", 20, parentSession=f"{stale}/--work-demo--/b.jsonl")
-    save(tmp_path / FILE, third, one, two, three)
+    save(tmp_path / "sessions/--work-demo--/c.jsonl", third, one, two, three)
     assert [(each.origin, each.copied) for each in scan(tmp_path).of(ToolCall)[-3:]] == [
         (Origin("first", "/private"), True),
         (Origin("second", "/work/demo", parent_session_id="first"), True),

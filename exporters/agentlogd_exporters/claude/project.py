@@ -13,6 +13,7 @@ from agentlogd_exporters.discovery import Layout, Source, stat_source
 from agentlogd_exporters.files import Position, open_file, open_tail, read_small_file
 from agentlogd_exporters.values import modified_time, text, timestamp
 
+GLANCE_BYTES = 32 << 10
 PEEK_BYTES = 1 << 20
 # A longer slug is cut here and given a hash.
 MAX_SLUG_LENGTH = 200
@@ -63,9 +64,8 @@ def oldest_first(sources: list[Source]) -> list[Source]:
     """Sort by the first reply, which is never earlier in a fork than in its original."""
 
     def age(source: Source) -> tuple[str, bool, float, str]:
-        records = () if is_memory(source) else _opening(source)
-        first = next((r.timestamp for r in records if r.type == "assistant"), None)
-        ts = timestamp(first) or modified_time(source.modified_at)
+        reply = None if is_memory(source) else _first_reply(source)
+        ts = timestamp(reply and reply.timestamp) or modified_time(source.modified_at)
         return ts, is_subagent(source), source.modified_at, source.path
 
     return sorted(sources, key=age) if len(sources) > 1 else sources
@@ -113,6 +113,23 @@ def _neighbours(source: Source) -> list[Source]:
                     found.append(stat_source(source.root, f"{folder}/{name}"))
     found.sort(key=lambda other: (not other.size, abs(other.modified_at - source.modified_at)))
     return found[:MAX_NEIGHBOURS]
+
+
+def _first_reply(source: Source) -> Record | None:
+    """A first import waits for this of every file, and one bare read nearly always holds it."""
+    start = b""
+    with suppress(OSError):
+        descriptor = os.open(source.path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            start = os.pread(descriptor, GLANCE_BYTES, 0)
+        finally:
+            os.close(descriptor)
+    before, found, after = start.partition(b'"assistant"')
+    with suppress(*SHAPE_ERRORS):
+        record = RECORD.decode(before.rpartition(b"\n")[2] + found + after.partition(b"\n")[0])
+        if record.type == "assistant":
+            return record
+    return next((record for record in _opening(source) if record.type == "assistant"), None)
 
 
 def _opening(source: Source) -> Iterator[Record]:

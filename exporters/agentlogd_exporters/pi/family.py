@@ -23,6 +23,7 @@ MAX_GENERATIONS = 32
 _STEM = r"\d{4}-\d\d-\d\dT[\d-]+Z_[^/]+"
 _PROJECT = r"(?:sessions/-[^/]*|--[^/]*--)"
 _SUBAGENTS = rf"(?:{_PROJECT}/)?{_STEM}"
+_TIME_IN_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)-(\d\d)-(\d\d)-(\d{3})Z_")
 
 # A root is pi's own folder or one named for sessions. The latter may hold anything else too, so
 # outside a project's folder only the names that pi gives are taken, and no file counts as unknown.
@@ -58,7 +59,11 @@ def guess_header(path: str, known_folders: Iterable[str]) -> Header:
 
 
 def oldest_first(sources: list[Source]) -> list[Source]:
+    """A name that pi gave repeats the time of the header, so only other files are opened."""
+
     def start(source: Source) -> tuple[str, str]:
+        if named := _TIME_IN_NAME.match(os.path.basename(source.path)):
+            return "{}:{}:{}.{}Z".format(*named.groups()), source.path
         header = _read_header(source.path)
         return (header and header.started_at) or modified_time(source.modified_at), source.path
 
