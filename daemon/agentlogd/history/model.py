@@ -11,8 +11,6 @@ from msgspec import Struct
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.events import Origin
 
-Progress = Callable[[int, int], object]  # Called with how much is done, and of how much.
-
 
 class Tokens(Struct, frozen=True):
     """`input` excludes the cache, and `output` includes `reasoning`."""

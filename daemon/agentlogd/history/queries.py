@@ -21,6 +21,7 @@ from agentlogd_exporters.events import Origin
 
 MAX_CANDIDATES = 8
 EVERYTHING = Filter()
+IN_PERIOD = "ended_at >= :since AND started_at < :until"
 SESSION_COLUMNS = (
     "provider, host, session_id, title, project, ifnull(repo, project), cwd, model,"
     " parent_session_id, subagent, started_at, ended_at, messages, calls, failures, fingerprint,"
@@ -124,9 +125,6 @@ class History:
             for row, *_ in changed_texts(self.database, table, session, column, redact)
         }
         return [self.session([row]) for row in sorted(rows)]
-
-
-IN_PERIOD = "ended_at >= :since AND started_at < :until"
 
 
 def selecting(wanted: Filter) -> tuple[str, dict[str, Any]]:

@@ -8,19 +8,16 @@ from pathlib import Path
 
 from agentlogd.core.config import Config
 from agentlogd.core.host import host_name
+from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.tasks import TaskResult
 from agentlogd.history.database import THIS_MACHINE
-from agentlogd.history.model import Progress, Transcripts
+from agentlogd.history.model import Transcripts
 
 WAIT_SECONDS = 120.0
 
 
-def _ignore_progress(done: int, total: int) -> None:
-    pass
-
-
 def update_index(
-    config: Config, *, wait_seconds: float = WAIT_SECONDS, progress: Progress = _ignore_progress
+    config: Config, *, wait_seconds: float = WAIT_SECONDS, progress: Progress = ignore_progress
 ) -> TaskResult:
     """Index what is new in this machine's log and transcripts. It does not export."""
     from agentlogd.history.updating import updating
@@ -41,7 +38,7 @@ def index_other_host(
     """
     from agentlogd.history.updating import updating
 
-    with updating(config, host, host, WAIT_SECONDS, _ignore_progress) as update:
+    with updating(config, host, host, WAIT_SECONDS, ignore_progress) as update:
         update.read(update.log_feeds(log_folder), [])
         for some in transcripts:
             update.read_archived(some)

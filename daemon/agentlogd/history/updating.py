@@ -11,6 +11,7 @@ from agentlogd.core.config import Config
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.host import host_name
 from agentlogd.core.privacy import load_privacy
+from agentlogd.core.progress import Progress
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
 from agentlogd.export.backlog import HelpersOnDemand
@@ -21,7 +22,7 @@ from agentlogd.history.database import save_setting, setting, writing_index
 from agentlogd.history.erasure import Eraser
 from agentlogd.history.from_log import LogFeed
 from agentlogd.history.from_transcripts import TranscriptFeed
-from agentlogd.history.model import Progress, Transcripts
+from agentlogd.history.model import Transcripts
 from agentlogd.history.summaries import summarise_stale
 from agentlogd.history.writer import Writer
 from agentlogd_exporters import PROVIDERS, load_agent

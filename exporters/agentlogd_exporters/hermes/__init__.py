@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 
-from agentlogd_exporters.agent import Agent, Reading, Request, UnreadableError
+from agentlogd_exporters.agent import Agent, Reading, Request
 from agentlogd_exporters.archiving import Archiving, Capture
 from agentlogd_exporters.discovery import DATABASE_SUFFIX, Layout, Source
 from agentlogd_exporters.events import Origin
-from agentlogd_exporters.files import open_file
+from agentlogd_exporters.files import read_small_file
 
 DEFAULT_RETENTION_DAYS = 90
-MAX_CONFIG_BYTES = 1 << 20
 
 # Each profile is a complete further home.
 _HOME = r"(?:profiles/[^/]+/)?"
@@ -61,11 +60,7 @@ def _resume_command(origin: Origin) -> list[str] | None:
 
 def _retention(root: Path) -> timedelta | None:
     """Two scalars of the `sessions` block in config.yaml, which is not worth a YAML parser."""
-    try:
-        with open_file(str(root / "config.yaml")) as file:
-            config = file.read(MAX_CONFIG_BYTES).decode("utf-8-sig", "replace")
-    except (OSError, UnreadableError):
-        return None
+    config = read_small_file(f"{root}/config.yaml").decode("utf-8-sig", "replace")
     block = re.search(r"^sessions:.*(?:\n(?:[ \t#\r].*)?)*", config, re.M)
     settings = re.sub("#.*", "", block[0]) if block else ""
     if not re.search(r"\bauto_prune: *(?i:true|yes|on)\b", settings):

@@ -7,6 +7,7 @@ rest is the gateway's routing and locks.
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,12 @@ ALLOWED_ACTIONS = frozenset(
 
 def sessions(source: Source) -> list[StoredSession]:
     found: list[StoredSession] = []
-    query = f"SELECT rowid, id FROM sessions WHERE rowid > ? LIMIT {SESSIONS_PER_TRANSACTION}"
     cursor = 0
     while True:
         with read_database(source.path) as connection:
             store = Store(connection)
-            rows = [] if store.is_empty else connection.execute(query, (cursor,)).fetchall()
+            following = () if store.is_empty else store.session_ids_after(cursor)
+            rows = list(islice(following, SESSIONS_PER_TRANSACTION))
             stamping = _stamp_queries(connection)
             for _, name in rows:
                 if text(name) and (session := store.session(name)):
