@@ -11,9 +11,12 @@ from tests.home import Home
 
 
 class InProcessHome(Home):
+    spawn = Home.run
+
     def __init__(self, home):
-        vars(self).update(vars(home))
-        self.real = home  # For a test that needs the real process.
+        """Takes a home, or the path of one. `real` is for a test that needs the real process."""
+        self.real = home if isinstance(home, Home) else Home(home)
+        vars(self).update(vars(self.real))
 
     def run(self, *words, code=0, stdin="", cwd=None):
         with chdir(cwd or self.path):
