@@ -31,14 +31,14 @@ def test_a_session_and_a_secret_are_in_no_byte_of_the_data_folder_after_all(home
     agent.begin(gone, "held bilby")
     kept = chat(agent, f"my key is {SECRET}", commands=[f"login --as x{SECRET}y"])
     agent.begin(kept, f"held {SECRET}")
-    home.run("index")
+    home.real.run("index")
     texts = ("quokka", "wombat", "numbat", "bilby", gone.id, SECRET)
     assert all(traces(home.data, text) for text in texts)
     # While a connection is open, SQLite keeps the WAL.
     with closing(sqlite3.connect(home.data / "history.db")) as bystander:
         bystander.execute("SELECT * FROM feeds").fetchall()
-        assert gone.path.name in home.run("forget", "--session", gone.id[:8], "--yes").stdout
-        done = home.run("forget", "--secret", "--yes", stdin=f"\ufeff{SECRET}\r\n")
+        assert gone.path.name in home.real.run("forget", "--session", gone.id[:8], "--yes").stdout
+        done = home.real.run("forget", "--secret", "--yes", stdin=f"\ufeff{SECRET}\r\n")
         assert SECRET not in done.stdout + done.stderr
         assert not traces(home.data, *texts)
     home.run("--once", "--all", "--settle-after", "0")
@@ -203,6 +203,37 @@ def test_a_fork_that_is_made_later_does_not_bring_a_forgotten_session_back(home,
     home.run("forget", "--session", gone.id, "--yes")
     agent.run(agent.fork(gone), "new work")
     assert_gone_for_good(home, "quokka", "wombat", "numbat")
+
+
+def branch(agent, session, title):
+    """What Claude Code's `/branch` writes before the first prompt: the copies, and a title."""
+    fork_id = agent.new_uuid()
+    origin = {"sessionId": fork_id, "forkedFrom": {"sessionId": session.id}}
+    lines = [record | origin for record in session.private["chain"]]
+    lines.append({"type": "custom-title", "customTitle": title, "sessionId": fork_id})
+    path = session.path.with_stem(fork_id)
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_the_title_that_a_fork_took_over_goes_too(home, when):
+    agent = home.agent("claude")
+    gone = chat(agent, "the quokka plan")
+    if when == "before":
+        branch(agent, gone, "the quokka plan (Branch)")
+    home.run("forget", "--session", gone.id, "--yes")
+    if when == "after":
+        branch(agent, gone, "the quokka plan (Branch)")
+    assert_gone_for_good(home, "quokka")
+
+
+def test_a_later_forks_name_does_not_come_in_from_the_list_of_names(home):
+    agent = home.agent("codex")
+    gone = chat(agent, "the quokka plan")
+    home.run("forget", "--session", gone.id, "--yes")
+    name = {"id": agent.fork(gone).id, "thread_name": "the quokka plan"}
+    (home.path / ".codex/session_index.jsonl").write_text(json.dumps(name) + "\n")
+    assert_gone_for_good(home, "quokka")
 
 
 def test_forgetting_in_a_repositorys_log_exports_no_other_project_into_it(home):

@@ -134,7 +134,10 @@ class TranscriptFeed:
         }
         writer.add_messages([(sessions[row[0]], *row[1:]) for row in prose.messages])
         # Facts without a start may be a bare title, of a session that was left out.
-        is_wary = self._reader.selection.privacy.excludes_projects or self._reader.forgotten_until
+        privacy = self._reader.selection.privacy
+        is_wary = (
+            privacy.excludes_projects or privacy.forgotten.sessions or self._reader.forgotten_until
+        )
         for position, title, start, subagent in prose.facts:
             place = prose.places[position]
             if start or not is_wary or writer.knows(provider, place.session_id):

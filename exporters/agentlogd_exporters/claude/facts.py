@@ -48,12 +48,12 @@ class Facts:
         self._told.origin = origin
         self._events.append(SessionFacts(origin, started_at=started_at))
 
-    def name(self, record: Record, session_id: str) -> None:
+    def name(self, record: Record, session_id: str, parent: str | None) -> None:
         """Take in a title. One that the user gave outranks any that the model gives later."""
         custom = text(record.custom_title)
         self._told.named_by_user |= custom is not None
         if title := custom or (not self._told.named_by_user and text(record.ai_title)):
-            self._entitle(session_id, title)
+            self._entitle(session_id, title, parent)
 
     def summarize(self, record: Record) -> None:
         """A `summary` names the session that ended in a given line, usually in another file."""
@@ -69,8 +69,9 @@ class Facts:
                     self._entitle(session_id, title)
                 return
 
-    def _entitle(self, session_id: str, title: str) -> None:
+    def _entitle(self, session_id: str, title: str, parent: str | None = None) -> None:
+        """A fork takes over its parent's title, before it has any line of its own."""
         origin = self._told.origin
         if not origin or origin.session_id != session_id:
-            origin = Origin(session_id, self.project_cwd)
+            origin = Origin(session_id, self.project_cwd, parent_session_id=parent)
         self._events.append(SessionFacts(origin, title))

@@ -25,8 +25,8 @@ from agentlogd_exporters.claude.records import (
 )
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, ToolCall, Usage
-from agentlogd_exporters.files import Position, open_tail
-from agentlogd_exporters.values import count, modified_time, restore, save, text, timestamp
+from agentlogd_exporters.files import Position, resume_tail
+from agentlogd_exporters.values import count, modified_time, text, timestamp
 
 # The prompt with which version 2.0 primes its sub-agents at each start.
 WARMUP_PROMPT = "Warmup"
@@ -51,14 +51,10 @@ class State(Struct, array_like=True):
 
 def read_transcript(source: Source, checkpoint: bytes, request: Request) -> Reading:
     reading = Reading()
-    state = restore(checkpoint, State)
-    with open_tail(source, state.position, reading) as tail:
-        if tail.from_start:
-            stem = os.path.basename(source.path).partition(".")[0]
-            state = State(lineage=Lineage(stem if _UUID.fullmatch(stem) else None), session_id=stem)
+    stem = os.path.basename(source.path).partition(".")[0]
+    fresh = State(lineage=Lineage(stem if _UUID.fullmatch(stem) else None), session_id=stem)
+    with resume_tail(source, checkpoint, fresh, reading) as (tail, state):
         tail.feed(RECORD, _Reader(source, state, request, reading).handle, request.budget_bytes)
-        state.position = tail.position()
-    reading.checkpoint = save(state)
     return reading
 
 
@@ -214,7 +210,8 @@ class _Reader:
         if record.type == "summary":
             self.facts.summarize(record)
         else:
-            self.facts.name(record, text(record.session_id) or self.state.session_id)
+            session_id = text(record.session_id) or self.state.session_id
+            self.facts.name(record, session_id, self.state.lineage.parent)
 
     def call(self, call: ToolCall) -> None:
         call.ts_approximate = self.approximate
