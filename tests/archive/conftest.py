@@ -2,11 +2,13 @@ from contextlib import ExitStack
 
 import pytest
 
+from agentlogd.archive import exchange
 from tests.archive.fleet import Fleet
 
 
 @pytest.fixture
-def fleet(tmp_path):
+def fleet(tmp_path, monkeypatch):
+    monkeypatch.setattr(exchange, "MAX_PAUSE_SECONDS", 0)
     return Fleet(tmp_path)
 
 

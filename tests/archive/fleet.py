@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from agentlogd.archive.joining import Membership, join
 from agentlogd.core.config import load_config
-from tests.home import Home
+from tests.in_process import InProcessHome
 
 IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
 TOKEN = "ghp_" + "Zq7Lm2Xv9Rt4" * 3
@@ -30,7 +30,7 @@ def write(path, text):
     return path
 
 
-class Host(Home):
+class Host(InProcessHome):
     def __init__(self, path, alias, url):
         super().__init__(path)
         self.alias, self.url = alias, url
@@ -67,7 +67,7 @@ class Host(Home):
         self.configure(f"{text}\n{line}\n" if in_archive else f"{line}\n{text}")
 
     def restored(self, alias, name="restored", *flags):
-        home = Home(self.path.parent / name)
+        home = InProcessHome(self.path.parent / name)
         self.run("archive", "restore", "--host", alias, "--to", home.path, *flags)
         return home
 
@@ -84,7 +84,7 @@ class Fleet:
         return Host(self.folder / (name or alias), alias, self.url)
 
     def join(self, alias, **roles):
-        """As `init` does, without the cost of a process."""
+        """As `init` does, without its preview."""
         host = self.host(alias)
         with host.in_process() as config:
             join(config, host.config_file, Membership(self.url, alias, **roles))
@@ -101,6 +101,13 @@ class Fleet:
 
     def tip_text(self):
         return git(self.remote, "archive", "HEAD")
+
+    @contextmanager
+    def away(self):
+        """The remote cannot be reached for this long."""
+        elsewhere = self.remote.rename(self.folder / "away")
+        yield
+        elsewhere.rename(self.remote)
 
     def push_by_hand(self, change):
         """Let `change` edit a person's clone, and push the result."""

@@ -1,9 +1,13 @@
 """What `forget` has removed does not reach the remote by another way."""
 
-from agentlogd.forget.plan import Target
-from agentlogd.forget.removal import carry_out
+import shutil
+
+import pytest
+
+from agentlogd.archive import mirror, remote
+from agentlogd.forget import Target, carry_out
 from tests.agents import every_style
-from tests.archive.fleet import every_object, git
+from tests.archive.fleet import TOKEN, every_object, git, write
 
 
 def test_a_later_copy_of_a_forgotten_session_stays_local_whatever_it_calls_itself(fleet, laptop):
@@ -47,21 +51,114 @@ def test_forgetting_the_host_clears_the_latest_commit_even_of_deleted_sessions(f
     assert "hush" not in fleet.tip_text()
 
 
-def test_what_is_forgotten_while_its_commit_waits_is_never_pushed(fleet, laptop):
-    session = laptop.work("echo hush")
-    laptop.work("echo public")
-    away = fleet.remote.rename(fleet.folder / "away")
-    laptop.sync(code=5)
-    laptop.run("forget", "--session", session.id, "--yes")
-    laptop.sync(code=5)
-    away.rename(fleet.remote)
-    laptop.sync()
+def forget_while_waiting(fleet, host):
+    """Leave a forgotten session, and another, in a commit that could not be pushed."""
+    session = host.work("echo hush")
+    host.work("echo public")
+    with fleet.away():
+        host.sync(code=5)
+    host.run("forget", "--session", session.id, "--yes")
+    return session
+
+
+def sync_twice_away(fleet, host):
+    with fleet.away():
+        host.sync(code=5)
+    host.sync()
+
+
+def merge_by_hand(fleet, host):
+    fleet.push_by_hand(lambda desk: write(desk / "NOTES.md", "a note"))
+    git(host.clone, "pull", "-q", "--no-rebase", "--no-edit")
+    host.sync()
+
+
+def lose_the_notes(fleet, host):
+    shutil.rmtree(host.clone / ".git/agentlogd")
+    host.sync()
+
+
+PUSHES = {
+    "sync": sync_twice_away,
+    "sync after a merge": merge_by_hand,
+    "sync without its notes": lose_the_notes,
+    "ingest": lambda fleet, host: host.run("wiki", "ingest"),
+    "expect": lambda fleet, host: host.run("archive", "hosts", "--expect", "attic"),
+    "init": lambda fleet, host: host.run("archive", "init", fleet.url, "--host", "renamed"),
+}
+
+
+@pytest.mark.parametrize("push", PUSHES.values(), ids=PUSHES)
+def test_what_is_forgotten_while_its_commit_waits_is_never_pushed(fleet, push):
+    host = fleet.join("server", ingest=True)
+    session = forget_while_waiting(fleet, host)
+    push(fleet, host)
 
     history = every_object(fleet.remote)
     assert "hush" not in history
     assert session.id not in history
     assert "please run echo public" in fleet.tip_text()
-    assert not git(laptop.clone, "status", "--porcelain")
+    assert not git(host.clone, "status", "--porcelain")
+    assert git(host.clone, "rev-parse", "HEAD") == fleet.head()
+
+
+def test_nothing_is_pushed_while_the_disk_is_too_full_to_clean_it(fleet, laptop):
+    forget_while_waiting(fleet, laptop)
+    head = fleet.head()
+    laptop.set('min_free_disk = "999999GB"', in_archive=True)
+
+    assert "nothing is pushed" in laptop.sync(code=1).stderr
+    assert fleet.head() == head
+
+
+def test_what_is_forgotten_between_the_pushes_of_one_sync_stays_here(fleet, laptop, monkeypatch):
+    laptop.work("echo first")
+    unwanted = [laptop.work("echo hush", "pi")]
+    contact = remote.contact
+
+    def forget_at_first_push(folder, url, *words, **options):
+        if words[0] == "push" and unwanted:
+            laptop.run("forget", "--session", unwanted.pop().id, "--yes")
+        return contact(folder, url, *words, **options)
+
+    monkeypatch.setattr(mirror, "BATCH_BYTES", 1)
+    monkeypatch.setattr(remote, "contact", forget_at_first_push)
+    laptop.sync()
+
+    assert "hush" not in every_object(fleet.remote)
+    assert "please run echo first" in fleet.tip_text()
+
+
+def test_a_history_that_may_hold_forgotten_text_does_not_fill_an_empty_remote(fleet, laptop):
+    session = laptop.work("echo hush")
+    laptop.sync()
+    laptop.run("forget", "--session", session.id, "--yes")
+    shutil.rmtree(fleet.remote)
+    git(fleet.folder, "init", "-q", "--bare", fleet.remote.name)
+
+    assert "afresh" in laptop.sync(code=6).stderr
+    assert not every_object(fleet.remote)
+
+
+def test_a_forgotten_secret_is_redacted_even_if_nothing_else_is(fleet, laptop):
+    laptop.set("redact = false", in_archive=True)
+    session = laptop.work(f"login xq7zebra9fish {TOKEN}")
+    laptop.run("forget", "--secret", "--yes", stdin="xq7zebra9fish")
+    laptop.sync()
+
+    assert "zebra" not in every_object(fleet.remote)
+    (copy,) = laptop.own.rglob("rollout-*")
+    original = session.path.read_text()
+    assert copy.read_text() == original.replace("xq7zebra9fish", "[REDACTED:forgotten]")
+
+
+def test_the_log_of_an_agent_that_was_turned_off_is_cleaned_too(fleet, laptop):
+    forget_while_waiting(fleet, laptop)
+    laptop.set("[providers.codex]\nenabled = false", in_archive=True)
+    laptop.sync()
+
+    assert "hush" not in every_object(fleet.remote)
+    assert laptop.records(output=laptop.own / "orchestrator")[0]["cmd"] == "echo public"
 
 
 def test_forgetting_a_fork_keeps_its_original_in_the_archive(fleet, laptop):

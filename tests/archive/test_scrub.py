@@ -17,7 +17,7 @@ PEM = ["-----BEGIN PRIVATE KEY-----", KEY_LINE, KEY_LINE, "-----END PRIVATE KEY-
 
 
 def scrubbed(data, patterns=(), is_json=True, chunk=1 << 20):
-    scrubber = scrub.Scrubber(Privacy([], list(patterns), Forgotten()))
+    scrubber = scrub.scrubber_for(Privacy([], list(patterns), Forgotten()))
     chunks = (data[start : start + chunk] for start in range(0, len(data), chunk))
     return b"".join(clean for _, clean in scrubber.blocks(chunks, is_json))
 

@@ -174,15 +174,14 @@ def test_a_lost_race_is_tried_again_and_a_refused_push_three_times(fleet, laptop
 
 def test_work_done_while_the_remote_is_away_arrives_with_every_version(fleet, laptop, as_host):
     session = laptop.work("echo dropped-by-a-rewrite")
-    away = fleet.remote.rename(fleet.folder / "away")
-    laptop.sync(code=5)
+    with fleet.away():
+        laptop.sync(code=5)
+        with pytest.raises(AgentlogdError, match="cannot reach"):
+            archive.check_remote(as_host(laptop))
     assert laptop.tasks()["archive"]["exit_code"] == 5
     assert laptop.tasks()["archive"]["next_step"]
-    with pytest.raises(AgentlogdError, match="cannot reach"):
-        archive.check_remote(as_host(laptop))
 
     session.path.write_bytes(session.path.read_bytes().split(b"\n")[0] + b"\n")
-    away.rename(fleet.remote)
     push_a_note(fleet, "meanwhile")
     laptop.sync()
 

@@ -5,8 +5,13 @@ from tests.wiki.hosts import Host
 
 
 @pytest.fixture
-def remote(tmp_path):
-    return Fleet(tmp_path).remote
+def fleet(tmp_path):
+    return Fleet(tmp_path)
+
+
+@pytest.fixture
+def remote(fleet):
+    return fleet.remote
 
 
 @pytest.fixture

@@ -115,6 +115,7 @@ def test_a_session_that_keeps_failing_is_given_up_until_asked_by_hand(server, st
     assert len(stand_in.asked) == 3
     assert "given up" in results[-1].warnings[0]
     assert "POISON" in server.page_of(session)
+    server.sync()  # Or it would have been silent for all those days.
     assert "exited with 1" in server.ingest()["warnings"][0]
 
 

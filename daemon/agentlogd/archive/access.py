@@ -10,12 +10,15 @@ from agentlogd.archive.clone import Clone
 from agentlogd.archive.drift import require_shape
 from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, EXIT_NO_ALIAS
 from agentlogd.archive.exchange import Exchange
+from agentlogd.archive.withdrawal import Withdrawal
 from agentlogd.core import paths
-from agentlogd.core.config import Config
+from agentlogd.core.config import MINUTE, Config
 from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.locks import locked
 
 INIT_COMMAND = "`agentlogd archive init REMOTE --host ALIAS`"
+# How long a command waits for a sync to end.
+LOCK_WAIT_SECONDS = MINUTE
 
 
 def archive_lock(wait_seconds: float = 0) -> AbstractContextManager[None]:
@@ -64,7 +67,7 @@ def exchanging(config: Config, wait_seconds: float = 0) -> Iterator[Exchange]:
     with archive_lock(wait_seconds):
         require_shape(clone, config.archive.remote)
         with working_in(clone):
-            yield Exchange(clone, config.archive.remote)
+            yield Exchange(clone, config.archive.remote, Withdrawal(config, clone))
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,9 @@ class WikiFolder:
     def publish(self, message: str) -> bool:
         """Commit what changed under `wiki/`, and push. Returns whether anything had changed."""
         changed = recovery.commit_wiki(self._exchange.clone, message)
+        if self._exchange.withdrawal.is_due():
+            problem = "something was forgotten while the pages were written, so they stay here"
+            raise AgentlogdError(problem, "Run `agentlogd wiki ingest` again.")
         self._exchange.push()
         return changed
 

@@ -15,6 +15,7 @@ from agentlogd.core.storage import make_folder
 
 LONG_TIMEOUT_SECONDS = HOUR
 MIN_LOOSE_OBJECTS = 200
+AUTHOR = "agentlogd on"  # And the alias.
 # These are also written into the clone, to protect whoever runs git there by hand.
 CLONE_SETTINGS = {
     "core.symlinks": "false",  # A link from the remote becomes a plain file.
@@ -160,6 +161,16 @@ class Clone:
         lines = nul_split(self.git("status", *words, "--ignore-submodules=all"))
         return [Change(line[:2], line[3:]) for line in lines]
 
+    def commits_since(self, base: str | None, *selecting: str) -> list[str]:
+        """Those that HEAD adds to `base`, each after its parents."""
+        span = f"{base}..HEAD" if base else "HEAD"
+        return self.git("rev-list", "--reverse", "--topo-order", span, *selecting).split()
+
+    def entries(self, commit: str) -> dict[str, str | None]:
+        """`mode id` by path."""
+        lines = (line.partition("\t") for line in nul_split(self.git("ls-tree", "-rz", commit)))
+        return {path: " ".join(header.split()[::2]) for header, _, path in lines}
+
     def edits(self, *commits: str) -> list[Edit]:
         """What one commit changed, or what differs between two."""
         words = ("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--no-renames", *commits)
@@ -223,7 +234,7 @@ class Clone:
     ) -> str:
         identity = {}
         for role in ("AUTHOR", "COMMITTER"):
-            identity[f"GIT_{role}_NAME"] = f"agentlogd on {self.host}"
+            identity[f"GIT_{role}_NAME"] = f"{AUTHOR} {self.host}"
             identity[f"GIT_{role}_EMAIL"] = f"agentlogd@{self.host}.invalid"
         words = ("commit-tree", tree, *(("-p", parent) if parent else ()))
         text = os.fsencode(message.rstrip() + "\n")

@@ -10,7 +10,7 @@ from agentlogd.archive import layout
 from agentlogd.core.config import HOST_NAME, HOUR, Config
 from agentlogd.core.errors import NewerFormatError
 from agentlogd.core.heartbeat import Heartbeat, read_heartbeat
-from agentlogd.core.units import parse_duration, parse_time
+from agentlogd.core.units import parse_duration, time_or_zero
 
 DEFAULT_SILENCE_SECONDS = 26 * HOUR
 EXPECTED_HOSTS_HEADER = (
@@ -93,9 +93,7 @@ def archived_heartbeat(clone: Path, host: str) -> Heartbeat | None:
 
 
 def time_of(heartbeat: Heartbeat | None) -> float:
-    with suppress(ValueError, OverflowError, OSError):
-        return parse_time(heartbeat.updated_at) if heartbeat else 0
-    return 0
+    return time_or_zero(heartbeat.updated_at) if heartbeat else 0
 
 
 def read_expected(clone: Path) -> str:

@@ -3,30 +3,30 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agentlogd.archive import health, layout, presence
-from agentlogd.archive.access import archive_lock, exchanging, working_in
+from agentlogd.archive.access import LOCK_WAIT_SECONDS, archive_lock, exchanging, working_in
 from agentlogd.archive.clone import Clone
 from agentlogd.archive.exchange import Exchange
 from agentlogd.archive.guide import GUIDE
 from agentlogd.archive.indexing import drop_other_hosts
 from agentlogd.archive.ledger import Ledger
+from agentlogd.archive.rules import load_rules
 from agentlogd.archive.screen import Screen, Verdict
 from agentlogd.archive.settings import record_settings
 from agentlogd.archive.shape import shaped
-from agentlogd.archive.survey import Progress, Survey
-from agentlogd.archive.traces import load_traces
+from agentlogd.archive.survey import Survey
+from agentlogd.archive.withdrawal import Withdrawal
 from agentlogd.core import paths, projects
-from agentlogd.core.config import MINUTE, Config
+from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
 from agentlogd.core.heartbeat import read_heartbeat
-from agentlogd.core.privacy import load_privacy
+from agentlogd.core.progress import Progress
 from agentlogd.core.units import format_time
 from agentlogd_exporters.discovery import Source
 
-LOCK_WAIT_SECONDS = MINUTE
 NO_PROJECT = "(no project)"
 
 
@@ -62,10 +62,10 @@ def remote_address(given: str) -> str:
 
 
 def preview(config: Config, progress: Progress) -> Preview:
-    privacy, ledger = load_privacy(config), Ledger()
-    survey = Survey(config, privacy, load_traces(config, privacy.forgotten), ledger, {})
+    rules, ledger = load_rules(config), Ledger()
+    survey = Survey(config, rules, ledger, {})
     survey.run(progress)
-    screen, result = Screen(privacy, ledger), Preview()
+    screen, result = Screen(rules.privacy, ledger), Preview()
     sharing: Counter[Source] = Counter(item.source for item in survey.items)
     folders = {o.session_id: o.cwd for n in ledger.notes.values() for o in n.origins[::-1] if o.cwd}
     for item in survey.items:
@@ -88,7 +88,9 @@ def join(config: Config, config_file: Path, member: Membership) -> None:
     wanted = Clone(config.archive.path, member.host, member.sparse)
     with archive_lock(LOCK_WAIT_SECONDS):
         with shaped(wanted, member.remote) as clone, working_in(clone):
-            exchange = Exchange(clone, member.remote)
+            # Commits that wait were made under the alias that the config still has.
+            withdrawal = Withdrawal(config, replace(clone, host=config.host or member.host))
+            exchange = Exchange(clone, member.remote, withdrawal)
             exchange.publish(lambda: _claim(config, clone, member), f"Add {member.host}")
         settings = {"sparse": member.sparse, "ingest": member.ingest}
         record_settings(config_file, member.host, remote=member.remote, **settings)
@@ -108,8 +110,8 @@ def _claim(config: Config, clone: Clone, member: Membership) -> dict[str, bytes]
     if not health.time_of(heartbeat):  # Nothing has been exported yet, but its time starts now.
         heartbeat.updated_at = format_time(time.time())
     files = {
-        layout.MANIFEST: presence.encoded(manifest),
-        layout.heartbeat_path(host): presence.encoded(heartbeat),
+        layout.MANIFEST: layout.encoded(manifest),
+        layout.heartbeat_path(host): layout.encoded(heartbeat),
         layout.EXPECTED_HOSTS: health.with_host(health.read_expected(clone.path), host).encode(),
     }
     return files if (clone.path / layout.GUIDE).exists() else files | {layout.GUIDE: GUIDE}

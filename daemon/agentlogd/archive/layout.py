@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from agentlogd.core.config import HOST_NAME, Config
@@ -38,6 +39,10 @@ class Manifest(Struct, omit_defaults=True):
 def read_manifest(clone: Path) -> Manifest:
     """Raises NewerFormatError."""
     return read_json(clone / MANIFEST, Manifest, FORMAT_VERSION) or Manifest(FORMAT_VERSION)
+
+
+def encoded(value: Struct) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
 def host_folder(host: str) -> str:

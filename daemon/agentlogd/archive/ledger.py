@@ -1,7 +1,6 @@
 """What the mirror remembers between runs. It is a cache, and never leaves this machine."""
 
 from contextlib import suppress
-from hashlib import sha256
 
 import msgspec
 from msgspec import Struct
@@ -9,11 +8,7 @@ from msgspec import Struct
 from agentlogd.archive import layout
 from agentlogd.archive.catalog import read_catalog
 from agentlogd.archive.clone import Clone
-from agentlogd.archive.exchange import RULES_CHANGED
 from agentlogd.archive.parts import stored_files
-from agentlogd.archive.traces import Traces
-from agentlogd.core.config import Config
-from agentlogd.core.privacy import Privacy
 from agentlogd.core.storage import write_file
 from agentlogd_exporters.archiving import StoredSession
 from agentlogd_exporters.events import Origin
@@ -61,19 +56,14 @@ class Ledger(Struct):
     tainted: set[tuple[str, str]] = set()
 
 
-def load_ledger(clone: Clone, config: Config, privacy: Privacy, traces: Traces) -> Ledger:
+def load_ledger(clone: Clone, rules: str) -> Ledger:
+    """`rules` is the digest of the present privacy rules."""
     ledger = Ledger()
     with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
         ledger = msgspec.msgpack.decode((clone.private / FILE_NAME).read_bytes(), type=Ledger)
-    settings = (config.exclude_projects, config.redact_patterns, config.archive.redact)
-    written = msgspec.json.encode(
-        [settings, privacy.forgotten, len(traces.ids)], order="deterministic"
-    )
-    rules, tree = sha256(written).hexdigest(), _own_tree(clone)
+    tree = _own_tree(clone)
     if (ledger.rules, ledger.tree) == (rules, tree):
         return ledger
-    if ledger.rules not in ("", rules):
-        (clone.private / RULES_CHANGED).touch()
     # Look at everything again. Only what is known of files whose source has gone is worth keeping.
     notes = {path: Note(note.origins, sidecar=note.sidecar) for path, note in ledger.notes.items()}
     own = clone.path / layout.host_folder(clone.host)

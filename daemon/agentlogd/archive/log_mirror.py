@@ -37,8 +37,8 @@ class LogMirror:
         self._scrubber = scrubber  # The older scripts' lines were never redacted.
         self._forgotten_until = forgotten_until
 
-    def mirror(self, output: Path, provider: str, stamps: dict[str, str]) -> None:
-        local = _by_day(day_files(output, provider))
+    def mirror(self, provider: str, files: list[Path], stamps: dict[str, str]) -> None:
+        local = _by_day(files)
         archived = _by_day(day_files(self._own.path / layout.LOG, provider))
         for day in sorted({*local, *archived}):
             path, stamp = f"{layout.LOG}/{provider}/{day}", _stamp(local[day])

@@ -12,25 +12,27 @@ from agentlogd.archive import layout, parts
 from agentlogd.archive.catalog import Listed, Roots, read_roots
 from agentlogd.archive.clone import Clone
 from agentlogd.archive.copying import OwnFolder
-from agentlogd.archive.exchange import BATCH_SUBJECT
 from agentlogd.archive.ledger import Note, load_ledger, save_ledger
 from agentlogd.archive.log_mirror import LogMirror
+from agentlogd.archive.rules import load_rules
 from agentlogd.archive.screen import Screen, Verdict
-from agentlogd.archive.scrub import Scrubber
-from agentlogd.archive.survey import Item, Progress, Survey, patiently
-from agentlogd.archive.traces import load_traces
+from agentlogd.archive.scrub import forgetter_for, scrubber_for
+from agentlogd.archive.survey import Item, Survey, patiently
 from agentlogd.core.config import Config
-from agentlogd.core.privacy import load_privacy
+from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.projects import is_within
 from agentlogd.core.text import markdown_text
 from agentlogd.core.units import format_size, format_time
-from agentlogd_exporters import load_agent
+from agentlogd.export.log import day_files
+from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import open_file
 
 # A kill then costs at most this much work, and no push is much larger.
 BATCH_BYTES = 256 * 10**6
+# A large first import is pushed one such commit at a time, since git hosts limit a push's size.
+BATCH_SUBJECT = "Mirror part of a backlog"
 # In `Note.copied_at`: the source has gone, and the copy was redacted under the present rules.
 ORPHANED = "orphaned"
 SKIPPED_HEADER = """\
@@ -48,27 +50,27 @@ class _LeftOutError(Exception):
 
 class Mirror:
     def __init__(self, config: Config, clone: Clone) -> None:
-        privacy = load_privacy(config)
-        traces = load_traces(config, privacy.forgotten)
+        rules = load_rules(config)
         self._config = config
         self._clone = clone
-        self._scrubber = Scrubber(privacy)
-        self._forgotten_until = traces.until
-        self._ledger = load_ledger(clone, config, privacy, traces)
-        self.own = OwnFolder(clone, self._scrubber if config.archive.redact else None)
-        self.survey = Survey(config, privacy, traces, self._ledger, read_roots(self.own.path))
+        self._privacy = rules.privacy
+        self._scrubber = scrubber_for(rules.privacy)
+        self._ledger = load_ledger(clone, rules.digest)
+        redacts = config.archive.redact
+        self.own = OwnFolder(clone, self._scrubber if redacts else forgetter_for(rules.privacy))
+        self.survey = Survey(config, rules, self._ledger, read_roots(self.own.path))
         self.copied_files = 0
         self.left_out: dict[str, str] = {}  # Path to reason.
         self.unknown_files = 0
         self.is_paused = False
         self._has_staged = self._differs = False
 
-    def run(self, progress: Progress) -> None:
+    def run(self, progress: Progress = ignore_progress) -> None:
         """Write the files. All but a large backlog's batches are left for `commit`."""
         if not self._has_room(0):
             return
         self.survey.run(lambda done, total: progress(done, 4 * total))
-        screen = Screen(self.survey.privacy, self._ledger)
+        screen = Screen(self._privacy, self._ledger)
         due = list(self._due_items(screen))
         batch_bytes = 0
         for done, item in enumerate(due):
@@ -81,9 +83,7 @@ class Mirror:
                 batch_bytes = 0
         if not self.is_paused:
             self._review_copies(screen)
-            log = LogMirror(self.own, screen, self._scrubber, self._forgotten_until)
-            for provider in self._config.enabled_providers():
-                log.mirror(self._config.output, provider, self._ledger.log_stamps)
+            self._mirror_log(screen)
             self._write_skipped()
 
     def commit(self, message: str, *more: str) -> None:
@@ -118,7 +118,7 @@ class Mirror:
                 self.unknown_files += 1
 
     def _is_forgotten(self, modified_at: float) -> bool:
-        until = self._forgotten_until
+        until = self._privacy.forgotten_until
         return bool(until) and format_time(modified_at) <= until
 
     def _copy(self, item: Item, screen: Screen) -> int:
@@ -198,12 +198,20 @@ class Mirror:
                     self.left_out[path] = f"its copy cannot be redacted again: {error}"
                 note.copied_at = ORPHANED
 
+    def _mirror_log(self, screen: Screen) -> None:
+        """Of an agent that is turned off nothing is added, but new rules apply to what is there."""
+        log = LogMirror(self.own, screen, self._scrubber, self._privacy.forgotten_until)
+        for provider in PROVIDERS:
+            is_enabled = self._config.provider(provider).enabled
+            files = day_files(self._config.output, provider) if is_enabled else []
+            log.mirror(provider, files, self._ledger.log_stamps)
+
     def _is_forgotten_copy(self, path: str) -> bool:
         pieces = parts.pieces_of(self.own.path / path)
         return any(self._is_forgotten(piece.stat().st_mtime) for piece in pieces)
 
     def _write_catalog(self) -> None:
-        redact = cache(self.survey.privacy.redact)
+        redact = cache(self._privacy.redact)
 
         def public(origin: Origin) -> Origin:
             return msgspec.structs.replace(origin, cwd=origin.cwd and redact(origin.cwd))
@@ -213,14 +221,13 @@ class Mirror:
             for path, note in sorted(self._ledger.notes.items())
             if note.archived
         ]
-        encoder = msgspec.json.Encoder()
-        self.own.update(layout.CATALOG, encoder.encode_lines(listed))
+        self.own.update(layout.CATALOG, msgspec.json.Encoder().encode_lines(listed))
         used = {entry.path.partition("/")[0] for entry in listed}
         roots = Roots(folders={f: root for f, root in self.survey.roots.items() if f in used})
-        self.own.update(layout.ROOTS, msgspec.json.format(encoder.encode(roots)) + b"\n")
+        self.own.update(layout.ROOTS, layout.encoded(roots))
 
     def _write_skipped(self) -> None:
-        redact = self.survey.privacy.redact
+        redact = self._privacy.redact
         lines = [
             f"- {markdown_text(redact(path))}: {markdown_text(reason)}\n"
             for path, reason in sorted(self.left_out.items())

@@ -76,10 +76,6 @@ def is_due(config: Config, clone: Clone, new: Heartbeat) -> bool:
     return age + min(config.archive.interval, HOUR) >= limit
 
 
-def encoded(value: Struct) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
-
-
 def holds_ingest_role(config: Config, clone: Clone) -> bool:
     return config.archive.ingest and layout.read_manifest(clone.path).ingest_host == clone.host
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentlogd.archive import layout
+from agentlogd.archive.checkout import MOVING, check_out
 from agentlogd.archive.clone import Change, Clone, nul_joined
 from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, name_some
-from agentlogd.archive.exchange import MOVING, check_out
 from agentlogd.core.errors import AgentlogdError, LockedError
 from agentlogd.core.projects import is_within
 from agentlogd.core.storage import TEMPORARY_SUFFIX, make_folder

@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from agentlogd.archive import layout
-from agentlogd.archive.access import archive_lock, existing_clone
+from agentlogd.archive.access import LOCK_WAIT_SECONDS, archive_lock, existing_clone
 from agentlogd.archive.catalog import read_catalog, read_roots
 from agentlogd.archive.native import MirroredRoot, mirrored_roots
-from agentlogd.archive.survey import Progress
-from agentlogd.core.config import MINUTE, Config
+from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError
+from agentlogd.core.progress import Progress
 from agentlogd.core.storage import TEMPORARY_SUFFIX, make_folder
 from agentlogd_exporters.discovery import WAL_SUFFIX
-
-LOCK_WAIT_SECONDS = MINUTE
 
 
 @dataclass

@@ -23,6 +23,7 @@ MAX_CACHED_LENGTH = 256
 CACHE_SIZE = 1 << 14
 LONGEST_ESCAPE = len(r"\u0000")
 PEM_MARKER = "[REDACTED:private_key]"
+PEM_PROBE = "-----BEGIN PRIVATE KEY-----\na1b2\n-----END PRIVATE KEY-----"
 # The ways in which the rules know a name to stand before its value.
 PAIR_FORMS = (('"{}": "', '"'), ('{}="', '"'), ("{}: ", ""))
 PROBES = ("a1b2c3d4e5f6g7h8", "Basic a1b2c3d4e5f6g7h8", "name=a1b2c3d4e5f6g7h8")
@@ -50,10 +51,11 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 class Scrubber:
-    def __init__(self, privacy: Privacy) -> None:
-        self._redact: Redact = privacy.redact
+    def __init__(self, redact: Redact, without_patterns: Redact) -> None:
+        self._redact = redact
         # A user's pattern for long hex numbers, say, must not take the ids that link records.
-        self._without_patterns: Redact = Privacy([], [], privacy.forgotten).redact
+        self._without_patterns = without_patterns
+        self._redacts_keys = redact(PEM_PROBE) != PEM_PROBE
         self._short_unit = lru_cache(CACHE_SIZE)(self._unit)
         self._names_secret = lru_cache(CACHE_SIZE)(self._probe)
 
@@ -93,7 +95,7 @@ class Scrubber:
         return len(data[:backslash].rstrip(b"\\")) or cut - cut % 2
 
     def _json(self, text: str, depth: int) -> str:
-        if "PRIVATE KEY" in text:
+        if self._redacts_keys and "PRIVATE KEY" in text:
             text = _PEM_IN_LINES.sub(lambda m: m[1] + _PEM_LINE.sub(PEM_MARKER, m[2]), text)
         changed = {}
         for unit in set(_UNIT.findall(text)):
@@ -150,6 +152,16 @@ class Scrubber:
         return len(key) <= MAX_CACHED_LENGTH and any(
             self._without_patterns(pair) != pair for pair in pairs
         )
+
+
+def scrubber_for(privacy: Privacy) -> Scrubber:
+    return Scrubber(privacy.redact, Privacy([], [], privacy.forgotten).redact)
+
+
+def forgetter_for(privacy: Privacy) -> Scrubber | None:
+    """For a host that has turned redaction off: it takes out only the forgotten secrets."""
+    forgotten = privacy.forgotten
+    return Scrubber(forgotten.redact, forgotten.redact) if forgotten.secrets else None
 
 
 def _is_opaque(key: str, value: str) -> bool:

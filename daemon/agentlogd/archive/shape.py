@@ -10,9 +10,9 @@ import msgspec
 
 from agentlogd.archive import drift, layout, ledger, recovery, remote
 from agentlogd.archive.access import archive_lock, configured_clone
+from agentlogd.archive.checkout import check_out
 from agentlogd.archive.clone import Clone, nul_split
 from agentlogd.archive.errors import EXIT_REFUSED, name_some
-from agentlogd.archive.exchange import check_out
 from agentlogd.archive.indexing import drop_other_hosts, index_under_lock
 from agentlogd.archive.settings import record_settings
 from agentlogd.core.config import Config

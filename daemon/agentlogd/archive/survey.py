@@ -17,10 +17,10 @@ from agentlogd.archive import layout
 from agentlogd.archive.catalog import folder_of_root
 from agentlogd.archive.ledger import Database, Ledger, Note
 from agentlogd.archive.parts import PART_SUFFIX
-from agentlogd.archive.traces import Traces
+from agentlogd.archive.rules import Rules
 from agentlogd.core import paths
 from agentlogd.core.config import Config
-from agentlogd.core.privacy import Privacy
+from agentlogd.core.progress import Progress
 from agentlogd.export.extraction import Selection
 from agentlogd.export.slices import Failure, read_slice
 from agentlogd_exporters import PROVIDERS, load_agent
@@ -29,7 +29,6 @@ from agentlogd_exporters.discovery import DATABASE_SUFFIX, Source, discover
 from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, ToolCall
 
 T = TypeVar("T")
-Progress = Callable[[int, int], object]
 
 BUSY_TRIES = 4
 BUSY_PAUSE_SECONDS = 0.1
@@ -55,8 +54,7 @@ class Item(Struct, gc=False):
 @dataclass
 class Survey:
     config: Config
-    privacy: Privacy
-    traces: Traces
+    rules: Rules
     ledger: Ledger
     roots: dict[str, str]
     items: list[Item] = field(default_factory=list)
@@ -76,11 +74,11 @@ class Survey:
             self._attribute(item, notes[item.path], self._reader(item.provider))
 
     def _reader(self, provider: str) -> "_OriginReader":
-        return _OriginReader(provider, self._selection, self.traces, self.ledger.tainted)
+        return _OriginReader(provider, self._selection, self.rules, self.ledger.tainted)
 
     @cached_property
     def _selection(self) -> Selection:
-        return Selection(self.privacy)
+        return Selection(self.rules.privacy)
 
     def _items_under(self, agent: Agent, root: str) -> Iterator[Item]:
         listing = discover(agent.layout, root, sidecars=True)
@@ -120,7 +118,7 @@ class Survey:
             read = Note(checkpoint=known.checkpoint if known else b"")
             try:
                 sessions = patiently(partial(agent.archiving.capture().sessions, source))
-                if self.traces:
+                if self.rules.forgets_steps:
                     patiently(partial(self._read_origins, source, read, self._reader(agent.name)))
             except (OSError, UnreadableError) as error:
                 self.cannot_read(source, error)
@@ -181,7 +179,7 @@ class Survey:
 class _OriginReader:
     provider: str
     selection: Selection
-    traces: Traces
+    rules: Rules
     tainted: set[tuple[str, str]]  # Reading adds to it.
 
     def request(self) -> Request:
@@ -189,8 +187,8 @@ class _OriginReader:
 
     def digest(self, source: Source, events: list[Event]) -> list[Origin]:
         steps = (event for event in events if isinstance(event, ToolCall | Message))
-        for event in steps if self.traces else ():
-            if event.origin.session_id and self.traces.match(self.provider, event):
+        for event in steps if self.rules.forgets_steps else ():
+            if event.origin.session_id and self.rules.forgets(self.provider, event):
                 self.tainted.add((self.provider, event.origin.session_id))
         return list({event.origin: 0 for event in events if not isinstance(event, Outcome)})
 

@@ -11,12 +11,12 @@ from agentlogd.archive.errors import EXIT_STALE_INDEX, name_some
 from agentlogd.archive.exchange import Exchange
 from agentlogd.archive.indexing import index_clone
 from agentlogd.archive.mirror import Mirror
-from agentlogd.archive.survey import Progress
 from agentlogd.core.config import MINUTE, Config
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, LockedError, explain
 from agentlogd.core.git import complaint
 from agentlogd.core.privacy import load_privacy
 from agentlogd.core.processes import run_process
+from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count, format_size
@@ -31,7 +31,7 @@ MAX_WARNINGS = 20
 
 
 def sync(
-    config: Config, inspect: Inspection | None = None, progress: Progress = lambda done, total: None
+    config: Config, inspect: Inspection | None = None, progress: Progress = ignore_progress
 ) -> TaskResult:
     """A failure is returned, with its phase. Raises only LockedError."""
     run = _Sync(config, inspect, progress)
@@ -115,7 +115,7 @@ class _Sync:
         paths = []
         if has_changes or presence.is_due(self._config, clone, heartbeat):
             paths.append(layout.heartbeat_path(clone.host))
-            clone.write(paths[0], presence.encoded(heartbeat))
+            clone.write(paths[0], layout.encoded(heartbeat))
         mirror.commit(f"{'Sync' if has_changes else 'Heartbeat of'} {clone.host}", *paths)
 
     def _report(self, clone: Clone, mirror: Mirror) -> None:

@@ -100,6 +100,11 @@ def forgotten_file() -> Path:
     return paths.data_folder() / "forgotten.json"
 
 
+def unfinished_marker() -> Path:
+    """Stands from the first change of a `forget` to its last, so that one cut short is known."""
+    return paths.data_folder() / "forget.unfinished"
+
+
 def load_forgotten() -> Forgotten:
     path = forgotten_file()
     forgotten = read_json(path, Forgotten, FORMAT_VERSION)

@@ -5,10 +5,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentlogd.core import paths, projects
+from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.forgotten import Forgotten, forgotten_for_editing
+from agentlogd.core.forgotten import Forgotten, forgotten_for_editing, unfinished_marker
 from agentlogd.core.host import host_name, own_names
 from agentlogd.core.privacy import Privacy
 from agentlogd.core.text import one_line
@@ -46,11 +46,6 @@ class Plan:
     @property
     def usage_records(self) -> int:
         return sum(session.usage_records for session in self.sessions)
-
-
-def unfinished_marker() -> Path:
-    """Stands from the first change to the last, so that a run that was cut short is known."""
-    return paths.data_folder() / "forget.unfinished"
 
 
 def make_plan(config: Config, target: Target) -> Plan:

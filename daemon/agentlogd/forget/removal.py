@@ -8,14 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentlogd.core.config import Config
-from agentlogd.core.forgotten import add_forgotten_ids, save_forgotten
+from agentlogd.core.forgotten import add_forgotten_ids, save_forgotten, unfinished_marker
 from agentlogd.core.host import host_name
 from agentlogd.core.privacy import Privacy
 from agentlogd.core.storage import write_file
 from agentlogd.export.log import Record, day_files, parse_line, read_lines, record_id, rewrite_file
 from agentlogd.export.records import origin_of
 from agentlogd.export.revision import Reviser, editing_log
-from agentlogd.forget.plan import Plan, Target, make_plan, unfinished_marker
+from agentlogd.forget.plan import Plan, Target, make_plan
 from agentlogd.forget.stock import host_of
 from agentlogd.history import erasing, index_file
 from agentlogd_exporters import PROVIDERS

@@ -1,7 +1,7 @@
 """Which archived sessions wait for the wiki, and since when. Every full clone keeps watch."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from agentlogd.core import paths
 from agentlogd.core.config import HOUR, Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.git import run_git
+from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.storage import read_json, write_json
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
@@ -31,9 +32,7 @@ class _Waiting(Struct):
     since: dict[str, float] = {}
 
 
-def sync_archive(
-    config: Config, progress: Callable[[int, int], None] = lambda done, total: None
-) -> TaskResult:
+def sync_archive(config: Config, progress: Progress = ignore_progress) -> TaskResult:
     """`archive.sync`, which also reports the wiki's backlog."""
     return archive.sync(config, check_backlog, progress)
 

@@ -14,8 +14,10 @@ from msgspec import Struct, field
 from agentlogd import archive
 from agentlogd.core import paths
 from agentlogd.core.config import MINUTE, Config
-from agentlogd.core.errors import EXIT_FAILED, UsageError
+from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, UsageError
+from agentlogd.core.forgotten import load_forgotten, unfinished_marker
 from agentlogd.core.locks import locked
+from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.summarizer import Summarizer, load_summarizer
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count, format_duration
@@ -27,16 +29,16 @@ from agentlogd.wiki.overview import overview_pages
 from agentlogd.wiki.session_page import session_page
 from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
 
-# Takes a label, and gives a function to call with (done, total).
-ProgressBar = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
+# Takes a label.
+ProgressBar = Callable[[str], AbstractContextManager[Progress]]
 
 # Once the work is begun, a sync that got in between is waited for.
 WAIT_SECONDS = 10 * MINUTE
 MAX_WARNINGS = 20
 
 
-def _no_progress_bar(label: str) -> AbstractContextManager[Callable[[int, int], None]]:
-    return nullcontext(lambda done, total: None)
+def _no_progress_bar(label: str) -> AbstractContextManager[Progress]:
+    return nullcontext(ignore_progress)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ def ingest(config: Config, options: IngestOptions) -> Ingestion:
     with locked(paths.state_folder() / "wiki.lock", "another ingest"):
         with archive.editing_wiki(config) as wiki:
             run = _Run(config, options, wiki)
+        _refuse_unfinished_forget()
         run.update_index()
         if summarizer:
             run.summarise(summarizer)
@@ -122,13 +125,15 @@ class _Run:
 
         So wherever this is killed, the next run finds what is left to do.
         """
+        forgotten = load_forgotten()
+        _refuse_unfinished_forget()
         self._manifest = manifest = read_manifest(self._wiki)
         on_disk = files.pages_on_disk(self._wiki)
         before = set(manifest.entries)
         manifest.entries = {
             key: entry
             for key, entry in manifest.entries.items()
-            if key in self._hosts and entry.page in on_disk
+            if key in self._hosts and entry.page in on_disk and not entry.is_in(forgotten)
         }
         with open_history(self._config) as history, self._options.progress_bar("Writing") as show:
             due = [topic for topic in self._find_topics(history) if self._is_due(topic)]
@@ -211,6 +216,14 @@ class _Run:
         report.updated += topic.key in entries
         report.added += topic.key not in entries
         entries[topic.key] = entry
+
+
+def _refuse_unfinished_forget() -> None:
+    if unfinished_marker().exists():
+        raise AgentlogdError(
+            "`agentlogd forget` has not finished, so the index may still hold what is to go",
+            "Wait for it or, if it was interrupted, run it again.",
+        )
 
 
 def _silence(host: "archive.HostHealth") -> str:

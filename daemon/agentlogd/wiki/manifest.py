@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.forgotten import Forgotten
 from agentlogd.core.storage import read_json
 from agentlogd.wiki import names
 from agentlogd.wiki.files import write_if_different
@@ -61,6 +62,12 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def is_summarised(self) -> bool:
         return self.outcome is not None
+
+    def is_in(self, forgotten: Forgotten) -> bool:
+        return forgotten.has_session(self.session_id) or all(
+            (until := forgotten.host_until(host)) and self.started_at <= until
+            for host in self.hosts
+        )
 
 
 @dataclass

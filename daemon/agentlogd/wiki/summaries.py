@@ -1,7 +1,7 @@
 """Asking the summarizer, which costs the user money: for which sessions, and how often."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from agentlogd.core import paths
 from agentlogd.core.config import DAY, Config
+from agentlogd.core.progress import Progress
 from agentlogd.core.storage import read_json, write_json
 from agentlogd.core.summarizer import Call as ToolUse
 from agentlogd.core.summarizer import Said as Message
@@ -95,7 +96,7 @@ def summarise(
     topics: list[Topic],
     *,
     scheduled: bool,
-    progress: Callable[[int, int], object],
+    progress: Progress,
 ) -> list[str]:
     """Add an account of each topic to `spending`. Returns the warnings."""
     warnings: list[str] = []
