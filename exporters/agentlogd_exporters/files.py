@@ -6,7 +6,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, TypeVar, cast
+from typing import BinaryIO, Protocol, TypeVar, cast
 
 import msgspec
 from msgspec.json import Decoder
@@ -14,6 +14,7 @@ from msgspec.json import Decoder
 from agentlogd_exporters.agent import Reading, UnreadableError
 from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, salvage
 from agentlogd_exporters.discovery import Source
+from agentlogd_exporters.values import restore, save
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -39,6 +40,13 @@ class Position(msgspec.Struct, array_like=True):
     offset: int = 0
     inode: int = 0
     fingerprint: int = 0
+
+
+class _HasPosition(Protocol):
+    position: Position
+
+
+State = TypeVar("State", bound=_HasPosition)
 
 
 @contextmanager
@@ -176,6 +184,20 @@ def open_tail(source: Source, last: Position, reading: Reading) -> Iterator[Tail
             yield Tail(file, source.path.endswith(".zst"), last, reading)
         except (EOFError, zstd.ZstdError) as error:
             raise UnreadableError("the compressed data is cut off or damaged") from error
+
+
+@contextmanager
+def resume_tail(
+    source: Source, checkpoint: bytes, fresh: State, reading: Reading
+) -> Iterator[tuple[Tail, State]]:
+    """Go on from a checkpoint, or with `fresh` from the start. Leaves the next one in `reading`."""
+    state = restore(checkpoint, type(fresh))
+    with open_tail(source, state.position, reading) as tail:
+        if tail.from_start:
+            state = fresh
+        yield tail, state
+        state.position = tail.position()
+    reading.checkpoint = save(state)
 
 
 def read_document(source: Source, decoder: Decoder[T], reading: Reading) -> T | None:

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, Usage
-from agentlogd_exporters.files import Position, open_tail
+from agentlogd_exporters.files import Position, resume_tail
 from agentlogd_exporters.pi import calls, family
 from agentlogd_exporters.pi.entries import (
     ENTRY,
@@ -23,7 +23,7 @@ from agentlogd_exporters.pi.entries import (
     Entry,
     Tokens,
 )
-from agentlogd_exporters.values import count, modified_time, restore, save, text, timestamp
+from agentlogd_exporters.values import count, modified_time, text, timestamp
 
 MAX_OPEN_CALLS = 512
 # The calls of a response that ended like this are saved, but never ran.
@@ -53,13 +53,8 @@ class State(Struct, array_like=True):
 
 def read_session(source: Source, checkpoint: bytes, request: Request) -> Reading:
     reading = Reading()
-    state = restore(checkpoint, State)
-    with open_tail(source, state.position, reading) as tail:
-        if tail.from_start:
-            state = State()
+    with resume_tail(source, checkpoint, State(), reading) as (tail, state):
         tail.feed(ENTRY, _Reader(source, state, request, reading).handle, request.budget_bytes)
-        state.position = tail.position()
-    reading.checkpoint = save(state)
     return reading
 
 
