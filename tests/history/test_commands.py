@@ -18,7 +18,7 @@ def test_a_first_search_needs_no_setup_and_a_deleted_session_is_still_found_and_
     assert {"provider", "host", "session_id", "ts", "snippet"} <= hit.keys()
     agent.delete(session)
     assert home.json("search", '"retry loop"') == [hit]
-    shown = home.run("show", session.id[:6]).stdout
+    shown = home.real.run("show", session.id[:6]).stdout
     for text in ("It is the retry loop.", "pytest auth", "error, exit 1", "boom"):
         assert text in shown
     assert f"cd /work/demo && claude --resume {session.id}" in shown
@@ -76,7 +76,7 @@ def test_a_transcript_cannot_put_an_escape_sequence_or_markup_on_the_terminal(ho
     assert "\x1b[1" in received and "[blink]x" in received
     # What is left without bold, dim, the colours and the progress bar's own codes.
     rest = re.sub(r"\x1b\[([0-2];?)*(3\d)?m|\r\n", "", received[received.rfind("\x1b[2K") + 1 :])
-    for output in (rest, home.run(*words).stdout, home.run(*words, "--json").stdout):
+    for output in (rest, home.real.run(*words).stdout, home.run(*words, "--json").stdout):
         assert not re.search("[\x1b\x07\x9b\r\u202e😄]", output)
 
 

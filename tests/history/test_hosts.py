@@ -15,12 +15,13 @@ from agentlogd.history import (
 from agentlogd_exporters import load_agent
 from tests.history.asking import catch_up, chat, conversation, found, sessions, spend, traces, usage
 from tests.home import Home
+from tests.in_process import InProcessHome
 
 
 @pytest.fixture
 def server(home, tmp_path):
     home.configure('host = "laptop"')
-    other = Home(tmp_path / "other")
+    other = InProcessHome(Home(tmp_path / "other"))
     other.configure('host = "server"')
     return other
 
@@ -70,16 +71,15 @@ def test_a_running_total_on_two_hosts_counts_as_the_larger(home, server):
 
 
 def test_a_session_that_was_continued_on_another_host_counts_once(home, server):
-    provider = "claude"
-    agent = server.agent(provider)
+    agent = server.agent("claude")
     session = chat(agent, "walrus", commands=["first"])
-    shutil.copytree(server.path / f".{provider}", home.path / f".{provider}")
+    shutil.copytree(server.path / ".claude", home.path / ".claude")
     catch_up()
     agent.run(session, "second")
-    index_server(server, provider)
+    index_server(server, "claude")
     [listed] = sessions()
     assert (listed.calls, len(conversation(session.id)), found("walrus")) == (2, 4, [session.id])
-    assert usage("provider") == usage("provider", host="server") == {provider: listed.tokens}
+    assert usage("provider") == usage("provider", host="server") == {"claude": listed.tokens}
     assert 0 < usage(host="laptop")["laptop"].total < listed.tokens.total
 
 

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from agentlogd.cli import querying
 from agentlogd.core.locks import locked
 from agentlogd.history import Call, Said, summaries
 from agentlogd_exporters import PROVIDERS
@@ -173,7 +174,8 @@ def test_sessions_follow_the_name_that_the_user_gives_the_machine(home):
     assert [session.host for session in sessions()] == ["laptop"]
 
 
-def test_a_query_answers_while_another_run_writes(home):
+def test_a_query_answers_while_another_run_writes(home, monkeypatch):
+    monkeypatch.setattr(querying, "PATIENCE_SECONDS", 0.05)
     chat(home.agent("pi"), "walrus")
     catch_up()
     with (

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -19,9 +18,9 @@ from tests.agents.cursor import (
     transcript_line,
     write_store,
 )
-from tests.readers.reading import read_root
+from tests.readers.reading import FIXTURES, read_root
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/cursor/.cursor"
+FIXTURE = FIXTURES / "cursor/.cursor"
 CWD = "/work/demo"
 MAKE = ("Shell", {"command": "make \\\nx=1", "description": "Build"})
 CALLS = [MAKE, ("Read", {"path": "a.py", "limit": 5}), MAKE]

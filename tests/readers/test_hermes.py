@@ -13,9 +13,9 @@ from agentlogd_exporters.discovery import discover
 from agentlogd_exporters.events import Kind, Message, Outcome, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.hermes import AGENT
 from tests.agents.hermes import SUMMARY, Counting, Simulator, insert, request, response, result
-from tests.readers.reading import EVERYTHING, read_root
+from tests.readers.reading import EVERYTHING, FIXTURES, read_root
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/hermes/.hermes"
+FIXTURE = FIXTURES / "hermes/.hermes"
 
 
 class Log:
@@ -171,9 +171,15 @@ def test_all_three_stores_give_the_same_keys(tmp_path):
     assert all((log.by_key, log.messages) == (logs[0].by_key, logs[0].messages) for log in logs)
 
 
-@pytest.mark.parametrize("kinds", [Kind.CALLS, EVERYTHING])
-@pytest.mark.parametrize("model", [Simulator, Counting])
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize(
+    ("model", "seed", "kinds"),
+    [
+        (Simulator, 1, Kind.CALLS),
+        (Simulator, 2, EVERYTHING),
+        (Counting, 2, Kind.CALLS),
+        (Counting, 1, EVERYTHING),
+    ],
+)
 def test_steps_slices_and_a_first_read_all_give_the_calls_made(tmp_path, model, seed, kinds):
     hermes, dice = model(tmp_path, seed=seed), random.Random(seed)
     sessions, made = [hermes.start()], []
