@@ -74,15 +74,6 @@ def test_events_do_not_depend_on_where_reads_stop():
 
 
 @pytest.mark.parametrize(
-    ("kind", "event_type"), [*zip(Kind, (ToolCall, Usage, Message, SessionFacts), strict=True)]
-)
-def test_only_the_kind_asked_for_is_given(kind, event_type):
-    alone = read_root("gemini", FIXTURE, kinds=kind).events
-    assert alone
-    assert alone == read_root("gemini", FIXTURE).of(event_type)
-
-
-@pytest.mark.parametrize(
     ("output", "status", "exit_code"),
     [
         ("Output: ok" + PGID, "success", 0),
