@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -125,6 +126,24 @@ def test_a_torn_line_is_cut_and_its_call_written_again(home, codex, exported, cu
         day_file.read_bytes()[:-cut] if cut else day_file.read_bytes() + b'{"v":1,'
     )
     codex.run(session, "two")
+    export()
+    assert home.commands() == ["one", "two"]
+
+
+def test_a_damaged_line_in_a_day_file_is_named_once_and_left(home, exported):
+    _, day_file = exported
+    day_file.write_bytes(edited := day_file.read_bytes() + b"\r\nnot a record\n")
+    assert f"{day_file}: it has 1 line with no record" in home.run("--once").stderr
+    assert home.run("--once").stderr == "" and day_file.read_bytes() == edited
+
+
+def test_a_fifo_in_place_of_a_day_file_is_named_and_blocks_nothing(home, codex, exported):
+    session, day_file = exported
+    away = day_file.rename(home.path / "away")
+    os.mkfifo(day_file)
+    codex.run(session, "two")
+    assert f"cannot use {day_file}" in home.run("--once", code=1).stderr
+    away.replace(day_file)
     export()
     assert home.commands() == ["one", "two"]
 

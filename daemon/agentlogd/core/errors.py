@@ -52,7 +52,7 @@ def explain(error: Exception, path: object = None) -> AgentlogdError:
         next_step = "Free some disk space; nothing is lost meanwhile."
     elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         next_step = "Check its owner and permissions."
-    elif error.errno in (errno.EEXIST, errno.EISDIR, errno.ENOTDIR):
+    elif error.errno in (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENXIO):
         next_step = "Move away what is in its place, or choose another path."
     else:
         next_step = "Check the path and its file system, then try again."

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentlogd.core.units import format_count
 from agentlogd.export.counting import Counts
 from agentlogd.export.days import DayFiles
 from agentlogd.export.entries import tally_of
@@ -16,6 +17,7 @@ from agentlogd.export.log import (
     DamagedGzipError,
     Record,
     day_of,
+    is_blank,
     parse_line,
     read_lines,
     read_records,
@@ -80,6 +82,7 @@ class Adoption:
         """Take in the lines from `length` on. Returns the length of the file after that."""
         path = self.days.path / name
         records: dict[bytes, Record] = {}
+        damaged = 0
         for line in self._read_lines(path, length):
             record = parse_line(line, path)
             if not line.endswith(b"\n") and path.suffix != ".gz":
@@ -88,12 +91,11 @@ class Adoption:
                 self.days.end_last_line(name, length, keep=not is_torn)
                 if is_torn:
                     problem = "its last line was torn, by a crash or a full disk, and has been cut"
-                    self.report.notices.append(
-                        Notice("repaired", str(path), problem, "Nothing is lost.")
-                    )
+                    self._notify("repaired", path, problem, "Nothing is lost.")
                     break
                 length += 1
             length += len(line)
+            damaged += record is None and not is_blank(line)
             if record and (identity := record_id(record)):
                 records[identity] = record
             elif record and record.get("hook") == "post":
@@ -101,7 +103,14 @@ class Adoption:
             if len(records) >= RECORDS_PER_BATCH:
                 self._adopt_records(day_of(name), records)
         self._adopt_records(day_of(name), records)
+        if damaged:
+            problem = f"it has {format_count(damaged, 'line')} with no record, left in place"
+            next_step = "Delete what is damaged; a call that stood there is exported again."
+            self._notify("damaged_day", path, problem, next_step)
         return length
+
+    def _notify(self, event: str, path: Path, problem: str, next_step: str) -> None:
+        self.report.notices.append(Notice(event, str(path), problem, next_step))
 
     def _read_lines(self, path: Path, offset: int) -> Iterator[bytes]:
         try:
@@ -112,7 +121,7 @@ class Adoption:
             if not path.with_suffix("").exists():  # Or else gzip may still be at work.
                 problem = "its compressed data is damaged, so calls past that are exported again"
                 next_step = "Append what `zcat` reads of it to the plain day file, then delete it."
-                self.report.notices.append(Notice("damaged_day", str(path), problem, next_step))
+                self._notify("damaged_day", path, problem, next_step)
 
     def _adopt_records(self, day: str, records: dict[bytes, Record]) -> None:
         self.tick()

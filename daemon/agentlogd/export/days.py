@@ -107,7 +107,7 @@ class DayFiles:
 
 def _append(path: str, data: bytes) -> FileState:
     """All of `data` is added, or none: a full disk leaves no torn line for a reader to meet."""
-    descriptor = private_opener(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    descriptor = private_opener(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK)
     try:
         before = os.fstat(descriptor)
         try:

@@ -31,7 +31,8 @@ class DamagedGzipError(OSError):
 
 def day_file_names(folder: Path) -> list[str]:
     try:
-        names = os.listdir(folder)
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if entry.is_file()]  # A FIFO would block.
     except (FileNotFoundError, NotADirectoryError):
         return []
     # A gzipped file holds the earlier part of its day.
