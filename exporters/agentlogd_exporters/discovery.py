@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -21,6 +22,8 @@ DESKTOP_LITTER = frozenset({".DS_Store", "Thumbs.db", ".directory"})
 
 # The device and inode of each folder on the way down.
 Lineage = tuple[tuple[int, int], ...]
+
+_stamped_numbers = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Listing:
     sources: list[Source] = field(default_factory=list)
     sidecars: list[Source] = field(default_factory=list)
     folders: dict[str, FolderStamp] = field(default_factory=dict)
+    names: dict[str, int] = field(default_factory=dict)  # By folder, a hash of those in it.
+    missing: list[str] = field(default_factory=list)  # Such as a root, or the target of a link.
     unknown: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # Path to reason.
 
@@ -83,17 +88,20 @@ def folder_stamp(path: str) -> FolderStamp | None:
     return FolderStamp(info.st_ino, info.st_mtime) if stat.S_ISDIR(info.st_mode) else None
 
 
-def _source(root: str, path: str, info: os.stat_result) -> Source:
-    size, modified_at = info.st_size, info.st_mtime
+def _file_stamp(info: os.stat_result) -> str:
     # Quicker than spelling out four large numbers. The hash of numbers is the same in every run.
-    stamp = hex(hash((info.st_ino, size, info.st_mtime_ns, info.st_ctime_ns)))
+    return hex(hash(_stamped_numbers(info)))
+
+
+def _source(root: str, path: str, info: os.stat_result) -> Source:
+    stamp, modified_at = _file_stamp(info), info.st_mtime
     if path.endswith(DATABASE_SUFFIX):
         # A commit changes only the WAL. Its ctime is left out, since readers change that too.
         with suppress(OSError):
             wal = os.stat(path + WAL_SUFFIX)
             stamp += f":{wal.st_size}:{wal.st_mtime_ns}"
             modified_at = max(modified_at, wal.st_mtime)
-    return Source(root, path, size, modified_at, stamp)
+    return Source(root, path, info.st_size, modified_at, stamp)
 
 
 def discover(layout: Layout, root: str, *, sidecars: bool = False) -> Listing:
@@ -115,6 +123,24 @@ def discover_path(
     else:
         walk.visit(path, path, None, in_session_folder=False, above=())
     return walk.listing
+
+
+def still_holds(listing: Listing) -> bool:
+    """Whether a new listing would be the same, in two thirds of the time that making one takes."""
+    if listing.unreadable or any(map(os.path.exists, listing.missing)):
+        return False
+    try:
+        for folder, stamp in listing.folders.items():
+            names = hash((*os.listdir(folder),))
+            if names != listing.names[folder] or folder_stamp(folder) != stamp:
+                return False
+        return all(
+            source.stamp == _file_stamp(os.stat(source.path))
+            or source == stat_source(source.root, source.path)  # A database that has a WAL.
+            for source in listing.sources
+        )
+    except OSError:
+        return False
 
 
 @cache
@@ -160,18 +186,10 @@ class _Walk:
         self.listing.folders[folder] = stamp
         in_session_folder = bool(self.session_folders.fullmatch(folder[self.prefix_length :]))
         above = (*above, identity)
-        is_source, add = self.sources.fullmatch, self.listing.sources.append
-        for name in os.listdir(descriptor):
-            path = f"{folder}/{name}"
-            # Nearly every name is a plain source, and this loop is most of an idle daemon's work.
-            if is_source(path[self.prefix_length :]):
-                try:
-                    if stat.S_ISREG((info := os.stat(name, dir_fd=descriptor)).st_mode):
-                        add(_source(self.root, path, info))
-                        continue
-                except OSError:
-                    pass  # `visit` reports it.
-            self.visit(path, name, descriptor, in_session_folder, above)
+        names = os.listdir(descriptor)
+        self.listing.names[folder] = hash((*names,))
+        for name in names:
+            self.visit(f"{folder}/{name}", name, descriptor, in_session_folder, above)
 
     def visit(
         self, path: str, name: str, parent: int | None, in_session_folder: bool, above: Lineage
@@ -208,5 +226,7 @@ class _Walk:
         return os.path.basename(relative) in DESKTOP_LITTER or bool(self.known.fullmatch(relative))
 
     def failed(self, path: str, error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):  # Agents delete files all the time.
+        if isinstance(error, FileNotFoundError):  # Agents delete files all the time.
+            self.listing.missing.append(path)
+        else:
             self.listing.unreadable[path] = error.strerror or type(error).__name__

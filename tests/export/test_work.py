@@ -1,23 +1,25 @@
 """The export's speed, kept by counting its work and not its time."""
 
 import shutil
-import signal
 import subprocess
 import sys
 import time
 import tracemalloc
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from agentlogd.core import redaction
-from agentlogd.export import backlog, helpers
+from agentlogd.core.config import load_config
+from agentlogd.export import backlog, census, helpers
+from agentlogd.export.exporter import Exporter, ExportOptions
 from agentlogd_exporters import PROVIDERS, files
 from benchmarks.history import make_history
 from tests.daemon import running
 from tests.exporting import export
-from tests.home import snapshot, wait_for
+from tests.home import Home, snapshot, wait_for
 
 TESTS = Path(__file__).parent.parent
 opened = []
@@ -112,10 +114,61 @@ def test_only_the_folders_in_use_are_watched(home, require):
     for number in range(1000):
         (home.path / f".claude/projects/-work-{number}").mkdir(parents=True)
     with running(home) as daemon:
-        wait_for((home.state / "latest.json").exists)
-        daemon.process.send_signal(signal.SIGSTOP)
-        notes = Path(f"/proc/{daemon.process.pid}/fdinfo").iterdir()
-        assert 100 < sum(note.read_text().count("inotify wd:") for note in notes) <= 400
+
+        def watches():
+            with suppress(FileNotFoundError):  # A pass opens and closes files meanwhile.
+                notes = Path(f"/proc/{daemon.process.pid}/fdinfo").iterdir()
+                return sum(note.read_text().count("inotify wd:") for note in notes)
+            return 0
+
+        wait_for(lambda: watches() >= 400)
+        time.sleep(0.3)
+        assert wait_for(watches) == 400
+
+
+def test_a_sweep_makes_a_new_listing_only_if_something_has_changed(home, monkeypatch):
+    codex, hermes = home.agent("codex"), home.agent("hermes")
+    rollout, chat = codex.start(), hermes.start()
+    (home.path / ".codex/archived_sessions").symlink_to(home.path / "drive")
+    listed, discover = [], census.discover
+    monkeypatch.setattr(census, "discover", lambda *a: listed.append(a[1]) or discover(*a))
+    exporter = Exporter(load_config(), ExportOptions(["codex", "hermes"]))
+
+    def sweep():
+        listed.clear()
+        let_stamps_settle()
+        for feed in exporter.feeds:
+            feed.wants_sweep = True
+        exporter.run_to_end()
+        return [Path(root).name for root in listed]
+
+    sweep()
+    sweep()  # Reading a database may have made its WAL.
+    assert sweep() == []
+    codex.run(rollout, "appended")
+    assert sweep() == [".codex"]
+    hermes.run(chat, "committed")
+    assert sweep() == [".hermes"]
+    codex.run(codex.start(), "begun")
+    assert ".codex" in sweep()
+    other = Home(home.path / "other").agent("codex", seed=1)
+    other.run(other.start(), "mounted")
+    (home.path / "other/.codex/sessions").rename(home.path / "drive")
+    assert ".codex" in sweep()
+    assert home.commands() == ["appended", "begun", "committed", "mounted"]
+
+
+def test_a_session_that_goes_on_at_the_start_does_not_wait_for_a_backlog(home):
+    make_history(home.path, 500, ["codex"], calls=1)
+    codex = home.agent("codex")
+    session = codex.start()
+    session.path = session.path.rename(session.path.with_name("rollout-9999-last.jsonl"))
+    with closing(Exporter(load_config(), ExportOptions(["codex"]))) as exporter:
+        let_stamps_settle()
+        codex.run(session, "live")
+        exporter.run_pass(0)
+        exporter.run_pass(0)
+        assert "live" in home.commands() and exporter.has_work
 
 
 def test_the_short_cuts_change_no_record(home):

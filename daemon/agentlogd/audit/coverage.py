@@ -10,9 +10,10 @@ from agentlogd.audit.counting import Count
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.units import format_count, parse_time
+from agentlogd.export.census import list_sources
 from agentlogd.export.extraction import Extractor, Selection
 from agentlogd.export.facts import ProviderFacts, read_facts
-from agentlogd.export.slices import Failure, list_sources, read_slice
+from agentlogd.export.slices import Failure, read_slice
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import Source
 

@@ -53,7 +53,7 @@ class Activity:
             self._add_with_parents(folder, used_at[folder])
 
     def has_new_root(self) -> bool:
-        """No watch can tell. This is safe to ask from any thread."""
+        """No watch can tell."""
         return any(root not in self.folders and os.path.isdir(root) for root in self._roots)
 
     def poll(self, thorough: bool) -> list[str]:

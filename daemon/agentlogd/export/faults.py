@@ -56,9 +56,6 @@ class Faults:
                 self.clear(path)
         return [_notice(path, reason) for path, reason in listing.unreadable.items()]
 
-    def any_source(self) -> bool:
-        return bool(self._of_sources)
-
     def is_worth_trying(self, source: Source) -> bool:
         fault = self._of_sources.get(source.path)
         if fault is None or fault.failure.source.stamp != source.stamp:

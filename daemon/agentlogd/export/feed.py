@@ -1,34 +1,28 @@
 """One agent's way into the log: what is known to be new, and what is done about it in a pass."""
 
-import hashlib
 import os
-import re
 import time
 from collections.abc import Callable
 
 from agentlogd.core.config import Config
 from agentlogd.core.projects import is_within
-from agentlogd.core.redaction import Redactor
 from agentlogd.export.activity import Activity
 from agentlogd.export.backlog import Backlog, HelpersOnDemand
+from agentlogd.export.census import Census, take_census
 from agentlogd.export.checkpoints import source_key
 from agentlogd.export.extraction import Extract, Extractor
 from agentlogd.export.facts import ProviderFacts
 from agentlogd.export.faults import Faults
 from agentlogd.export.held import Held
 from agentlogd.export.ledger import Ledger
-from agentlogd.export.report import Notice
-from agentlogd.export.slices import Failure, Slice, list_sources, read_slice
+from agentlogd.export.skips import Skips
+from agentlogd.export.slices import Failure, Slice, read_slice
 from agentlogd_exporters.agent import Agent
-from agentlogd_exporters.discovery import Listing, Source, discover_path
+from agentlogd_exporters.discovery import Source, discover_path, still_holds
 
 # More than this at once is a backlog, and must not hold up other live sessions.
 MAX_LIVE_BYTES = 16 << 20
 MAX_LIVE_SOURCES = 64
-SKIP_ADVICE = {
-    "malformed": ("damaged, and skipped", "Whole records around them were exported."),
-    "oversize": ("too large, and skipped", "The records after them were exported."),
-}
 
 
 class Feed:
@@ -38,7 +32,7 @@ class Feed:
         self.faults = Faults()
         self.activity = Activity(self.roots)
         self.wants_sweep = True
-        self._ignored_types = config.provider(agent.name).ignore_types
+        self._skips = Skips(agent, config.provider(agent.name).ignore_types)
         self._helpers = helpers
         self._started_at = time.time()
         self._generation = ""
@@ -48,9 +42,7 @@ class Feed:
         # Of the sweep in hand, for as long as each of its sources is read just as it was listed.
         self._listing_digest = ""
         self._must_settle = False
-        self._is_installed = False
-        self._source_count: int | None = None
-        self._unknown_types: dict[str, float] = {}
+        self._census: Census | None = None
 
     @property
     def backlog_bytes(self) -> int:
@@ -77,7 +69,7 @@ class Feed:
                 self.activity.add(listing)
                 self._noticed |= {source.path: source for source in listing.sources}
                 # Only a sweep can tell what else a new root holds, or that an old one is gone.
-                if path == root and self._is_installed != any(map(os.path.exists, self.roots)):
+                if path == root and self._census and self._census.is_installed != self._has_root():
                     self.wants_sweep = True
 
     def notice_due_retries(self) -> None:
@@ -119,19 +111,23 @@ class Feed:
 
     def sweep(self, ledger: Ledger, extractor: Extractor) -> None:
         """Look at every source, and queue those that have changed."""
-        listing = list_sources(self.agent, self.roots)
-        self._source_count = len(listing.sources)
-        self._is_installed = any(map(os.path.exists, self.roots))
+        census = self._renew_census()
+        listing = census.listing
         ledger.report.notices += self.faults.update(listing)
-        self._count_unknown_files(listing, ledger)
+        self._skips.count_files(listing.unknown, ledger)
         # Most sweeps see just what the last one saw, and then need not look up each source.
-        self._listing_digest = self._digest(listing)
-        is_as_before = self._listing_digest == ledger.state.fully_read
+        digest = self._generation + census.digest
+        is_as_before = digest == ledger.state.fully_read
         if not (is_as_before and listing.folders == self.activity.folders):
             self.activity.replace(listing)
         changed = [] if is_as_before else ledger.checkpoints.sweep(listing.sources)
         for source in self._in_order(changed):
             self._enqueue(source, ledger.checkpoints.unread_bytes(source), extractor)
+        self._listing_digest = digest if len(self._queued) == len(changed) else ""
+        # A session that went on before it was watched must not wait at the end of a backlog.
+        for path, source in self.activity.sources.items():
+            if path in self._queued and self._is_live(source):
+                self._noticed[path] = source
         self.wants_sweep, self._must_settle = False, True
 
     def read_backlog(
@@ -158,7 +154,7 @@ class Feed:
         if not self._must_settle or self.has_backlog or self.faults.retries():
             return
         self._must_settle = False
-        ledger.state.fully_read = "" if self.faults.any_source() else self._listing_digest
+        ledger.state.fully_read = self._listing_digest
         ledger.settle(is_overdue)
 
         def has_no_hope(held: Held) -> bool:
@@ -169,31 +165,36 @@ class Feed:
 
     def _saw_everything(self, ledger: Ledger) -> bool:
         """Look again: a file that the agent moved during the sweep was in neither place."""
-        listing = list_sources(self.agent, self.roots)
+        listing = self._renew_census().listing
         changed = ledger.checkpoints.sweep(listing.sources)
         were_read = (ledger.checkpoints.has_any([source_key(source.path)]) for source in changed)
         return all(were_read) and not listing.unreadable
 
     def update_facts(self, facts: ProviderFacts, ledger: Ledger) -> None:
         facts.roots = [os.fsencode(root).decode(errors="replace") for root in self.roots]
-        facts.installed = any(map(os.path.exists, self.roots))
+        facts.installed = self._has_root()
         facts.first_seen = (facts.first_seen or time.time()) if facts.installed else None
         facts.backlog_files = len(self._queued)
         facts.backlog_bytes = self.backlog_bytes
         facts.held_calls = sum("hook" in held.record for held in ledger.waitlist.held.values())
         facts.set_counters(ledger.tables.counters())
-        facts.note_unknown_types(self._unknown_types)
-        self._unknown_types.clear()
-        if self._source_count is not None:
-            facts.sources = self._source_count
+        facts.note_unknown_types(self._skips.take_unknown_types())
+        if self._census:
+            facts.sources = len(self._census.listing.sources)
             facts.unreadable = self.faults.unreadable()
             if not (self.wants_sweep or self.has_backlog):
                 facts.last_success = time.time()
 
-    def _digest(self, listing: Listing) -> str:
-        stamps = [source.path + source.stamp for source in listing.sources]
-        text = "\0".join([self._generation, str(self.agent.version), *stamps])
-        return hashlib.sha256(os.fsencode(text)).hexdigest()
+    def _renew_census(self) -> Census:
+        if not (self._census and still_holds(self._census.listing)):
+            self._census = take_census(self.agent, self.roots)
+        return self._census
+
+    def _has_root(self) -> bool:
+        return any(map(os.path.exists, self.roots))
+
+    def _is_live(self, source: Source) -> bool:
+        return source.modified_at > self._started_at
 
     def _in_order(self, sources: list[Source]) -> list[Source]:
         worth_trying = [*filter(self.faults.is_worth_trying, sources)]
@@ -217,41 +218,10 @@ class Feed:
         if not (result.final or result.remaining_bytes):
             self._listing_digest = ""
         ledger.report.slices_read += 1
-        is_live = source.modified_at > self._started_at
+        is_live = self._is_live(source)
         ledger.admit(result.found, source, is_live)
         ledger.checkpoints.save(source, result.checkpoint, result.remaining_bytes, result.final)
-        self._count_skipped(result, ledger)
+        self._skips.count_records(result, ledger)
         if is_live and result.found:
             ledger.counts.add_lag(max(time.time() - source.modified_at, 0))
         ledger.make_room()
-
-    def _count_skipped(self, result: Slice[Extract], ledger: Ledger) -> None:
-        for (reason, name), number in result.skipped.items():
-            if reason == "unknown_type":
-                if name in self._ignored_types:
-                    continue
-                name = _safe_type_name(name)
-                self._unknown_types[name] = time.time()
-                problem = f"{self.agent.title} writes records of the unknown type {name!r}"
-                next_step = "Upgrade agentlogd; if they are harmless, add it to ignore_types."
-                notice = Notice(reason, result.source.root, problem, next_step)
-            else:
-                what, next_step = SKIP_ADVICE.get(reason, SKIP_ADVICE["malformed"])
-                notice = Notice(reason, result.source.path, f"some records are {what}", next_step)
-            ledger.counts.add_skipped(reason, number)
-            ledger.report.skipped[reason] += number
-            ledger.report.notices.append(notice)
-
-    def _count_unknown_files(self, listing: Listing, ledger: Ledger) -> None:
-        if listing.unknown and (new := ledger.tables.note_unknown_files(listing.unknown)):
-            ledger.counts.add_skipped("unknown_file", len(new))
-            ledger.report.skipped["unknown_file"] += len(new)
-            others = f" (nor are {len(new) - 1} more)" if len(new) > 1 else ""
-            problem = f"not a known file of {self.agent.title}{others}"
-            next_step = "If the agent made it, its format may have changed: upgrade agentlogd."
-            ledger.report.notices.append(Notice("unknown_file", new[0], problem, next_step))
-
-
-def _safe_type_name(name: str) -> str:
-    """It goes into the daemon's log, so it must be a name and not a piece of a transcript."""
-    return Redactor().redact(name) if re.fullmatch(r"[\w$./:-]+", name, re.ASCII) else "(no name)"

@@ -2,15 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from agentlogd.core.errors import explain
 from agentlogd_exporters import load_agent
-from agentlogd_exporters.agent import Agent, BusyError, Request, SkipReason, UnreadableError
-from agentlogd_exporters.discovery import Listing, Source, discover
+from agentlogd_exporters.agent import BusyError, Request, SkipReason, UnreadableError
+from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Event
 
 T = TypeVar("T")
@@ -70,16 +68,3 @@ def read_slices(
     consumer: Consumer[T], starts: list[tuple[Source, bytes]]
 ) -> list[Slice[T] | Failure]:
     return [read_slice(consumer, source, checkpoint) for source, checkpoint in starts]
-
-
-def list_sources(agent: Agent, roots: Iterable[Path]) -> Listing:
-    """What `discover` finds under all the roots. A file under two of them is listed once."""
-    whole = Listing()
-    for root in roots:
-        listing = discover(agent.layout, str(root))
-        known = {source.path for source in whole.sources} if listing.sources else set()
-        whole.sources += [source for source in listing.sources if source.path not in known]
-        whole.folders |= listing.folders
-        whole.unknown += listing.unknown
-        whole.unreadable |= listing.unreadable
-    return whole

@@ -9,11 +9,12 @@ import orjson
 
 from agentlogd.core.progress import Progress
 from agentlogd.export.backlog import Backlog, HelpersOnDemand
+from agentlogd.export.census import list_sources
 from agentlogd.export.entries import Entry
 from agentlogd.export.extraction import Extract, Extractor
 from agentlogd.export.held import Waitlist
 from agentlogd.export.log import Record, to_line
-from agentlogd.export.slices import Slice, list_sources
+from agentlogd.export.slices import Slice
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import Source
 

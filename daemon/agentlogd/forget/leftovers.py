@@ -7,8 +7,8 @@ from pathlib import Path
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.host import host_name
+from agentlogd.export.census import list_sources
 from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
-from agentlogd.export.slices import list_sources
 from agentlogd.forget.secret import Secret
 from agentlogd.forget.stock import StoredSession
 from agentlogd_exporters import load_agent

@@ -15,9 +15,9 @@ from agentlogd.core.progress import Progress
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
 from agentlogd.export.backlog import HelpersOnDemand
+from agentlogd.export.census import list_sources
 from agentlogd.export.extraction import Selection
 from agentlogd.export.records import make_id
-from agentlogd.export.slices import list_sources
 from agentlogd.history.database import save_setting, setting, writing_index
 from agentlogd.history.erasure import Eraser
 from agentlogd.history.from_log import LogFeed

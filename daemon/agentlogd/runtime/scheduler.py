@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from apscheduler.events import EVENT_JOB_ERROR, JobExecutionEvent
-from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from agentlogd.core.config import HOUR, MINUTE, Config
@@ -20,8 +19,6 @@ from agentlogd.runtime.worker import Worker
 HEARTBEAT_SECONDS = 20.0
 TASK_CHECK_SECONDS = 10.0
 FIRST_RUN_SECONDS = 2.0
-# For jobs that only set a flag: handing them to another thread would cost more than they do.
-INLINE = "inline"
 
 
 class Scheduler:
@@ -31,12 +28,10 @@ class Scheduler:
         self._indexed_at = time.monotonic()
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
-            executors={INLINE: DebugExecutor()},
             job_defaults={"misfire_grace_time": None, "coalesce": True},
         )
         self._scheduler.add_listener(_log_error, EVENT_JOB_ERROR)
-        self._every(config.poll_interval, "poll", worker.request_poll, executor=INLINE)
-        self._every(config.sweep_interval, "sweep", worker.request_sweep, executor=INLINE)
+        self._every(config.sweep_interval, "sweep", worker.request_sweep)
         self._every(HEARTBEAT_SECONDS, "heartbeat", partial(renew_heartbeat, config))
         soon = datetime.now(UTC) + timedelta(seconds=FIRST_RUN_SECONDS)
         self._every(MINUTE, "extractor", collector.refresh_extractor_backlogs, next_run_time=soon)

@@ -12,6 +12,8 @@ from watchdog.observers.api import ObservedWatch
 
 from agentlogd.runtime import journal
 
+# watchdog starts two threads for each. Hundreds at once would keep live sessions waiting.
+WATCHES_AT_A_TIME = 16
 # The same filter for every watch, since watches of one folder share a mask. It leaves out the
 # events that our own reads cause.
 EVENTS: list[type[events.FileSystemEvent]] = [
@@ -57,14 +59,14 @@ class Watcher:
         self._observer.start()  # While empty, so that one missing folder cannot abort it.
         self._watches: dict[str, tuple[int, _Handler, ObservedWatch]] = {}
 
-    def watch_only(self, inodes: Mapping[str, int]) -> list[str]:
-        """Watch these folders, each given with its inode. Returns those that are newly watched."""
+    def watch_only(self, inodes: Mapping[str, int]) -> bool:
+        """Watch these folders, each given with its inode. Call again while any watch was added."""
         for folder, (inode, handler, watch) in [*self._watches.items()]:
             if inodes.get(folder) != inode or handler.is_deleted:
                 del self._watches[folder]
                 with suppress(KeyError, OSError):
                     self._observer.unschedule(watch)
-        added = []
+        added = 0
         for folder in (folder for folder in inodes if folder not in self._watches):
             handler = _Handler(self, folder)
             try:
@@ -80,5 +82,6 @@ class Watcher:
                 )
                 break
             self._watches[folder] = (inodes[folder], handler, watch)
-            added.append(folder)
-        return added
+            if (added := added + 1) == WATCHES_AT_A_TIME:
+                break
+        return added > 0

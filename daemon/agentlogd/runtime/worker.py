@@ -1,5 +1,6 @@
 """The one thread that runs export passes. Everything else only tells it what to look at."""
 
+import math
 import threading
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from agentlogd.export.conclusion import enabled_facts, export_result, renew_hear
 from agentlogd.export.exporter import Exporter, ExportOptions
 from agentlogd.export.report import Report
 from agentlogd.runtime import journal
+from agentlogd.runtime.poller import Poller
 from agentlogd.runtime.watcher import Watcher
 
 SLICE_SECONDS = 0.15
@@ -22,8 +24,6 @@ PAUSE_SECONDS = 0.1
 LOCK_WAIT_SECONDS = 1.0
 LOCK_PATIENCE_SECONDS = 300.0
 LONGEST_BACKOFF_SECONDS = 30.0
-POLLS_PER_THOROUGH_POLL = 20
-REQUESTS_PER_POLL_WHILE_WATCHING = 4
 IMPORT_PROGRESS_SECONDS = 30.0
 MAX_NOTICES_PER_PASS = 20
 
@@ -43,8 +43,10 @@ class Worker:
         self._wake = threading.Event()
         self._stopping = threading.Event()
         self._dirty: set[str] = set()
-        self._poll_wanted = self._sweep_wanted = False
-        self._polls = self._poll_requests = 0
+        self._sweep_wanted = self._more_to_watch = False
+        self._poller = Poller(
+            [feed.activity for feed in self._exporter.feeds], config.poll_interval
+        )
         self._failures = 0
         self._sweep_is_unrecorded = True
         self._has_concluded = False
@@ -74,14 +76,6 @@ class Worker:
         self._dirty.add(path)
         self._wake.set()
 
-    def request_poll(self) -> None:
-        self._poll_requests += 1
-        is_watching = self._watcher and self._watcher.sees_every_write
-        is_due = not is_watching or self._poll_requests % REQUESTS_PER_POLL_WHILE_WATCHING == 0
-        if is_due or any(feed.activity.has_new_root() for feed in self._exporter.feeds):
-            self._poll_wanted = True
-            self._wake.set()
-
     def request_sweep(self) -> None:
         self._sweep_wanted = True
         self._wake.set()
@@ -105,11 +99,14 @@ class Worker:
 
     def _step(self) -> None:
         self._gather()
-        retry_at = self._exporter.next_retry()
-        if not self._exporter.has_work and (retry_at is None or retry_at > time.monotonic()):
-            self._lock_taken_at = time.monotonic()
-            longest = self._config.stuck_after / 2
-            self._wake.wait(longest if retry_at is None else retry_at - time.monotonic())
+        retry_at = self._exporter.next_retry() or math.inf
+        if not self._exporter.has_work and retry_at > (now := time.monotonic()):
+            self._lock_taken_at = now
+            if self._more_to_watch:
+                self._watch()
+            else:
+                wake_at = min(retry_at, self._poller.due_at, now + self._config.stuck_after / 2)
+                self._wake.wait(wake_at - now)
             return
         try:
             self._exporter.run_pass(SLICE_SECONDS)
@@ -127,11 +124,9 @@ class Worker:
             self._sweep_wanted, self._sweep_is_unrecorded = False, True
             for feed in feeds:
                 feed.wants_sweep = True
-        if self._poll_wanted:
-            self._poll_wanted = False
-            self._polls += 1
-            for feed in feeds:
-                self._dirty.update(feed.activity.poll(self._polls % POLLS_PER_THOROUGH_POLL == 0))
+        self._dirty.update(
+            self._poller.poll(bool(self._watcher and self._watcher.sees_every_write))
+        )
         if self._dirty:
             for path in [self._dirty.pop() for _ in range(len(self._dirty))]:
                 for feed in feeds:
@@ -149,12 +144,10 @@ class Worker:
             if (stamp := feed.activity.folders.get(folder))
         ]
         ranked.sort(key=lambda row: row[0], reverse=True)
-        if self._watcher.watch_only(
-            {folder: inode for _, folder, inode in ranked[:MAX_WATCHED_FOLDERS]}
-        ):
-            # What was written there before the watch began is for a poll to find.
-            self._polls, self._poll_wanted = -1, True
-            self._wake.set()
+        inodes = {folder: inode for _, folder, inode in ranked[:MAX_WATCHED_FOLDERS]}
+        self._more_to_watch = self._watcher.watch_only(inodes)
+        if self._more_to_watch:
+            self._poller.hurry()  # What was written there before the watch began raised no event.
 
     def _conclude(self) -> None:
         if self._failures:
