@@ -129,6 +129,19 @@ def test_a_backlog_is_pushed_in_batches_and_a_long_day_in_several_files(
     assert sum(session["calls"] for session in server.json("sessions")) == 3
 
 
+def test_many_files_go_straight_into_one_pack(fleet, laptop, monkeypatch, require):
+    own = clone.Clone(laptop.clone, "laptop")
+    require(met=own._git_version() >= clone.PACKS_IN_BULK_SINCE, reason="needs a newer git")
+    monkeypatch.setattr(clone, "MIN_LOOSE_OBJECTS", 2)
+    paths = [f"sessions/laptop/{number}" for number in range(3)]
+    for path in paths:
+        write(laptop.clone / path, path)
+    own.commit(paths, "Many")
+
+    assert "in-pack: 3\npacks: 1\n" in git(laptop.clone, "count-objects", "-v")
+    assert git(laptop.clone, "show", f"HEAD:{paths[0]}") == paths[0]
+
+
 def test_a_remote_that_never_answers_is_given_up_on(fleet, laptop, as_host, monkeypatch):
     url = "ssh://git.example.invalid/archive.git"
     laptop.configure(laptop.config_file.read_text().replace(fleet.url, url))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from agentlogd.core.storage import make_folder
 
 LONG_TIMEOUT_SECONDS = HOUR
 MIN_LOOSE_OBJECTS = 200
+PACKS_IN_BULK_SINCE = (2, 37)  # An older `update-index` would write a pack for each file.
 AUTHOR = "agentlogd on"  # And the alias.
 # These are also written into the clone, to protect whoever runs git there by hand.
 CLONE_SETTINGS = {
@@ -188,15 +189,19 @@ class Clone:
         make_folder((self.path / path).parent)
         scratch.replace(self.path / path)
 
-    def stage(self, paths: Iterable[str]) -> str | None:
+    def stage(self, paths: Collection[str]) -> str | None:
         """Take these paths as they are, present or not. The new tree, unless it is HEAD's."""
         # Told that links exist, git records a file as a file even where the remote had a link.
+        settings = {"core.symlinks": "true"}
+        if len(paths) > MIN_LOOSE_OBJECTS and self._git_version() >= PACKS_IN_BULK_SINCE:
+            # Git then writes one pack, in place of a file for each that `gc` must pack and delete.
+            settings["core.bigFileThreshold"] = "1"
         words = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-        self.git(*words, stdin=nul_joined(paths), settings={"core.symlinks": "true"})
+        self.git(*words, stdin=nul_joined(paths), settings=settings)
         tree = self.git("write-tree", "--missing-ok")
         return None if tree == self.resolve("HEAD^{tree}") else tree
 
-    def commit(self, paths: Iterable[str], message: str) -> bool:
+    def commit(self, paths: Collection[str], message: str) -> bool:
         """Commit these paths and what is staged. False if that would change nothing."""
         if tree := self.stage(paths):
             commit = self._commit_tree(tree, self.resolve("HEAD"), message, {})
@@ -228,6 +233,9 @@ class Clone:
         self.git("update-index", "-z", "--index-info", stdin=lines, variables=index)
         tree = self.git("write-tree", "--missing-ok", variables=index)
         return self._commit_tree(tree, parent, message, author)
+
+    def _git_version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"[0-9]+", self.git("version"))))
 
     def _commit_tree(
         self, tree: str, parent: str | None, message: str, author: Mapping[str, str]
