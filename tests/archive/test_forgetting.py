@@ -102,6 +102,18 @@ def test_what_is_forgotten_while_its_commit_waits_is_never_pushed(fleet, push):
     assert git(host.clone, "rev-parse", "HEAD") == fleet.head()
 
 
+def test_a_sparse_host_cleans_its_waiting_commits_without_the_others_files(fleet, laptop):
+    laptop.work("echo only-on-laptop")
+    laptop.sync()
+    work = fleet.join("work", sparse=True)
+    forget_while_waiting(fleet, work)
+    work.run("archive", "hosts", "--retire", "laptop")
+
+    assert "hush" not in every_object(fleet.remote)
+    assert "only-on-laptop" in fleet.tip_text()
+    assert "only-on-laptop" not in every_object(work.clone)
+
+
 def test_nothing_is_pushed_while_the_disk_is_too_full_to_clean_it(fleet, laptop):
     forget_while_waiting(fleet, laptop)
     head = fleet.head()

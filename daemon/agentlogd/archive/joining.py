@@ -1,9 +1,8 @@
 """`archive init`, and changing the list of expected hosts."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentlogd.archive import health, layout, presence
@@ -12,22 +11,14 @@ from agentlogd.archive.clone import Clone
 from agentlogd.archive.exchange import Exchange
 from agentlogd.archive.guide import GUIDE
 from agentlogd.archive.indexing import drop_other_hosts
-from agentlogd.archive.ledger import Ledger
-from agentlogd.archive.rules import load_rules
-from agentlogd.archive.screen import Screen, Verdict
 from agentlogd.archive.settings import record_settings
 from agentlogd.archive.shape import shaped
-from agentlogd.archive.survey import Survey
 from agentlogd.archive.withdrawal import Withdrawal
-from agentlogd.core import paths, projects
+from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
 from agentlogd.core.heartbeat import read_heartbeat
-from agentlogd.core.progress import Progress
 from agentlogd.core.units import format_time
-from agentlogd_exporters.discovery import Source
-
-NO_PROJECT = "(no project)"
 
 
 @dataclass(frozen=True)
@@ -47,40 +38,10 @@ class Membership:
             raise UsageError("REMOTE is not a git URL or a path", "Give what `git clone` takes.")
 
 
-@dataclass
-class Preview:
-    """What a first sync would send. A database's size is shared out among its sessions."""
-
-    bytes_by_project: Counter[str] = field(default_factory=Counter)
-    withheld_files: int = 0
-
-
 def remote_address(given: str) -> str:
     """A folder is made absolute, since the daemon runs elsewhere."""
     is_path = given[:1] not in ("", "-") and ":" not in given.partition("/")[0]
     return str(paths.absolute(given)) if is_path else given
-
-
-def preview(config: Config, progress: Progress) -> Preview:
-    rules, ledger = load_rules(config), Ledger()
-    survey = Survey(config, rules, ledger, {})
-    survey.run(progress)
-    screen, result = Screen(rules.privacy, ledger), Preview()
-    sharing: Counter[Source] = Counter(item.source for item in survey.items)
-    folders = {o.session_id: o.cwd for n in ledger.notes.values() for o in n.origins[::-1] if o.cwd}
-    for item in survey.items:
-        origins = ledger.notes[item.path].origins
-        size = item.source.size // sharing[item.source]
-        is_allowed = (
-            item.role == "index" or screen.verdict(item.provider, origins) is Verdict.ALLOWED
-        )
-        if is_allowed and size <= config.archive.max_source_size:
-            folder = next(filter(None, (o.cwd or folders.get(o.session_id) for o in origins)), "")
-            project = paths.abbreviated(projects.repository_of(folder) or folder) if folder else ""
-            result.bytes_by_project[project or NO_PROJECT] += size
-        else:
-            result.withheld_files += 1
-    return result
 
 
 def join(config: Config, config_file: Path, member: Membership) -> None:

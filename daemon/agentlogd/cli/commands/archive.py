@@ -19,13 +19,13 @@ from agentlogd.cli.output import (
 )
 from agentlogd.core import paths
 from agentlogd.core.config import Config, parse_host
-from agentlogd.core.errors import EXIT_FAILED, AgentlogdError
+from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.tasks import run_task
 from agentlogd.core.units import format_count, format_duration, format_size, parse_duration
 
 if TYPE_CHECKING:
     from agentlogd.archive.health import HostSummary
-    from agentlogd.archive.joining import Preview
+    from agentlogd.archive.preview import Preview
 
 ALIAS = options.Parsed("alias", parse_host)
 MAX_FILES_NAMED = 10
@@ -55,6 +55,7 @@ def init(remote: str, host: str, ingest: bool, yes: bool, as_json: bool, **flags
     """Join the archive at REMOTE, which may be an empty repository."""
     from agentlogd.archive import joining
     from agentlogd.archive.clone import without_password
+    from agentlogd.archive.preview import make_preview
 
     file = _config_file()
     config = options.current_config() if file.exists() else Config()
@@ -62,7 +63,7 @@ def init(remote: str, host: str, ingest: bool, yes: bool, as_json: bool, **flags
     member = joining.Membership(address, host, ingest=ingest or flags["move_ingest"], **flags)
     shown = without_password(address)
     with progress_bar("Looking at your sessions") as progress:
-        preview = joining.preview(config, progress)
+        preview = make_preview(config, progress)
     is_asked = sys.stdin.isatty() and not yes
     if is_asked or not as_json:
         (say if is_asked else print_text)(_describe(preview, shown, config))
@@ -198,7 +199,7 @@ def restore(host: str, home: Path, session: str | None, as_json: bool) -> None:
         print_text(f"Restored {files} to {paths.abbreviated(home)}{same}.")
     if done.different:
         problem = f"{format_count(len(done.different), 'file')} could not be restored"
-        raise AgentlogdError(problem, "Restore to an empty folder to compare.", EXIT_FAILED)
+        raise AgentlogdError(problem, "Restore to an empty folder to compare.")
 
 
 def _config_file() -> Path:
