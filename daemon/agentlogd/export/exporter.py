@@ -52,7 +52,7 @@ class Exporter:
         self._options = options
         self._helpers = HelpersOnDemand()
         self._host = host_name(config, remember=not options.dry_run)
-        self._largest_backlog = self._turn = 0
+        self._largest_backlog = 0
         names = dict.fromkeys(options.providers or config.enabled_providers())
         self.feeds = [Feed(load_agent(name), config, self._helpers) for name in names]
         # What has been done since `take_reports`, even by a pass that then failed.
@@ -157,10 +157,12 @@ class Exporter:
             raise errors[0]
 
     def _resting_feeds(self) -> set[Feed]:
-        """Backlogs take turns, one in each pass, since a live session waits for a pass to end."""
+        """A pass reads one backlog at most, since a live session waits for it to end.
+
+        That of the agent in use comes first: its news may be too large to read on the spot.
+        """
         waiting = [feed for feed in self.feeds if feed.has_backlog]
-        self._turn += 1
-        return set(waiting) - {waiting[self._turn % len(waiting)]} if waiting else set()
+        return set(sorted(waiting, key=lambda feed: -feed.last_news_at)[1:])
 
     def _look(self, database: sqlite3.Connection, feed: Feed, selection: Selection) -> Ledger:
         """Export an agent's live sessions, and find out what else it has."""

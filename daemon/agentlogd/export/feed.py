@@ -32,6 +32,7 @@ class Feed:
         self.faults = Faults()
         self.activity = Activity(self.roots)
         self.wants_sweep = True
+        self.last_news_at = 0.0
         self._skips = Skips(agent, config.provider(agent.name).ignore_types)
         self._helpers = helpers
         self._started_at = time.time()
@@ -94,6 +95,7 @@ class Feed:
     def read_news(self, ledger: Ledger, extractor: Extractor) -> None:
         """Read the sources that were noticed, ahead of any backlog."""
         noticed, self._noticed, self._listing_digest = self._noticed, {}, ""
+        self.last_news_at = time.monotonic()
         changed = [*filter(ledger.checkpoints.has_changed, noticed.values())]
         for path in noticed.keys() - {source.path for source in changed}:
             self.faults.clear(path)  # Another run has read it.
