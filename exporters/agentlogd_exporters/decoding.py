@@ -26,6 +26,7 @@ SHAPE_ERRORS = (
 # Each failed attempt may scan the whole line, so their number is what bounds the work.
 MAX_SALVAGE_ATTEMPTS = 64
 
+_JSON_TEXT = (str, bytes, msgspec.Raw)
 _ANY: Decoder[Any] = Decoder()
 _TOLERANT = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -55,9 +56,9 @@ def loads(data: bytes | str | msgspec.Raw) -> Any:
 
 def load_object(value: object) -> dict[str, Any]:
     """The object that `value` is or holds as JSON text, or else an empty one."""
-    if isinstance(value, str | bytes | msgspec.Raw):
+    if isinstance(value, _JSON_TEXT):
         try:
-            value = loads(value)
+            value = decode(_ANY, value)
         except SHAPE_ERRORS:
             return {}
     return value if isinstance(value, dict) else {}

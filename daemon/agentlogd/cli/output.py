@@ -3,18 +3,17 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import click
 import msgspec
 
 from agentlogd.core.errors import UsageError
+from agentlogd.core.progress import Progress
 from agentlogd.core.text import one_line, printable
 
 PROGRESS_DELAY_SECONDS = 1.0
-
-Progress = Callable[[int, int], None]
 
 
 def print_json(value: object) -> None:

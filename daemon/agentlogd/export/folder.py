@@ -43,6 +43,14 @@ class LogFolder:
     def presence(self) -> Path:
         return self.kept / "daemon.json"
 
+    @property
+    def pass_lock_file(self) -> Path:
+        return self.kept / "pass.lock"
+
+    @property
+    def daemon_lock_file(self) -> Path:
+        return self.kept / "daemon.lock"
+
     def prepare(self) -> None:
         for folder in (self.cache, self.kept):
             if not (folder / ".gitignore").exists():
@@ -70,17 +78,17 @@ class LogFolder:
         with ExitStack() as stack:
             # Without a place in line, a busy daemon would always take the lock back first.
             with locked(self.kept / "queue.lock", holder, wait_seconds=wait_seconds):
-                lock = locked(self.kept / "pass.lock", holder, wait_seconds=wait_seconds)
+                lock = locked(self.pass_lock_file, holder, wait_seconds=wait_seconds)
                 stack.enter_context(lock)
             yield
 
     def daemon_lock(self) -> AbstractContextManager[None]:
         return locked(
-            self.kept / "daemon.lock",
+            self.daemon_lock_file,
             "another agentlogd daemon",
             wait_seconds=DAEMON_WAIT_SECONDS,
             next_step="See `agentlogd status`; stop that daemon, or use `agentlogd --once`.",
         )
 
     def daemon_is_running(self) -> bool:
-        return is_locked(self.kept / "daemon.lock")
+        return is_locked(self.daemon_lock_file)

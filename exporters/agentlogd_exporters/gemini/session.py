@@ -17,7 +17,7 @@ from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall, Usage
-from agentlogd_exporters.files import Position, open_tail
+from agentlogd_exporters.files import Position, resume_tail
 from agentlogd_exporters.gemini import projects, prose
 from agentlogd_exporters.gemini.calls import TOOLS, conclude, describe
 from agentlogd_exporters.gemini.records import (
@@ -29,7 +29,7 @@ from agentlogd_exporters.gemini.records import (
     read_line,
     read_whole,
 )
-from agentlogd_exporters.values import modified_time, restore, save, timestamp
+from agentlogd_exporters.values import modified_time, timestamp
 
 MESSAGE_TYPES = frozenset({"user", "gemini", "info", "error", "warning"})
 MAX_SUMMARY_LENGTH = 500
@@ -66,16 +66,11 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         for record in read_whole(source, reading):
             session.take(record, partial(content, source.path))
         return reading
-    state = restore(checkpoint, State)
-    with open_tail(source, state.position, reading) as tail:
-        if tail.from_start:
-            state = State()
+    with resume_tail(source, checkpoint, State(), reading) as (tail, state):
         session = _Session(source, state, request, reading)
         for line in tail.lines(request.budget_bytes):
             for record in read_line(line, reading):
                 session.take(record, partial(bytes, line))
-        state.position = tail.position()
-    reading.checkpoint = save(state)
     return reading
 
 

@@ -73,7 +73,7 @@ def _check_service(audit: Audit, scope: Scope) -> list[int]:
     audit.summary["live owner"] = "no daemon"
     service = service_state()
     for output in _outputs(scope, service):
-        if daemons := lock_holders(LogFolder(output).kept / "daemon.lock", "FLOCK"):
+        if daemons := lock_holders(LogFolder(output).daemon_lock_file, "FLOCK"):
             where = "" if output == scope.config.output else f", on {paths.abbreviated(output)}"
             audit.summary["live owner"] = f"daemon, {describe(daemons)}{where}"
             break

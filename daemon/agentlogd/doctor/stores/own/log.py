@@ -92,7 +92,7 @@ class _Comparison:
                 self._compare_day(day, {name: on_disk[name] for name in names}, recorded)
             if not self.audit.findings:
                 return True
-            is_exporting = lock_holders(self._folder.kept / "pass.lock", "FLOCK")
+            is_exporting = lock_holders(self._folder.pass_lock_file, "FLOCK")
             now = (self._recorded(), self._days.on_disk())
             return not is_exporting and now == (recorded, on_disk)
         return False
