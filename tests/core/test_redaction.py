@@ -67,6 +67,13 @@ PEM = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"
         ("mariadb \\\n  -p'", "a&b c", "' app"),
         ("redis-cli -h db -a ", "hunter2", " ping"),
         ("docker login -u me -p ", "hunter2", " example.org"),
+        ("echo ", "hunter2", " | sudo -S make install"),
+        ("printf '%s\\n' '", "two words", "' | sudo -kS id"),
+        ('echo -n "', TAIL, '"|docker login -u me --password-stdin'),
+        ("echo 'machine example.org login me password ", "hunter2", "' >> ~/.netrc"),
+        ("<server><password>", "hunter2", "</password></server>"),
+        ("<aws:SessionToken>", TAIL, "</aws:SessionToken>"),
+        ("https://example.org/a?X-Amz-Signature=", "ab12" * 16, "&b=2"),
         ("ALTER USER app WITH PASSWORD '", "hunter2", "';"),
         ("git clone https://", TAIL, "@example.org/a.git"),
         ("postgres://app:", "ab/cd+ef", "@db/app"),
@@ -126,6 +133,8 @@ def test_a_secret_goes_and_the_text_around_it_stays(before, secret, after):
         "fetch(url, {credentials: 'include'})",
         "git grep API_TOKEN 9fceb02d0ae598e95dc970b74767f19372d61af8",
         "IDEMPOTENCY_KEY=3f2504e0-4f89-41d3-9a0c-0305e82c3301 make",
+        'echo "$PASSWORD" | sudo -S id; echo on | sudo tee /sys/x; echo ls | sudo -s',
+        "<password>${env.PASSWORD}</password><key>Label</key> login <user> <password>",
         "interface Login {\n  password: string\n}",
         "echo $PWD; OLDPWD=/tmp; sort --key=2; SORT_KEY=name ls",
     ],
@@ -150,6 +159,7 @@ def test_an_own_pattern_splits_neither_a_longer_secret_nor_a_marker():
 
 
 PIECES = [f"ghp_{TAIL}", "A_TOKEN=", "://u:", "@", " ", "x" * 40, f"123456789:AA{TAIL}", "'", "\n"]
+PIECES += [f"echo {'x' * 70} | podman login"]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(0, 200))
@@ -164,7 +174,10 @@ def test_the_search_for_any_hint_finds_each_one(data):
         assert redaction._any_hint().search(data.draw(st.from_regex(hint, fullmatch=True)))
 
 
-@pytest.mark.parametrize("unit", ["token=", "://a:", "curl ", "eyJ", "-----BEGIN PRIVATE KEY-----"])
+@pytest.mark.parametrize(
+    "unit",
+    ["token=", "://a:", "curl ", "eyJ", "<token>", "machine ", "-----BEGIN PRIVATE KEY-----"],
+)
 def test_repetitive_text_does_not_hang(unit):
     assert redact(unit * 20_000 + " end").endswith(" end")
 

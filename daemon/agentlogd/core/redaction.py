@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from itertools import chain
 
 # A hint starts with plain characters, and ends at most this far after the start of its secret.
-HINT_REACH = 32
+HINT_REACH = 96
 
 _PLAIN_START = re.compile(r"(?:\\\W|[\w :/='-])+")
 _RAREST_FIRST = "zqjxkvbwg:-=p_cyfuhmdlrsinoate./' "
@@ -161,6 +161,28 @@ RULES = (
         rf"(?:sshpass -p ?|redis-cli{_OTHER_WORDS} -a |docker login{_OTHER_WORDS} -p "
         rf"|(?:mysql|mariadb)\w{{0,8}}+{_OTHER_WORDS} -p(?!\d+:\d|(?:rint0?|ath|rune|erm)\b)"
         rf"|(?:PASSWORD|(?i:with password|identified by)) (?=')){_ARGUMENT}",
+    ),
+    Rule(
+        "password",
+        ("sudo -s", "sudo -ks", "docker login", "podman login"),
+        r"""(?:echo|printf)(?: -n| ["']?%s(?:\\n)?["']?)?+ """
+        r"(?=[^|]{1,72}\| ?(?:sudo -k?S|(?:docker|podman) login)\b)"
+        rf"""{_ARGUMENT}(?=["']? ?\|)""",
+    ),
+    Rule(
+        "password",
+        ("machine ",),
+        rf"machine \S{{1,256}}+\s{{1,8}}+login \S{{1,256}}+\s{{1,8}}+password {_ARGUMENT}",
+    ),
+    Rule(
+        "secret",
+        ("signature=",),
+        r"X-(?:Amz|Goog)-Signature=(?P<value>[0-9a-f]{32,}+)",
+    ),
+    Rule(
+        "secret",
+        ("token>", "secret>", "password>", "passphrase>", "key>"),
+        rf"(?i)<[\w:-]{{0,32}}{_SECRET_NAME}>{_LITERAL}(?P<element>[^<\s]{{4,4096}}+)</",
     ),
     # An environment variable or an option, whatever it is set to.
     Rule(
