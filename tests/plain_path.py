@@ -1,7 +1,8 @@
 """agentlogd without its short cuts, to show that they change no record.
 
 It uses no helper process, has the standard library parse every line and document in full before
-any field is picked, and tries each redaction rule on all of every text.
+any field is picked, tries each redaction rule on all of every text, and has the ledger look up and
+count each record by itself.
 """
 
 import json
@@ -10,10 +11,10 @@ from contextlib import suppress
 
 from agentlogd.cli.main import main
 from agentlogd.core import redaction
-from agentlogd.export import backlog
+from agentlogd.export import backlog, extraction
 from agentlogd_exporters import files
 
-lines, decode = files.Tail.lines, files.decode
+lines, decode, digest = files.Tail.lines, files.decode, extraction.Extractor.digest
 
 
 def parsed_in_full(data):
@@ -22,6 +23,12 @@ def parsed_in_full(data):
     return data
 
 
+def without_blocks(*arguments):
+    extract = digest(*arguments)
+    return extraction.Extract([], extract.all_entries(), extract.outcomes)
+
+
+extraction.Extractor.digest = without_blocks
 files.Tail.lines = lambda tail, budget: map(parsed_in_full, lines(tail, budget))
 files.decode = lambda decoder, data: decode(decoder, parsed_in_full(data))
 backlog.HELPER_THRESHOLD_BYTES = float("inf")

@@ -1,11 +1,13 @@
 """Reading agents' files: line by line from a saved position, or whole."""
 
+import io
 import os
 import stat
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import BinaryIO, Protocol, TypeVar, cast
 
 import msgspec
@@ -80,7 +82,7 @@ class Tail:
     def __init__(self, file: BinaryIO, compressed: bool, last: Position, reading: Reading) -> None:
         self._descriptor = file.fileno()
         self._compressed = compressed
-        self._file = cast(BinaryIO, zstd.open(file)) if compressed else file
+        self._file = cast(io.BufferedReader, zstd.open(file) if compressed else file)
         self._reading = reading
         self.offset = last.offset
         if last.offset and self.position() != last:
@@ -113,20 +115,27 @@ class Tail:
 
     def lines(self, budget_bytes: int) -> Iterator[bytes]:
         """Lines up to the budget. An unfinished last line waits, unless it is a whole record."""
+        return chain.from_iterable(self._runs_of_lines(budget_bytes))
+
+    def _runs_of_lines(self, budget_bytes: int) -> Iterator[Iterable[bytes]]:
         if self._compressed:
             # Getting back here means decompressing again; doubling keeps the total linear.
             budget_bytes = max(budget_bytes, self.offset)
         stop = self.offset + budget_bytes
-        readline = self._file.readline
         while self.offset < stop:
-            line = readline(CHUNK_BYTES)
+            # Lines that lie whole in the buffer need no step in Python for each.
+            if length := self._file.peek(1).rfind(b"\n", 0, stop - self.offset) + 1:
+                self.offset += length
+                yield io.BytesIO(self._file.read(length))
+                continue
+            line = self._file.readline(CHUNK_BYTES)
             if not line.endswith(b"\n"):
                 if len(line) == CHUNK_BYTES:
                     line = self._long_line()
                 if not line.endswith(b"\n") and not _is_whole_record(line):
                     return
             self.offset += len(line)
-            yield line
+            yield (line,)
         size = os.fstat(self._descriptor).st_size
         self._reading.remaining_bytes = size if self._compressed else max(size - self.offset, 0)
 

@@ -13,8 +13,9 @@ import pytest
 
 from agentlogd.core import redaction
 from agentlogd.core.config import load_config
-from agentlogd.export import backlog, census, helpers
+from agentlogd.export import backlog, census, entries, helpers, ledger
 from agentlogd.export.exporter import Exporter, ExportOptions
+from agentlogd.export.facts import read_facts
 from agentlogd_exporters import PROVIDERS, files
 from benchmarks.history import make_history
 from tests.daemon import running
@@ -102,6 +103,14 @@ def test_helpers_start_only_for_a_large_backlog_and_end_with_it(home, monkeypatc
     assert started and all(process.returncode is not None for process in started)
 
 
+def test_finished_records_are_not_parsed_again_or_looked_up_one_by_one(home, monkeypatch):
+    calls = make_history(home.path, 6, ["codex", "gemini"], calls=20)
+    monkeypatch.setattr(entries.Block, "entries", None)
+    monkeypatch.setattr(ledger.Ledger, "_admit_each", None)
+    reports = export(*calls).reports
+    assert {name: report.calls for name, report in reports.items()} == calls
+
+
 def test_no_rule_is_tried_on_text_without_a_hint(monkeypatch):
     monkeypatch.setattr(redaction.Rule, "apply", None)
     text = "git status && rg 'token stream' src/keys | head -20"
@@ -184,5 +193,9 @@ def test_the_short_cuts_change_no_record(home):
         stored = snapshot(home.path / name)
         return {path.parts[-2:]: data for path, data in stored.items() if path.suffix == ".jsonl"}
 
+    def counters(name):
+        return [(facts.calls, facts.tokens) for facts in read_facts(home.path / name).values()]
+
     assert len(home.records(output=home.path / "fast")) > 6600
     assert log("fast") == log("plain")
+    assert counters("fast") == counters("plain")

@@ -6,11 +6,12 @@ and ids look random too, and an audit needs them.
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import chain
 
 # A hint starts with plain characters, and ends at most this far after the start of its secret.
 HINT_REACH = 96
+SHORT_TEXT = 200
 
 _PLAIN_START = re.compile(r"(?:\\\W|[\w :/='-])+")
 _RAREST_FIRST = "zqjxkvbwg:-=p_cyfuhmdlrsinoate./' "
@@ -239,6 +240,14 @@ def _any_hint() -> re.Pattern[str]:
     return re.compile("|".join(f"{first}(?:{'|'.join(rests[first])})" for first in rests))
 
 
+def _has_hint(text: str) -> bool:
+    return bool(_any_hint().search(text.lower()))
+
+
+# Agents use the same commands and paths over and over.
+_short_text_has_hint = lru_cache(maxsize=4096)(_has_hint)
+
+
 class Redactor:
     """The built-in rules, after the user's own patterns and any other ways to find secrets."""
 
@@ -255,7 +264,8 @@ class Redactor:
         for pattern in self._patterns:
             text = _apply_own(pattern, text, RULES)
         # Secrets beyond the cut do not matter, unless an earlier one shrinks and pulls them in.
-        if not _any_hint().search((text if limit is None else text[: limit + HINT_REACH]).lower()):
+        start = text if limit is None else text[: limit + HINT_REACH]
+        if not (_has_hint if len(start) > SHORT_TEXT else _short_text_has_hint)(start):
             return text[:limit]
         hinted = text.lower()
         for rule in RULES:

@@ -33,6 +33,8 @@ def source_key(path: str) -> int:
 
 
 def _mask(checkpoint: bytes, path: str) -> bytes:
+    if not checkpoint:
+        return b""
     mask = shake_128(os.fsencode(path)).digest(len(checkpoint))
     return (int.from_bytes(checkpoint) ^ int.from_bytes(mask)).to_bytes(len(checkpoint))
 

@@ -49,14 +49,15 @@ class DayFiles:
         states = {}
         for block in blocks:
             name = f"{block.day}.jsonl"
-            states[name] = _append(f"{self.path}/{name}", b"".join(block.lines.values()))
-        written = [self.path, *(self.path / name for name in states)]
+            states[name] = _append(f"{self.path}/{name}", block.text)
+        written: list[Path | str] = [self.path, *(f"{self.path}/{name}" for name in states)]
         if is_new:
             written.append(self.path.parent)
         with ThreadPoolExecutor(PARALLEL_SYNCS) as threads:
-            list(threads.map(sync, written))
+            shares = (written[start::PARALLEL_SYNCS] for start in range(PARALLEL_SYNCS))
+            list(threads.map(_sync_each, filter(None, shares)))
         for block in blocks:
-            self.list_ids(block.day, block.lines)
+            self.list_ids(block.day, block.ids)
         return states
 
     def end_last_line(self, name: str, length: int, keep: bool) -> None:
@@ -103,6 +104,11 @@ class DayFiles:
         self.drop_lists()
         if not self.read_only:
             shutil.rmtree(self._deleted, ignore_errors=True)
+
+
+def _sync_each(paths: list[Path | str]) -> None:
+    for path in paths:
+        sync(path)
 
 
 def _append(path: str, data: bytes) -> FileState:

@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -34,20 +35,22 @@ class Block(Struct, array_like=True, gc=False):
     """Records of one day that need only be new. Nearly all are such, and are handled in bulk."""
 
     day: str
-    lines: dict[bytes, bytes]  # By id.
+    ids: list[bytes]  # All different.
+    text: bytes  # A line for each id.
     tallies: list[Tally]
 
-    def entries(self) -> list[Entry]:
+    def entries(self, without: Set[bytes] = frozenset()) -> list[Entry]:
+        lines = zip(self.ids, self.text.splitlines(keepends=True), strict=True)
         return [
             Entry(identity, self.day, line, tally_of(orjson.loads(line)))
-            for identity, line in self.lines.items()
+            for identity, line in lines
+            if identity not in without
         ]
 
-    def without(self, ids: Set[bytes]) -> "Block":
-        if ids.isdisjoint(self.lines):
-            return self
-        lines = {identity: line for identity, line in self.lines.items() if identity not in ids}
-        return Block(self.day, lines, [tally_of(orjson.loads(line)) for line in lines.values()])
+    def without(self, ids: Set[bytes]) -> list["Block"]:
+        if ids.isdisjoint(self.ids):
+            return [self]
+        return [*map(block_of, self.entries(without=ids))]
 
 
 class Batch:
@@ -59,23 +62,30 @@ class Batch:
         self._blocks: list[Block] = []
 
     def add(self, block: Block) -> None:
-        block = block.without(self.ids)
-        self._blocks.append(block)
-        self.ids.update(block.lines)
-        self.bytes += sum(map(len, block.lines.values()))
-
-    def add_entry(self, entry: Entry) -> None:
-        self.add(Block(entry.day, {entry.id: entry.line}, [entry.tally]))
+        for new in block.without(self.ids):
+            self._blocks.append(new)
+            self.ids.update(new.ids)
+            self.bytes += len(new.text)
 
     def by_day(self, logged: Set[bytes]) -> list[Block]:
         """One block for each day, of the records that are not `logged`."""
-        days: dict[str, Block] = {}
+        days: dict[str, list[Block]] = {}
         for block in self._blocks:
-            if (new := block.without(logged)).lines:
-                day = days.setdefault(new.day, Block(new.day, {}, []))
-                day.lines |= new.lines
-                day.tallies += new.tallies
-        return [*days.values()]
+            for new in block.without(logged):
+                days.setdefault(new.day, []).append(new)
+        return [
+            Block(
+                day,
+                [*chain.from_iterable(block.ids for block in blocks)],
+                b"".join(block.text for block in blocks),
+                [*chain.from_iterable(block.tallies for block in blocks)],
+            )
+            for day, blocks in days.items()
+        ]
+
+
+def block_of(entry: Entry) -> Block:
+    return Block(entry.day, [entry.id], entry.line, [entry.tally])
 
 
 def tool_label(tool: object) -> object:

@@ -141,6 +141,8 @@ class Exporter:
         for feed in sorted(busy, key=lambda feed: not feed.has_news):  # Live sessions come first.
             with sparing_the_others(feed):
                 ledgers[feed] = self._look(database, feed, selection)
+                if len(ledgers) == 1 and feed not in resting:
+                    feed.read_ahead(ledgers[feed])  # Helpers start up while the others are swept.
         if any(feed.has_backlog for feed in ledgers):
             self._publish(ledgers)
         for feed, ledger in list(ledgers.items()):

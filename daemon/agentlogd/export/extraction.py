@@ -124,8 +124,7 @@ class Extractor:
                 extract.entries += [maker.usage_entry(usage, place) for usage in some_usages]
         for outcome in outcomes:
             identity = make_id(self.provider, "call", outcome.key)
-            keys = maker.add_outcome({}, outcome)
-            extract.outcomes.append(LateOutcome(identity, keys, outcome.copied))
+            extract.outcomes.append(LateOutcome(identity, maker.outcome(outcome), outcome.copied))
         return extract
 
 

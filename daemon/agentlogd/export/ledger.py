@@ -11,7 +11,7 @@ from agentlogd.export.adoption import Adoption
 from agentlogd.export.checkpoints import Checkpoints
 from agentlogd.export.counting import Counts
 from agentlogd.export.days import DayFiles
-from agentlogd.export.entries import TOKEN_KINDS, Batch, Entry, entry_of
+from agentlogd.export.entries import TOKEN_KINDS, Batch, Entry, block_of, entry_of
 from agentlogd.export.extraction import Extract, Selection
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.held import Held, load_waitlist, save_waitlist
@@ -121,7 +121,7 @@ class Ledger:
         """Write, hold or drop what was found in a slice."""
         for block in extract.blocks:
             held = self.waitlist.held
-            if held and not held.keys().isdisjoint(map(bytes.hex, block.lines)):
+            if held and not held.keys().isdisjoint(map(bytes.hex, block.ids)):
                 self._admit_each(block.entries(), source, is_live)
             else:
                 self._batch.add(block)
@@ -181,9 +181,9 @@ class Ledger:
         for block in blocks:
             self.counts.add(block.day, block.tallies)
             if block.day.startswith("usage"):
-                self.report.usage_records += len(block.lines)
+                self.report.usage_records += len(block.ids)
             else:
-                self.report.calls += len(block.lines)
+                self.report.calls += len(block.ids)
         if self.waitlist.serial != self._saved_serial and not self.days.read_only:
             save_waitlist(self._folder, self._provider, self.waitlist)
         self._saved_serial = self.state.held_serial = self.waitlist.serial
@@ -198,7 +198,7 @@ class Ledger:
 
     def _write(self, entry: Entry | None) -> None:
         if entry is not None:
-            self._batch.add_entry(entry)
+            self._batch.add(block_of(entry))
 
     def _write_growth(self, entry: Entry, already_written: bool) -> None:
         """Of a running total, write only what the log does not have yet."""

@@ -1,17 +1,18 @@
 """Turning events into redacted records of the log."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from hashlib import blake2b
 from operator import attrgetter
 
-import orjson
+import msgspec
 
 from agentlogd.core import projects
 from agentlogd.core.privacy import Privacy
 from agentlogd.export.entries import TOKEN_KINDS, Block, Entry, day_name, tool_label
+from agentlogd.export.keys import CallKeys, UsageKeys, call_keys_of
 from agentlogd.export.log import RECORD_VERSION, Record, to_line
 from agentlogd_exporters.events import Origin, Outcome, ToolCall, Usage
 
@@ -21,13 +22,17 @@ MAX_VALUE_CHARACTERS = 64 << 10
 MAX_NAME_CHARACTERS = 1024
 OUTCOME_KEYS = ("tool_status", "exit_code", "duration_ms", "error")
 
+_EMPTY_DIGEST = blake2b(digest_size=16)
+_encode_lines = msgspec.json.Encoder().encode_lines
 _tokens_of = attrgetter(*TOKEN_KINDS)
 _tool_and_status = attrgetter("tool", "status")
 
 
 def make_id(provider: str, kind: str, key: str) -> bytes:
     """Never change this: every log would get each of its calls a second time."""
-    return blake2b(f"{provider}\0{kind}\0{key}".encode(errors="replace"), digest_size=16).digest()
+    digest = _EMPTY_DIGEST.copy()  # Quicker than setting up a new one.
+    digest.update(f"{provider}\0{kind}\0{key}".encode("utf-8", "replace"))
+    return digest.digest()
 
 
 def outcome_of(record: Record) -> Record:
@@ -58,6 +63,10 @@ def _end_of_line(keys: Record) -> bytes:
     return b"," + to_line(without_empty(keys))[1:]
 
 
+def _lines(own_keys: Sequence[object], end: bytes) -> bytes:
+    return _encode_lines(own_keys).replace(b"}\n", end)
+
+
 class RecordMaker:
     """Makes the records of one source."""
 
@@ -66,7 +75,7 @@ class RecordMaker:
         self._host = host
         self._redact = privacy.redact
         self._path = self._redact(path.encode(errors="replace").decode())
-        self._native_key = f"{provider}_tool"
+        self._keys_type = call_keys_of(provider)
         self._name = cache(partial(self._redact, limit=MAX_NAME_CHARACTERS))
 
     def place(self, origin: Origin, repository: str | None) -> Place:
@@ -94,103 +103,102 @@ class RecordMaker:
     def call_block(self, calls: Iterable[ToolCall], place: Place, hour: str) -> Block:
         """`calls` have different keys, and were all made in this hour."""
         by_id = {make_id(self._provider, "call", call.key): call for call in calls}
-        lines = {
-            identity: self._call_line(identity, call, place) for identity, call in by_id.items()
-        }
+        keys = [self._call_keys(identity, call) for identity, call in by_id.items()]
         numbers = Counter(map(_tool_and_status, by_id.values()))
         tallies = [(tool_label(tool), status, hour, n) for (tool, status), n in numbers.items()]
-        return Block(day_name("session", hour[:10]), lines, tallies)
+        day = day_name("session", hour[:10])
+        return Block(day, [*by_id], _lines(keys, place.end_of_call), tallies)
 
     def call_entry(self, call: ToolCall, place: Place) -> Entry:
         identity = make_id(self._provider, "call", call.key)
-        line = self._call_line(identity, call, place)
+        line = _lines([self._call_keys(identity, call)], place.end_of_call)
         tally = (tool_label(call.tool), call.status, call.ts[:13], 1)
         day = day_name("session", call.ts[:10])
         return Entry(identity, day, line, tally, call.status == "pending", call.copied)
 
     def usage_block(self, usages: Iterable[Usage], place: Place, hour: str) -> Block:
-        by_id: dict[bytes, Usage] = {}
+        by_id: dict[bytes, UsageKeys] = {}
         for usage in usages:
-            by_id.setdefault(make_id(self._provider, "usage", usage.key), usage)
-        lines = {identity: _usage_line(identity, usage, place) for identity, usage in by_id.items()}
-        sums = map(sum, zip(*map(_tokens_of, by_id.values()), strict=True))
-        return Block(day_name("usage", hour[:10]), lines, [(place.model, *sums)])
+            identity = make_id(self._provider, "usage", usage.key)
+            by_id.setdefault(identity, _usage_keys(identity, usage))
+        keys = [*by_id.values()]
+        tally = (place.model, *map(sum, zip(*map(_tokens_of, keys), strict=True)))
+        day = day_name("usage", hour[:10])
+        return Block(day, [*by_id], _lines(keys, place.end_of_usage), [tally])
 
     def usage_entry(self, usage: Usage, place: Place) -> Entry:
         identity, series = make_id(self._provider, "usage", usage.key), None
         counts = _tokens_of(usage)
         if usage.running_total:
             series, identity = identity, make_id(self._provider, "total", f"{usage.key}\0{counts}")
-        line = _usage_line(identity, usage, place, series)
-        day = day_name("usage", usage.ts[:10])
+        keys = _usage_keys(identity, usage)
+        keys.series = series.hex() if series else None
+        line, day = _lines([keys], place.end_of_usage), day_name("usage", usage.ts[:10])
         return Entry(identity, day, line, (place.model, *counts), False, usage.copied, series)
 
-    def _call_line(self, identity: bytes, call: ToolCall, place: Place) -> bytes:
+    def outcome(self, outcome: Outcome) -> Record:
+        error = outcome.error and self._redact(outcome.error, MAX_ERROR_CHARACTERS)
+        values = (outcome.status, outcome.exit_code, outcome.duration_ms, error)
+        return without_empty(dict(zip(OUTCOME_KEYS, values, strict=True)))
+
+    def _call_keys(self, identity: bytes, call: ToolCall) -> CallKeys | Record:
         native_tool = self._name(call.native_tool)
-        record: Record = {
-            "v": RECORD_VERSION,
-            "id": identity.hex(),
-            "ts": call.ts,
-            "hook": "post",
-            "tool": self._name(call.tool),
-            self._native_key: native_tool,
-            "native_tool": native_tool,
-        }
-        self.add_outcome(record, call)
-        self._add_arguments(record, call)
-        if call.call_id:
-            record["tool_call_id"] = call.call_id
+        keys = self._keys_type(
+            RECORD_VERSION,
+            identity.hex(),
+            call.ts,
+            "post",
+            self._name(call.tool),
+            native_tool,
+            native_tool,
+            call.status,
+            call.exit_code,
+            call.duration_ms,
+            call.call_id or None,
+        )
+        if call.error:
+            keys.error = self._redact(call.error, MAX_ERROR_CHARACTERS)
         if call.parent_call_id:
-            record["parent_call_id"] = call.parent_call_id
+            keys.parent_call_id = call.parent_call_id
         if call.ts_approximate:
-            record["ts_approximate"] = True
-        return orjson.dumps(record)[:-1] + place.end_of_call
+            keys.ts_approximate = True
+        self._add_arguments(keys, call)
+        return msgspec.to_builtins(keys) | self._extra_keys(call.extra) if call.extra else keys
 
-    def add_outcome(self, record: Record, outcome: Outcome | ToolCall) -> Record:
-        record["tool_status"] = outcome.status
-        if outcome.exit_code is not None:
-            record["exit_code"] = outcome.exit_code
-        if outcome.duration_ms is not None:
-            record["duration_ms"] = outcome.duration_ms
-        if outcome.error:
-            record["error"] = self._redact(outcome.error, MAX_ERROR_CHARACTERS)
-        return record
-
-    def _add_arguments(self, record: Record, call: ToolCall) -> None:
+    def _add_arguments(self, keys: CallKeys, call: ToolCall) -> None:
         if call.cmd:
-            record["cmd"] = command = self._redact(call.cmd)
+            keys.cmd = command = self._redact(call.cmd)
             if len(data := command.encode()) > MAX_COMMAND_BYTES:
-                record["cmd"] = data[:MAX_COMMAND_BYTES].decode(errors="ignore")
-                record["cmd_truncated"] = True
+                keys.cmd = data[:MAX_COMMAND_BYTES].decode(errors="ignore")
+                keys.cmd_truncated = True
         if call.workdir:
-            record["workdir"] = self._redact(call.workdir, MAX_VALUE_CHARACTERS)
+            keys.workdir = self._redact(call.workdir, MAX_VALUE_CHARACTERS)
         if call.file:
-            record["file"] = self._redact(call.file, MAX_VALUE_CHARACTERS)
+            keys.file = self._redact(call.file, MAX_VALUE_CHARACTERS)
         if call.files and len(call.files) > 1:
-            record["files"] = [self._redact(file, MAX_VALUE_CHARACTERS) for file in call.files]
+            keys.files = [self._redact(file, MAX_VALUE_CHARACTERS) for file in call.files]
         if call.query:
-            record["query"] = self._redact(call.query, MAX_VALUE_CHARACTERS)
+            keys.query = self._redact(call.query, MAX_VALUE_CHARACTERS)
         if call.search_root:
-            record["search_root"] = self._redact(call.search_root, MAX_VALUE_CHARACTERS)
+            keys.search_root = self._redact(call.search_root, MAX_VALUE_CHARACTERS)
         if call.todo_count is not None:
-            record["todo_count"] = call.todo_count
-        if call.extra:
-            for key, value in without_empty(call.extra).items():
-                is_text = isinstance(value, str)
-                record[key] = self._redact(value, MAX_VALUE_CHARACTERS) if is_text else value
+            keys.todo_count = call.todo_count
+
+    def _extra_keys(self, extra: Record) -> Record:
+        return {
+            key: self._redact(value, MAX_VALUE_CHARACTERS) if isinstance(value, str) else value
+            for key, value in without_empty(extra).items()
+        }
 
 
-def _usage_line(identity: bytes, usage: Usage, place: Place, series: bytes | None = None) -> bytes:
-    record = {
-        "v": RECORD_VERSION,
-        "id": identity.hex(),
-        "ts": usage.ts,
-        "input": usage.input,
-        "cache_read": usage.cache_read,
-        "cache_write": usage.cache_write,
-        "output": usage.output,
-        "reasoning": usage.reasoning,
-    }
-    if series:
-        record["series"] = series.hex()
-    return orjson.dumps(record)[:-1] + place.end_of_usage
+def _usage_keys(identity: bytes, usage: Usage) -> UsageKeys:
+    return UsageKeys(
+        RECORD_VERSION,
+        identity.hex(),
+        usage.ts,
+        usage.input,
+        usage.cache_read,
+        usage.cache_write,
+        usage.output,
+        usage.reasoning,
+    )

@@ -5,6 +5,7 @@ import sqlite3
 import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import compress
 from typing import NamedTuple
 
@@ -69,9 +70,14 @@ class Tables:
         """Returns those that were known already."""
         if not (ids := [*ids]):
             return set()
-        known = self._known(ids, keys := _in_order(ids))
-        statement = "INSERT OR IGNORE INTO ids SELECT value, ? FROM json_each(?)"
-        self._database.execute(statement, (self._number, keys))
+        values = (self._number, keys := _in_order(ids))
+        with suppress(sqlite3.IntegrityError):  # Which undoes the statement, and nothing more.
+            self._database.execute("INSERT INTO ids SELECT value, ? FROM json_each(?)", values)
+            return set()
+        known = self._known(ids, keys)
+        self._database.execute(
+            "INSERT OR IGNORE INTO ids SELECT value, ? FROM json_each(?)", values
+        )
         return known
 
     def _known(self, ids: list[bytes], keys: str) -> set[bytes]:
