@@ -55,6 +55,7 @@ class Exporter:
         self._largest_backlog = 0
         names = dict.fromkeys(options.providers or config.enabled_providers())
         self.feeds = [Feed(load_agent(name), config, self._helpers) for name in names]
+        self._never_looked_at = [*self.feeds]
         # What has been done since `take_reports`, even by a pass that then failed.
         self._reports = {name: Report() for name in names}
 
@@ -141,7 +142,7 @@ class Exporter:
         for feed in sorted(busy, key=lambda feed: not feed.has_news):  # Live sessions come first.
             with sparing_the_others(feed):
                 ledgers[feed] = self._look(database, feed, selection)
-                if len(ledgers) == 1 and feed not in resting:
+                if len(ledgers) == 1 and deadline is None:
                     feed.read_ahead(ledgers[feed])  # Helpers start up while the others are swept.
         if any(feed.has_backlog for feed in ledgers):
             self._publish(ledgers)
@@ -159,15 +160,18 @@ class Exporter:
             raise errors[0]
 
     def _resting_feeds(self) -> set[Feed]:
-        """A pass reads one backlog at most, since a live session waits for it to end.
+        """A live session waits for a pass to end, so that takes on one long job at most.
 
-        That of the agent in use comes first: its news may be too large to read on the spot.
+        Each agent's first sweep is one. Of the backlogs, that of the agent in use comes first: its
+        news may be too large to read on the spot.
         """
-        waiting = [feed for feed in self.feeds if feed.has_backlog]
-        return set(sorted(waiting, key=lambda feed: -feed.last_news_at)[1:])
+        backlogs = [feed for feed in self.feeds if feed.has_backlog]
+        backlogs.sort(key=lambda feed: feed.last_news_at, reverse=True)
+        return set([*self._never_looked_at, *backlogs][1:])
 
     def _look(self, database: sqlite3.Connection, feed: Feed, selection: Selection) -> Ledger:
         """Export an agent's live sessions, and find out what else it has."""
+        self._never_looked_at = [other for other in self._never_looked_at if other is not feed]
         extractor = Extractor(feed.agent.name, self._host, selection)
         ledger = self._open_ledger(database, feed, extractor)
         if feed.has_news:

@@ -62,6 +62,11 @@ class Feed:
         may_settle = self._must_settle and not self.faults.retries()
         return self.wants_sweep or self.has_news or self.has_backlog or may_settle
 
+    def look_around(self) -> None:
+        """Find the files in use, which a sweep does too but only along with much else."""
+        self.activity.replace(self._renew_census().listing)
+        self._noticed |= self._live_sources()
+
     def notice(self, path: str) -> None:
         """Hear that a file or folder may have changed."""
         for root in map(str, self.roots):
@@ -127,9 +132,8 @@ class Feed:
             self._enqueue(source, ledger.checkpoints.unread_bytes(source), extractor)
         self._listing_digest = digest if len(self._queued) == len(changed) else ""
         # A session that went on before it was watched must not wait at the end of a backlog.
-        for path, source in self.activity.sources.items():
-            if path in self._queued and self._is_live(source):
-                self._noticed[path] = source
+        live = self._live_sources()
+        self._noticed |= {path: live[path] for path in live if path in self._queued}
         self.wants_sweep, self._must_settle = False, True
 
     def read_backlog(
@@ -194,6 +198,10 @@ class Feed:
 
     def _has_root(self) -> bool:
         return any(map(os.path.exists, self.roots))
+
+    def _live_sources(self) -> dict[str, Source]:
+        latest = self.activity.sources
+        return {path: source for path, source in latest.items() if self._is_live(source)}
 
     def _is_live(self, source: Source) -> bool:
         return source.modified_at > self._started_at

@@ -12,7 +12,7 @@ from watchdog.observers.api import ObservedWatch
 
 from agentlogd.runtime import journal
 
-# watchdog starts two threads for each. Hundreds at once would keep live sessions waiting.
+# watchdog starts a thread for each. Hundreds at once would keep live sessions waiting.
 WATCHES_AT_A_TIME = 16
 # The same filter for every watch, since watches of one folder share a mask. It leaves out the
 # events that our own reads cause.

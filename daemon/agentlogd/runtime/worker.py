@@ -49,7 +49,7 @@ class Worker:
         )
         self._failures = 0
         self._sweep_is_unrecorded = True
-        self._has_concluded = False
+        self._has_begun = self._has_concluded = False
         self._lock_taken_at = self._logged_at = time.monotonic()
         self._unlogged: dict[str, Counter[str]] = {}
 
@@ -98,6 +98,11 @@ class Worker:
         self._exporter.close()
 
     def _step(self) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            for feed in self._exporter.feeds:
+                feed.look_around()
+            self._watch()
         self._gather()
         retry_at = self._exporter.next_retry() or math.inf
         if not self._exporter.has_work and retry_at > (now := time.monotonic()):
@@ -124,9 +129,8 @@ class Worker:
             self._sweep_wanted, self._sweep_is_unrecorded = False, True
             for feed in feeds:
                 feed.wants_sweep = True
-        self._dirty.update(
-            self._poller.poll(bool(self._watcher and self._watcher.sees_every_write))
-        )
+        is_watching = self._watcher is not None and self._watcher.sees_every_write
+        self._dirty.update(self._poller.poll(is_watching))
         if self._dirty:
             for path in [self._dirty.pop() for _ in range(len(self._dirty))]:
                 for feed in feeds:
