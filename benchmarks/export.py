@@ -20,6 +20,7 @@ from benchmarks.harness import (
     environment,
     fastest,
     measure,
+    middle,
     scratch_home,
     size_of,
 )
@@ -28,7 +29,7 @@ from benchmarks.history.codex import codex_call, codex_path, write_codex
 from benchmarks.history.sessions import make_session, make_text
 from benchmarks.history.writing import jsonl
 
-REPEATS = 3
+REPEATS = 7
 SCREENSHOT_BYTES = 3_000_000
 CALLS_PER_HERMES_SESSION = 100
 # What the interpreter reads to start up does not count: the meter covers only the second export.
@@ -68,11 +69,11 @@ def first_exports(sessions: int) -> Iterator[Row]:
         calls = make_history(home, sessions, ["codex", "gemini"])
         size = size_of(home)
         runs = [(floor(home), first_export(home, calls)) for _ in range(REPEATS)]
-    base, small = (fastest(costs) for costs in zip(*runs, strict=True))
+    base, small = (middle(costs) for costs in zip(*runs, strict=True))
     ratio = small.seconds / base.seconds
     yield Row(
         f"First export, {sessions:,} Codex and Gemini sessions ({size / 1e9:.1f} GB)",
-        f"{small.seconds:.1f} s, {ratio:.2f} times the floor",
+        f"{small.seconds:.1f} s, {ratio:.2f} times the floor; {small.cpu_seconds:.1f} s of CPU",
         f"the floor: {base.seconds:.1f} s",
         "1.25 times",
         ratio <= 1.25,
@@ -80,13 +81,13 @@ def first_exports(sessions: int) -> Iterator[Row]:
     with scratch_home() as home:
         calls = make_history(home, 10 * sessions, ["codex", "gemini"])
         growth = size_of(home) / size
-        large = first_export(home, calls)
         peak = first_export(home, calls, watch_memory=True).peak_bytes
+        large_base, large = floor(home), first_export(home, calls)
     ratio = large.seconds / small.seconds
     yield Row(
         f"The same with {10 * sessions:,} sessions ({growth:.1f} times the bytes)",
         f"{large.seconds:.1f} s, {ratio:.1f} times as long; {peak / MB:.0f} MB over all processes",
-        f"{small.seconds:.1f} s",
+        f"the floor: {large_base.seconds:.1f} s, {large_base.seconds / base.seconds:.1f} times",
         "11 times; 300 MB",
         ratio <= 11 and peak < 300 * MB,
     )

@@ -88,6 +88,12 @@ def fastest(costs: Iterable[Cost]) -> Cost:
     return min(costs, key=lambda cost: cost.seconds)
 
 
+def middle(costs: Iterable[Cost]) -> Cost:
+    """The median. For a ratio it is fairer than the best, which one lucky run decides."""
+    ordered = sorted(costs, key=lambda cost: cost.seconds)
+    return ordered[len(ordered) // 2]
+
+
 def size_of(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
