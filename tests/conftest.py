@@ -6,15 +6,18 @@ import pytest
 from hypothesis import settings
 
 from tests.home import Home
+from tests.in_process import InProcessHome
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 KEPT_VARIABLES = ("CI", "PYTEST_")
+# In these folders a command runs in the test's own process, unless the test asks for `home.real`.
+IN_PROCESS = ("audit", "doctor", "forget", "history", "readers", "review")
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, request):
     """A scratch home. Code that runs in the test's own process sees it too."""
     scratch = Home(tmp_path / "home")
     for name in list(os.environ):
@@ -23,7 +26,7 @@ def home(tmp_path, monkeypatch):
     for name, value in scratch.env.items():
         monkeypatch.setenv(name, value)
     time.tzset()
-    return scratch
+    return InProcessHome(scratch) if request.path.parent.name in IN_PROCESS else scratch
 
 
 @pytest.fixture

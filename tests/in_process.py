@@ -11,12 +11,9 @@ from tests.home import Home
 
 
 class InProcessHome(Home):
-    spawn = Home.run
-
     def __init__(self, home):
-        """Takes a home, or the path of one. `real` is for a test that needs the real process."""
-        self.real = home if isinstance(home, Home) else Home(home)
-        vars(self).update(vars(self.real))
+        self.real = home  # For a test that needs the real process.
+        vars(self).update(vars(home))
 
     def run(self, *words, code=0, stdin="", cwd=None):
         with chdir(cwd or self.path):

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from agentlogd.archive.joining import Membership, join
 from agentlogd.core.config import load_config
+from tests.home import Home
 from tests.in_process import InProcessHome
 
 IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
@@ -32,7 +33,7 @@ def write(path, text):
 
 class Host(InProcessHome):
     def __init__(self, path, alias, url):
-        super().__init__(path)
+        super().__init__(Home(path))
         self.alias, self.url = alias, url
         self.clone = self.data / "archive"
         self.own = self.clone / "sessions" / alias
@@ -67,7 +68,7 @@ class Host(InProcessHome):
         self.configure(f"{text}\n{line}\n" if in_archive else f"{line}\n{text}")
 
     def restored(self, alias, name="restored", *flags):
-        home = InProcessHome(self.path.parent / name)
+        home = InProcessHome(Home(self.path.parent / name))
         self.run("archive", "restore", "--host", alias, "--to", home.path, *flags)
         return home
 

@@ -1,6 +1,7 @@
 """What goes into the archive, what stays out, and what comes back."""
 
 import base64
+import filecmp
 import gzip
 import json
 import random
@@ -145,12 +146,9 @@ def test_later_rules_reach_the_latest_commit_even_if_the_source_has_gone(fleet, 
     assert "ACME" not in fleet.tip_text()
 
 
-def test_a_session_of_twice_the_limit_is_stored_in_parts_and_restored(fleet, laptop, monkeypatch):
-    """A session of 200 MB, and a git host's limit of 100 MB, both at a hundredth of their size."""
-    for name in ("MAX_BLOB_BYTES", "PART_BYTES", "CHUNK_BYTES"):
-        monkeypatch.setattr(parts, name, getattr(parts, name) // 100)
+def test_a_200_mb_session_is_stored_in_parts_and_restored_byte_for_byte(fleet, laptop):
     session = laptop.work("ls", "claude")
-    image = base64.b64encode(random.Random(1).randbytes(7500)).decode()
+    image = base64.b64encode(random.Random(1).randbytes(3000)).decode() * 250
     for number in range(200):
         line = {"type": "progress", "number": number, "data": image}
         append(session.path, json.dumps(line).encode() + b"\n")
@@ -159,10 +157,12 @@ def test_a_session_of_twice_the_limit_is_stored_in_parts_and_restored(fleet, lap
     laptop.sync()
 
     sizes = git(fleet.remote, "cat-file", "--batch-all-objects", "--batch-check=%(objectsize)")
-    assert max(map(int, sizes.split())) < 10**6 < 2 * 10**6 < session.path.stat().st_size
+    assert max(map(int, sizes.split())) <= 90 * 10**6 < 200 * 10**6 < session.path.stat().st_size
     assert git(fleet.remote, "diff", "--name-only", "HEAD~", "HEAD").count("-part-") == 1
     copy = laptop.restored("laptop").path / session.path.relative_to(laptop.path)
-    assert copy.read_bytes() == session.path.read_bytes()
+    assert filecmp.cmp(copy, session.path, shallow=False)
+    for large in (copy, session.path, *laptop.own.rglob("*-part-*")):
+        large.unlink()
 
 
 def test_a_file_can_grow_into_parts_and_shrink_out_of_them(tmp_path, monkeypatch):

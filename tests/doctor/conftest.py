@@ -5,12 +5,6 @@ import sys
 import pytest
 
 from tests.doctor.staging import Gormes, Leashd
-from tests.in_process import InProcessHome
-
-
-@pytest.fixture
-def home(home):
-    return InProcessHome(home)
 
 
 @pytest.fixture(autouse=True)

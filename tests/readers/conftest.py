@@ -1,8 +1,0 @@
-import pytest
-
-from tests.in_process import InProcessHome
-
-
-@pytest.fixture
-def home(home):
-    return InProcessHome(home)
