@@ -89,7 +89,7 @@ def test_a_dropped_host_leaves_no_trace(home, server):
     catch_up()
     index_server(server, "claude")
     assert indexed_hosts() == ["server"] and traces(home.data, "zebrafish")
-    drop_host(load_config(), "server")
+    drop_host("server")
     assert not traces(home.data, "zebrafish", "guppy", "/work/tank", session.id, "server")
     assert found("narwhal") == [kept.id]
 

@@ -60,9 +60,9 @@ def index_under_lock(config: Config) -> TaskResult:
     return result
 
 
-def drop_other_hosts(config: Config) -> None:
+def drop_other_hosts() -> None:
     for host in history.indexed_hosts() if history.index_file().exists() else ():
-        history.drop_host(config, host)
+        history.drop_host(host)
 
 
 def _stamp(root: MirroredRoot, name: str) -> str:

@@ -56,7 +56,7 @@ def join(config: Config, config_file: Path, member: Membership) -> None:
         settings = {"sparse": member.sparse, "ingest": member.ingest}
         record_settings(config_file, member.host, remote=member.remote, **settings)
         if member.sparse:
-            drop_other_hosts(config)
+            drop_other_hosts()
 
 
 def _claim(config: Config, clone: Clone, member: Membership) -> dict[str, bytes]:

@@ -58,7 +58,7 @@ def reshape(config: Config, config_file: Path, sparse: bool) -> Config:
         archive = msgspec.structs.replace(config.archive, sparse=sparse)
         config = msgspec.structs.replace(config, archive=archive)
         if sparse:
-            drop_other_hosts(config)
+            drop_other_hosts()
         elif config.index.enabled:
             index_under_lock(config)
     return config

@@ -18,6 +18,7 @@ from agentlogd.export.held import Held, load_waitlist, save_waitlist
 from agentlogd.export.records import origin_of
 from agentlogd.export.report import Notice, Report
 from agentlogd.export.tables import FileState, ProviderState, Tables
+from agentlogd.export.takeover import OLD_WRITER_ADVICE
 from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.discovery import Source
 
@@ -96,8 +97,7 @@ class Ledger:
         if adoption.found_old_lines:
             self.state.has_unmatched_old_lines = True
             problem = "an older export script or hook still writes here, and repeats calls"
-            next_step = "Remove it from cron or the agent's settings, then run with --all."
-            self._notify("old_writer", problem, next_step)
+            self._notify("old_writer", problem, OLD_WRITER_ADVICE)
 
     def _rebuild(self, adoption: Adoption) -> None:
         self.tables.clear()

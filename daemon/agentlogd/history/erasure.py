@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from agentlogd.core.config import Config
 from agentlogd.core.errors import LockedError
 from agentlogd.history.database import (
     THIS_MACHINE,
@@ -140,7 +139,7 @@ def indexed_hosts() -> list[str]:
         return [name for (name,) in database.execute(query, (THIS_MACHINE,))]
 
 
-def drop_host(config: Config, host: str) -> None:
+def drop_host(host: str) -> None:
     """Take out all that `index_other_host` has added for `host`, leaving no trace."""
     if host != THIS_MACHINE and index_file().exists():
         with erasing() as eraser:

@@ -8,9 +8,16 @@ from agentlogd.export.takeover.claude_hook import match_hook_lines
 from agentlogd.export.takeover.hermes_script import match_repeated_sessions
 from agentlogd.export.takeover.identified import match_by_id, match_by_time
 from agentlogd.export.takeover.lines import Call, OldLine, is_old_line, read_old_lines, unspaced
-from agentlogd.export.takeover.writers import find_old_writer
+from agentlogd.export.takeover.writers import OLD_WRITER_ADVICE, find_old_writer
 
-__all__ = ["OldLine", "find_old_writer", "is_old_line", "match_old_lines", "unspaced"]
+__all__ = [
+    "OLD_WRITER_ADVICE",
+    "OldLine",
+    "find_old_writer",
+    "is_old_line",
+    "match_old_lines",
+    "unspaced",
+]
 
 # How to match a line that has no call id, by the folder that it is in.
 WITHOUT_ID = {"claude": match_hook_lines, "hermes": match_repeated_sessions}

@@ -16,7 +16,7 @@ FRESH_SECONDS = 2 * 86_400
 MAX_FILE_BYTES = 1 << 20
 STATE_FILES = (".export-state.json", ".last-export-ts")
 HOOK_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
-NEXT_STEP = "Remove it from cron or the agent's settings, then run with --all."
+OLD_WRITER_ADVICE = "Remove it from cron or the agent's settings, then run with --all."
 
 _NAMES_OLD_LOG = re.compile(r"session-logger|logs/orchestrator")
 _SCRIPT = re.compile(r"(?<![\w.-])[\w.-][\w./-]{0,200}\.(?:sh|py|js)\b")
@@ -26,12 +26,12 @@ def find_old_writer(repository: Path, folder: Path, last_run: float | None) -> N
     """Evidence for one provider's folder. After the first run, adoption sees any new old line."""
     if folder.name == "claude" and (settings := _settings_with_hook(repository)):
         problem = "the older logging hook is still set up here, and repeats calls"
-        return Notice("old_writer", str(settings), problem, NEXT_STEP)
+        return Notice("old_writer", str(settings), problem, OLD_WRITER_ADVICE)
     since = last_run or time.time() - FRESH_SECONDS
     fresh = [folder / name for name in STATE_FILES if _modified_at(folder / name) > since]
     if path := next(iter(fresh), None) or (not last_run and _file_with_fresh_line(folder, since)):
         problem = "an older export script or hook wrote this lately, and may still repeat calls"
-        return Notice("old_writer", str(path), problem, NEXT_STEP)
+        return Notice("old_writer", str(path), problem, OLD_WRITER_ADVICE)
     return None
 
 
