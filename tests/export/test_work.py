@@ -13,10 +13,11 @@ import pytest
 
 from agentlogd.core import redaction
 from agentlogd.core.config import load_config
-from agentlogd.export import backlog, census, entries, helpers, ledger
+from agentlogd.export import backlog, census, entries, feed, helpers, ledger
 from agentlogd.export.exporter import Exporter, ExportOptions
 from agentlogd.export.facts import read_facts
 from agentlogd_exporters import PROVIDERS, files
+from agentlogd_exporters.hermes import lanes
 from benchmarks.history import make_history
 from tests.daemon import running
 from tests.exporting import export
@@ -146,8 +147,8 @@ def test_a_sweep_makes_a_new_listing_only_if_something_has_changed(home, monkeyp
     def sweep():
         listed.clear()
         let_stamps_settle()
-        for feed in exporter.feeds:
-            feed.wants_sweep = True
+        for each in exporter.feeds:
+            each.wants_sweep = True
         exporter.run_to_end()
         return [Path(root).name for root in listed]
 
@@ -178,6 +179,31 @@ def test_a_session_that_goes_on_at_the_start_does_not_wait_for_a_backlog(home):
         exporter.run_pass(0)
         exporter.run_pass(0)
         assert "live" in home.commands() and exporter.has_work
+
+
+def test_no_import_holds_up_a_live_database_or_another_import(home, monkeypatch):
+    monkeypatch.setattr(backlog, "HELPER_THRESHOLD_BYTES", float("inf"))
+    monkeypatch.setattr(backlog, "BATCH_BYTES", 1)
+    monkeypatch.setattr(feed, "MAX_LIVE_BYTES", 10_000)
+    monkeypatch.setattr(lanes, "MAX_SLICE_ROWS", 5)
+    hermes = home.agent("hermes")
+    chat = hermes.start()
+    for number in range(60):
+        hermes.run(chat, f"old {number}")
+    make_history(home.path, 30, ["codex"], calls=1)
+    make_history(home.path, 3, ["claude"], calls=1)
+    exporter = Exporter(load_config(), ExportOptions(["codex", "hermes", "claude"]))
+    for _ in range(12):
+        exporter.run_pass(0)
+    assert [each.has_backlog for each in exporter.feeds] == [True, True, False]
+
+    for command in ("live 1", "live 2"):  # One of the two passes is not Hermes's turn.
+        hermes.run(chat, command)
+        exporter.feeds[1].notice(str(home.path / ".hermes/state.db"))
+        exporter.run_pass(0)
+        assert command in home.commands() and "old 59" not in home.commands()
+    exporter.run_to_end()
+    assert len(home.records()) == 60 + 30 + 3 + 2
 
 
 def test_the_short_cuts_change_no_record(home):

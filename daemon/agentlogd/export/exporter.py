@@ -1,7 +1,9 @@
 """The export pass: discover, read, deduplicate, redact, append."""
 
+import itertools
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -53,6 +55,7 @@ class Exporter:
         self._helpers = HelpersOnDemand()
         self._host = host_name(config, remember=not options.dry_run)
         self._largest_backlog = 0
+        self._turns = itertools.count()
         names = dict.fromkeys(options.providers or config.enabled_providers())
         self.feeds = [Feed(load_agent(name), config, self._helpers) for name in names]
         self._never_looked_at = [*self.feeds]
@@ -162,11 +165,10 @@ class Exporter:
     def _resting_feeds(self) -> set[Feed]:
         """A live session waits for a pass to end, so that takes on one long job at most.
 
-        Each agent's first sweep is one. Of the backlogs, that of the agent in use comes first: its
-        news may be too large to read on the spot.
+        The agents' first sweeps come first, and then their backlogs take turns.
         """
-        backlogs = [feed for feed in self.feeds if feed.has_backlog]
-        backlogs.sort(key=lambda feed: feed.last_news_at, reverse=True)
+        backlogs = deque(feed for feed in self.feeds if feed.has_backlog)
+        backlogs.rotate(next(self._turns))
         return set([*self._never_looked_at, *backlogs][1:])
 
     def _look(self, database: sqlite3.Connection, feed: Feed, selection: Selection) -> Ledger:

@@ -18,7 +18,7 @@ from agentlogd.export.ledger import Ledger
 from agentlogd.export.skips import Skips
 from agentlogd.export.slices import Failure, Slice, read_slice
 from agentlogd_exporters.agent import Agent
-from agentlogd_exporters.discovery import Source, discover_path, still_holds
+from agentlogd_exporters.discovery import DATABASE_SUFFIX, Source, discover_path, still_holds
 
 # More than this at once is a backlog, and must not hold up other live sessions.
 MAX_LIVE_BYTES = 16 << 20
@@ -32,7 +32,6 @@ class Feed:
         self.faults = Faults()
         self.activity = Activity(self.roots)
         self.wants_sweep = True
-        self.last_news_at = 0.0
         self._skips = Skips(agent, config.provider(agent.name).ignore_types)
         self._helpers = helpers
         self._started_at = time.time()
@@ -100,17 +99,18 @@ class Feed:
     def read_news(self, ledger: Ledger, extractor: Extractor) -> None:
         """Read the sources that were noticed, ahead of any backlog."""
         noticed, self._noticed, self._listing_digest = self._noticed, {}, ""
-        self.last_news_at = time.monotonic()
         changed = [*filter(ledger.checkpoints.has_changed, noticed.values())]
         for path in noticed.keys() - {source.path for source in changed}:
             self.faults.clear(path)  # Another run has read it.
         budget = MAX_LIVE_BYTES
         for number, source in enumerate(self._in_order(changed)):
             unread_bytes = ledger.checkpoints.unread_bytes(source)
-            if unread_bytes > budget or number >= MAX_LIVE_SOURCES:
+            # Any slice of a database has its newest calls, however much else is unread.
+            is_too_long = unread_bytes > budget and not source.path.endswith(DATABASE_SUFFIX)
+            if is_too_long or number >= MAX_LIVE_SOURCES:
                 self._enqueue(source, unread_bytes, extractor)
                 continue
-            budget -= unread_bytes
+            budget -= unread_bytes if unread_bytes <= budget else 0
             result = read_slice(extractor, source, ledger.checkpoints.load(source))
             self._take(result, ledger)
             if isinstance(result, Slice) and result.remaining_bytes:
