@@ -259,6 +259,22 @@ def test_a_summary_names_the_session_that_it_is_about(tmp_path):
     assert found.of(SessionFacts)[-1].title == "Tidy up"
 
 
+def test_the_summaries_of_a_large_old_project_share_one_listing(tmp_path, monkeypatch):
+    for number in range(30):
+        summary = {"type": "summary", "summary": f"Of {number - 1}", "leafUuid": str(number - 1)}
+        ending = reply(sessionId=f"s{number}", uuid=str(number))
+        path = write(tmp_path, summary, ending, name=f"{number}.jsonl")
+        os.utime(path, (number * 60, number * 60))
+    listed, list_folder = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or list_folder(path))
+
+    found = read_root("claude", tmp_path).of(SessionFacts)
+
+    titles = {facts.origin.session_id: facts.title for facts in found if facts.title}
+    assert titles == {f"s{number}": f"Of {number}" for number in range(29)}
+    assert 1 <= listed.count(str(tmp_path / PROJECT)) <= 2  # Twice if the hour turns meanwhile.
+
+
 def test_memory_takes_its_folder_from_a_transcript_or_else_from_a_known_folder(tmp_path):
     transcript = write(tmp_path, line("system"))
     write(tmp_path, name="memory/notes.md").write_bytes(b"\xef\xbb\xbfUse tabs.\r\n")
