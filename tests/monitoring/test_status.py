@@ -39,6 +39,12 @@ def test_a_new_home_is_told_to_install_and_nothing_is_created(home):
     assert [*home.path.iterdir()] == [home.path / ".codex"]
 
 
+def test_a_daemon_that_could_leave_no_note_is_not_taken_for_stopped(home):
+    with LogFolder(home.output).daemon_lock():
+        screen = home.run("status", code=1).stdout
+    assert "not answering" in screen and "disk space" in screen
+
+
 def test_a_healthy_daemon_needs_nothing_and_its_figures_outlast_it(home, monkeypatch):
     home.configure(QUIET + "providers.pi.enabled = false")
     codex = home.agent("codex")

@@ -61,7 +61,8 @@ def _of_daemon(status: Status) -> Iterator[Concern]:
         next_step = f"Check for a hung disk or network mount, then {restart}."
         yield Concern("The export makes no progress", next_step)
     elif status.state == "silent":
-        yield Concern("The daemon does not answer", f"If that lasts, {restart}.")
+        next_step = f"If that lasts, check the free disk space, then {restart}."
+        yield Concern("The daemon does not answer", next_step)
     elif status.state == "stopped" and status.service:
         overrides = status.service.overrides
         again = "again, with the same options" if overrides.words else "again"

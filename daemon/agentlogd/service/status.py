@@ -15,6 +15,7 @@ from agentlogd.core.host import host_name
 from agentlogd.core.tasks import TaskName, TaskResult, read_tasks
 from agentlogd.core.units import format_duration, format_size, format_time, parse_time
 from agentlogd.export.facts import ProviderFacts, read_facts
+from agentlogd.export.folder import LogFolder
 from agentlogd.export.presence import Presence, running_daemon
 from agentlogd.service.managers import ServiceState, service_state
 from agentlogd.service.probe import Answer, ask_daemon
@@ -90,7 +91,7 @@ def read_status(config: Config) -> Status:
         host=host,
         checked_at=format_time(time.time()),
         output=config.output,
-        state=ask_daemon(daemon) if daemon else "stopped",
+        state=_state(daemon, config.output),
         daemon=daemon,
         service=service_state(),
         sweep_interval=config.sweep_interval,
@@ -101,6 +102,13 @@ def read_status(config: Config) -> Status:
         },
         activity=_activity([facts[name] for name in config.enabled_providers() if name in facts]),
     )
+
+
+def _state(daemon: Presence | None, output: Path) -> Answer | Literal["stopped"]:
+    if daemon:
+        return ask_daemon(daemon)
+    # One that started on a full disk holds its lock, but could leave no note of its address.
+    return "silent" if LogFolder(output).daemon_is_running() else "stopped"
 
 
 def _agent(config: Config, name: str, facts: ProviderFacts | None) -> AgentStatus:
