@@ -108,6 +108,7 @@ def test_the_last_calls_are_merged_by_time_and_filtered(home):
     assert shown(home, "--provider", "pi") == ["c"]
     assert shown(home, "--repo", "app") == ["a", "c"]
     assert shown(home, "--repo", "./app") == ["a"]
+    assert "no call in ap so far" in home.run("tail", "--no-follow", "--repo", "ap").stderr
 
 
 @pytest.mark.parametrize("words", [(), ("--json",)])

@@ -62,7 +62,10 @@ def command(
         follower = Follower(output, [*dict.fromkeys(providers or PROVIDERS)])
         if not no_follow:
             _warn_if_no_daemon(output)
-        for call in follower.last(lines, wanted):
+        recent = follower.last(lines, wanted)
+        if repo and lines and not (recent or failed):
+            warn(f"no call in {repo} so far. `agentlogd sessions` shows the projects by name.")
+        for call in recent:
             click.echo(show(call))
         if not no_follow:
             _follow(follower, wanted, show)
