@@ -1,9 +1,10 @@
 import json
+import os
 
 import pytest
 
 from agentlogd_exporters.agent import Request
-from agentlogd_exporters.cursor import AGENT
+from agentlogd_exporters.cursor import AGENT, places
 from agentlogd_exporters.discovery import discover
 from agentlogd_exporters.events import Kind, Message, SessionFacts, ToolCall
 from tests.agents.base import append
@@ -191,6 +192,19 @@ def test_a_folder_that_is_gone_is_found_among_the_known_ones(tmp_path, store):
     (source,) = discover(AGENT.layout, str(tmp_path)).sources
     request = Request(Kind.CALLS, known_folders=("/gone/a", "/gone/a-b"))
     assert AGENT.read(source, b"", request).events[0].origin.cwd == "/gone/a-b"
+
+
+def test_old_chats_share_one_search_for_a_neighbour_that_names_the_folder(tmp_path, monkeypatch):
+    for number in range(20):
+        path = chat_folder(tmp_path, "/gone", f"s{number}") / "store.db"
+        write_store(path, exchange(f"c{number}", *MAKE))
+        os.utime(path, (0, 0))
+    append(chat_folder(tmp_path, "/gone", "s9") / "meta.json", b'{"cwd": "/gone"}')
+    asked, read_meta = [], places.read_meta
+    monkeypatch.setattr(places, "read_meta", lambda *args: asked.append(args) or read_meta(*args))
+
+    assert [call.origin.cwd for call in calls(tmp_path)] == ["/gone"] * 20
+    assert len(asked) <= 3 * 20
 
 
 @pytest.mark.parametrize("body", ["", '\n  {"comm', "\n  *** Begin Patch\n  *** Add File: a"])

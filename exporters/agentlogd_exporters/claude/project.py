@@ -2,19 +2,18 @@
 
 import os
 import re
-import time
 from bisect import bisect
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
 from agentlogd_exporters.agent import Reading, UnreadableError
 from agentlogd_exporters.claude.records import RECORD, Record
 from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, load_object
-from agentlogd_exporters.discovery import Layout, Source, folder_stamp, stat_source
+from agentlogd_exporters.discovery import Layout, Source, stat_source
 from agentlogd_exporters.files import Position, open_file, open_tail, read_small_file
+from agentlogd_exporters.folders import shared_by_old_sources
 from agentlogd_exporters.values import modified_time, text, timestamp
 
 GLANCE_BYTES = 32 << 10
@@ -110,19 +109,14 @@ def endings_nearby(source: Source) -> list[bytes]:
 
 def _neighbours(source: Source) -> list[Source]:
     """The few sessions of the project that were last written nearest in time to the source."""
-    folder = f"{source.root}/projects/{slug_of(source)}"
-    hour = time.time() // 3600
-    # A first import asks this of thousands of old files, whose neighbours no longer change.
-    if source.modified_at // 3600 < hour - 1:
-        sessions = _sessions_as_of(source.root, folder, (hour, folder_stamp(folder)))
-    else:
-        sessions = _sessions_by_time(source.root, folder)
+    sessions = _sessions_by_time(source, f"{source.root}/projects/{slug_of(source)}")
     middle = bisect(sessions, source.modified_at, key=_modified_at)
     around = sessions[max(middle - MAX_NEIGHBOURS, 0) : middle + MAX_NEIGHBOURS]
     around.sort(key=lambda other: abs(other.modified_at - source.modified_at))
     return around[:MAX_NEIGHBOURS]
 
 
+@shared_by_old_sources
 def _sessions_by_time(root: str, folder: str) -> list[Source]:
     found = []
     with suppress(OSError):
@@ -131,11 +125,6 @@ def _sessions_by_time(root: str, folder: str) -> list[Source]:
                 with suppress(OSError):
                     found.append(stat_source(root, f"{folder}/{name}"))
     return sorted((session for session in found if session.size), key=_modified_at)
-
-
-@lru_cache(maxsize=32)
-def _sessions_as_of(root: str, folder: str, version: Hashable) -> list[Source]:
-    return _sessions_by_time(root, folder)
 
 
 def _first_reply(source: Source) -> Record | None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import md5
 from itertools import chain
@@ -10,11 +10,11 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
-from msgspec.structs import replace
 
 from agentlogd_exporters.agent import Reading, UnreadableError
 from agentlogd_exporters.discovery import Source, stat_source
 from agentlogd_exporters.files import read_document
+from agentlogd_exporters.folders import shared_by_old_sources
 from agentlogd_exporters.values import text
 
 # The stores of a session, from the one that says the most.
@@ -71,19 +71,31 @@ def read_meta(root: str, chat_folder: str | None) -> dict[str, Any]:
     return {}
 
 
-def find_cwd(place: Place, known_folders: tuple[str, ...]) -> str | None:
+def find_cwd(source: Source, place: Place, known_folders: tuple[str, ...]) -> str | None:
     """The folder whose MD5 or slug the session is filed under; neither can be decoded."""
     slug = _slug(place.slug or _slug_of_transcript(place) or "")
-    if not place.chat_folder:
-        known = (folder for folder in known_folders if _slug(folder) == slug)
-        return next(known, None) or next(_folders_with_slug(slug), None)
-    workspace = os.path.dirname(place.chat_folder)
-    neighbours = (text(read_meta(place.root, chat).get("cwd")) for chat in _children(workspace))
-    for folder in filter(None, chain(known_folders, _folders_with_slug(slug), neighbours)):
+    if place.chat_folder:
+        workspace = os.path.dirname(place.chat_folder)
+        folder = _filed_under(workspace, chain(known_folders, _folders_with_slug(slug)))
+        folder = folder or _cwd_of_any_chat(source, workspace)
+        if folder or not place.slug:
+            return folder
+    known = (folder for folder in known_folders if _slug(folder) == slug)
+    return next(known, None) or next(_folders_with_slug(slug), None)
+
+
+@shared_by_old_sources
+def _cwd_of_any_chat(root: str, workspace: str) -> str | None:
+    folders = (text(read_meta(root, chat).get("cwd")) for chat in _children(workspace))
+    return _filed_under(workspace, filter(None, folders))
+
+
+def _filed_under(workspace: str, folders: Iterable[str]) -> str | None:
+    for folder in folders:
         digest = md5(os.fsencode(folder), usedforsecurity=False).hexdigest()
         if digest == os.path.basename(workspace):
             return folder
-    return find_cwd(replace(place, chat_folder=None), known_folders) if place.slug else None
+    return None
 
 
 def _transcript_paths(project: str, stem: str) -> list[str]:

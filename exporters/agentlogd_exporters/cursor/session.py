@@ -25,7 +25,7 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
     meta = places.read_meta(place.root, place.chat_folder)
     origin = Origin(
         session_id=place.session_id,
-        cwd=text(meta.get("cwd")) or places.find_cwd(place, request.known_folders),
+        cwd=text(meta.get("cwd")) or places.find_cwd(source, place, request.known_folders),
         model=conversation.model,
         subagent=place.stem != place.session_id,
     )
