@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 from benchmarks import agentsview, archive, audit, daemon, export, search
-from benchmarks.harness import Row, agentlogd, print_table, scratch_home
+from benchmarks.harness import Row, print_table, scratch_home
 from benchmarks.history import make_history
 
 
@@ -21,7 +21,6 @@ def many_sessions() -> Iterator[Row]:
         first = export.first_export(home, calls)
         yield from export.nothing_new(home, sessions)
         yield from search.index_and_search(home, sessions, sum(calls.values()), first)
-        agentlogd(home, "index")
         yield from daemon.idle(home, sessions, scaled(120))
         yield from daemon.responsiveness(home, scaled(100))
 

@@ -16,12 +16,15 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import MB, PROGRAM, Row, environment, resident_bytes
+from agentlogd.core.config import DAY, HOUR
+from benchmarks.harness import MB, PROGRAM, Row, agentlogd, environment, resident_bytes
 from benchmarks.history.codex import codex_call, codex_path, write_codex
 from benchmarks.history.sessions import make_session, make_text
 from benchmarks.history.writing import jsonl
 
 OUTPUT = ".local/share/agentlogd/logs"
+# The doctor begins at once, and the index 30 to 40 s after its last run.
+SECONDS_UNTIL_TASKS_HAVE_BEGUN = 45
 NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -49,21 +52,25 @@ def scrape(address: str) -> tuple[float, str]:
 
 
 def idle(home: Path, sessions: int, seconds: float) -> Iterator[Row]:
-    """`home` has been exported and indexed."""
+    """`home` has been exported and indexed. Tasks too rare for the window count at their rate."""
+    hourly = agentlogd(home, "index").cpu_seconds
     with running_daemon(home) as (daemon, _):
-        time.sleep(15)
+        time.sleep(SECONDS_UNTIL_TASKS_HAVE_BEGUN)
         while daemon.children():
             time.sleep(1)
-        before = sum(daemon.cpu_times()[:4])
+        at_start = daemon.cpu_times()
         time.sleep(seconds)
-        share = (sum(daemon.cpu_times()[:4]) - before) / seconds
+        steady = (sum(daemon.cpu_times()[:4]) - sum(at_start[:4])) / seconds
         resident = resident_bytes(daemon)
         descriptors = Path(f"/proc/{daemon.pid}/fdinfo").iterdir()
         watches = sum(path.read_text().count("inotify wd:") for path in descriptors)
+    daily = at_start.children_user + at_start.children_system
+    share = steady + hourly / HOUR + daily / DAY
     folders = sum(1 for _ in os.walk(home))
     yield Row(
         f"Idle daemon, {sessions:,} sessions, over {seconds:.0f} s",
-        f"{share:.2%} of a core; {resident / MB:.0f} MB resident; {watches} watches",
+        f"{share:.2%} of a core, with {hourly:.1f} s an hour and {daily:.0f} s a day for tasks;"
+        f" {resident / MB:.0f} MB resident; {watches} watches",
         f"{folders:,} folders",
         "0.5%; 80 MB; a few hundred",
         share < 0.005 and resident < 80 * MB and watches <= 400,
