@@ -55,24 +55,24 @@ def test_python_counts_only_where_it_is_run(command, python3, uv):
     assert (meaning.runs_python3, meaning.runs_uv_python) == (python3, uv)
 
 
-@pytest.mark.parametrize(
-    ("command", "reads"),
-    [
-        ("cat a 'b c' d\\ e 2>/dev/null f > out", ["a", "b c", "d e", "f"]),
-        ("sed -n '1,40p' a; sed -ne 1p b; sed -n -e 1p -e 2p c", ["a", "b", "c"]),
-        ("sed -i -n 1p a; sed s/x/y/ b", []),
-        ("nl -b a a | sed -n 1,5p", ["a"]),
-        ("head -n 5 a && tail -c +3 -- -b | head -20", ["a", "-b"]),
-        ("cd src && cd lib; cat a /b ~/c", ["src/lib/a", "/b", "~/c"]),
-        ("(cd src; cat a); cat b", ["src/a", "b"]),
-        ("cd $DIR && cat a /b", ["/b"]),
-        ('cat $f *.py "$HOME/a" "app/[id].ts" - /dev/stdin', ["~/a", "app/[id].ts"]),
-        ("cat <<'EOF' > a\ncat b\nEOF\ntail c", ["c"]),
-        ('echo "cat a"; git commit -m "$(cat b)" # cat c', ["b"]),
-        ("ls | xargs -I % cat %; ls | xargs -I F sh -c 'head F'; cat a", ["a"]),
-        ("if [ -f a ]; then cat < a; fi", ["a"]),
-    ],
-)
+READS = [
+    ("cat a 'b c' d\\ e 2>/dev/null f > out", ["a", "b c", "d e", "f"]),
+    ("sed -n '1,40p' a; sed -ne 1p b; sed -n -e 1p -e 2p c", ["a", "b", "c"]),
+    ("sed -i -n 1p a; sed s/x/y/ b", []),
+    ("nl -b a a | sed -n 1,5p", ["a"]),
+    ("head -n 5 a && tail -c +3 -- -b | head -20", ["a", "-b"]),
+    ("cd src && cd lib; cat a /b ~/c", ["src/lib/a", "/b", "~/c"]),
+    ("(cd src; cat a); cat b", ["src/a", "b"]),
+    ("cd $DIR && cat a /b", ["/b"]),
+    ('cat $f *.py "$HOME/a" "app/[id].ts" - /dev/stdin', ["~/a", "app/[id].ts"]),
+    ("cat <<'EOF' > a\ncat b\nEOF\ntail c", ["c"]),
+    ('echo "cat a"; git commit -m "$(cat b)" # cat c', ["b"]),
+    ("ls | xargs -I % cat %; ls | xargs -I F sh -c 'head F'; cat a", ["a"]),
+    ("if [ -f a ]; then cat < a; fi", ["a"]),
+]
+
+
+@pytest.mark.parametrize(("command", "reads"), READS)
 def test_reads_are_the_files_that_a_command_prints(command, reads):
     assert list(meaning_of(command).reads) == reads
 
@@ -94,6 +94,7 @@ def test_the_fast_paths_agree_with_the_grammar(first, rest):
 
 FUZZ = r"""
 import random
+import sys
 from agentlogd.audit.commands import meaning_of
 
 rng = random.Random(0)
@@ -102,11 +103,17 @@ pieces += [f"{word} " for word in "cat cd sed -n if do case in bash -c uv run en
 commands = ["".join(rng.choices(pieces, k=rng.randrange(40))) for _ in range(3000)]
 commands += ["cat " + piece * (70_000 // len(piece)) for piece in pieces]
 commands += ["cat a; " + piece * 30_000 for piece in ("a|", "if ", "cd a && ", "<<a\n", "env ")]
+for command in sys.argv[1:] * 200:
+    for _ in range(rng.randint(1, 4)):
+        place = rng.randint(0, len(command))
+        command = command[:place] + rng.choice(["", *pieces]) + command[place + rng.randrange(4) :]
+    meaning_of(command)
 print(sum(bool(meaning_of(command).reads) for command in commands))
 """
 
 
 def test_no_command_crashes_or_hangs_the_parser():
-    done = subprocess.run([sys.executable, "-c", FUZZ], capture_output=True, text=True, timeout=120)
+    fuzzer = [sys.executable, "-c", FUZZ, *(command for command, _ in READS)]
+    done = subprocess.run(fuzzer, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) > 10
