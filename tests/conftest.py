@@ -16,6 +16,10 @@ KEPT_VARIABLES = ("CI", "PYTEST_")
 IN_PROCESS = ("audit", "doctor", "forget", "history", "readers", "review")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--refresh-golden", action="store_true", help="rewrite the golden logs")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch, request):
     """A scratch home. Code that runs in the test's own process sees it too."""
