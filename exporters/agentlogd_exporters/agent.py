@@ -46,10 +46,13 @@ class Reading:
     remaining_bytes: int = 0
     # By reason and, for an unknown type, its name.
     skipped: Counter[tuple[SkipReason, str]] = field(default_factory=Counter)
+    # The keys of what an earlier version of the reader wrongly gave as messages.
+    retracted_messages: list[str] = field(default_factory=list)
 
     def skip(self, reason: SkipReason, type_name: object = "") -> None:
-        name = type_name if isinstance(type_name, str) else type(type_name).__name__
-        self.skipped[reason, name[:MAX_TYPE_NAME_LENGTH]] += 1
+        if not isinstance(type_name, str):  # A record without a type is no new kind of record.
+            reason, type_name = "malformed", ""
+        self.skipped[reason, type_name[:MAX_TYPE_NAME_LENGTH]] += 1
 
 
 def _by_path(sources: list[Source]) -> list[Source]:
@@ -66,7 +69,7 @@ class Agent:
     title: str
     # Raise it when the reader learns to find more: every source is then read again.
     version: int
-    # Relative to the home. Configured roots replace these.
+    # Relative to the home, and with wildcards if need be. Configured roots replace these.
     default_roots: tuple[str, ...]
     # The agent's own environment variables, and the roots that they add.
     variables: tuple[str, ...]

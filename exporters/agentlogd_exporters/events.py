@@ -13,6 +13,18 @@ from typing import Literal
 from msgspec import Struct
 
 Status = Literal["success", "error", "cancelled", "pending", "unknown"]
+# Why a call did not run to its end. Each reason goes with one status.
+Reason = Literal["blocked", "timeout", "declined", "interrupted", "skipped"]
+STATUS_OF_REASON: dict[Reason, Status] = {
+    "blocked": "error",
+    "timeout": "error",
+    "declined": "cancelled",
+    "interrupted": "cancelled",
+    "skipped": "cancelled",
+}
+# Why a result that is stored does not tell how its call ended. `unrecognized`: the tool's results
+# have known shapes, and this one has none of them. `inconclusive`: this tool's results never tell.
+Unclear = Literal["unrecognized", "inconclusive"]
 COMMON_TOOLS = (
     "Bash",
     "Read",
@@ -46,6 +58,7 @@ class Origin(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False)
     project_hash: str | None = None
     session_kind: str | None = None
     session_summary: str | None = None
+    branch: str | None = None
 
 
 class ToolCall(Struct, gc=False):
@@ -76,6 +89,28 @@ class ToolCall(Struct, gc=False):
     extra: dict[str, str | int] | None = None  # Further record keys, particular to the agent.
     ts_approximate: bool = False
     copied: bool = False
+    skill_name: str | None = None
+    mcp_server: str | None = None
+    subject: str | None = None  # What a call with no command, file or query is about.
+    reason: Reason | None = None
+    unclear: Unclear | None = None
+    ended_at: str | None = None
+    # These three may be taken from the arguments. They are logged only if the call succeeds.
+    background: bool = False
+    lines_added: int | None = None
+    lines_removed: int | None = None
+
+    def complete(self, outcome: "Outcome") -> None:
+        self.status = outcome.status
+        self.exit_code = outcome.exit_code
+        self.duration_ms = outcome.duration_ms
+        self.error = outcome.error
+        self.reason = outcome.reason
+        self.unclear = outcome.unclear
+        self.ended_at = outcome.ended_at
+        self.background |= outcome.background
+        if outcome.lines_added is not None:
+            self.lines_added, self.lines_removed = outcome.lines_added, outcome.lines_removed
 
 
 class Outcome(Struct, gc=False):
@@ -90,6 +125,19 @@ class Outcome(Struct, gc=False):
     duration_ms: int | None = None
     error: str | None = None
     copied: bool = False
+    reason: Reason | None = None
+    unclear: Unclear | None = None
+    ended_at: str | None = None  # When the result was stored, if the agent says.
+    background: bool = False  # Success means only that it was started.
+    # Where the result tells, these replace what the call's arguments gave.
+    lines_added: int | None = None
+    lines_removed: int | None = None
+
+
+def stopped(key: str, reason: Reason, error: str | None = None) -> Outcome:
+    """The outcome of a call that did not run to its end. Only an `error` keeps its text."""
+    status = STATUS_OF_REASON[reason]
+    return Outcome(key, status, error=error if status == "error" else None, reason=reason)
 
 
 class Usage(Struct, gc=False):
@@ -109,6 +157,12 @@ class Usage(Struct, gc=False):
     reasoning: int = 0
     running_total: bool = False
     copied: bool = False
+    cache_write_1h: int = 0  # The part of `cache_write` that is kept for an hour.
+    tier: str | None = None  # A service tier or speed, unless it is the standard one.
+    reported_cost_usd: float | None = None
+    # The running total under which an earlier reader counted some of these tokens. What the log
+    # has under that key is deducted, so that nothing counts twice. Needs `running_total`.
+    former_key: str | None = None
 
 
 class Message(Struct, gc=False):

@@ -8,7 +8,8 @@ import msgspec
 
 T = TypeVar("T")
 
-# Error text is cut much shorter after redaction. The margin keeps a secret whole until then.
+# Of each end of an error. It is cut much shorter after redaction, and the margin keeps a secret
+# whole until then.
 MAX_ERROR_CHARACTERS = 8192
 # Agents write seconds or milliseconds; this many seconds is the year 5138.
 SMALLEST_EPOCH_MS = 1e11
@@ -34,7 +35,24 @@ def count(value: object) -> int:
 
 
 def error_text(value: object) -> str | None:
-    return value[:MAX_ERROR_CHARACTERS].strip() or None if isinstance(value, str) else None
+    """A failure's whole output, less its middle if it is long. The cause is mostly at the end."""
+    if not isinstance(value, str):
+        return None
+    if len(value) > 2 * MAX_ERROR_CHARACTERS:
+        value = f"{value[:MAX_ERROR_CHARACTERS]}\n{value[-MAX_ERROR_CHARACTERS:]}"
+    return value.strip() or None
+
+
+def dollars(value: object) -> float | None:
+    """A cost that an agent reports. Agents write 0 where they know no price, so that is none."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if 0 < value < LARGEST_INTEGER else None
+
+
+def subject_of(*parts: object) -> str | None:
+    """The parts that are text, such as a sub-agent's kind and task, as a call's `subject`."""
+    return ": ".join(filter(None, map(text, parts))) or None
 
 
 def timestamp(value: object) -> str | None:

@@ -19,11 +19,11 @@ def pair_events(events: list[Event]) -> tuple[list[ToolCall], list[Outcome], lis
             if (earlier := calls.get(event.key)) is None or earlier.status == "pending":
                 calls[event.key] = event
                 if unpaired and (outcome := unpaired.get((event.key, event.copied))):
-                    _complete(event, outcome)
+                    event.complete(outcome)
         elif isinstance(event, Outcome):
             call = (None if event.copied else originals.get(event.key)) or copies.get(event.key)
             if call is not None and call.status == "pending":
-                _complete(call, event)
+                call.complete(event)
             if call is None or call.copied != event.copied:
                 unpaired.setdefault((event.key, event.copied), event)
     return [*originals.values(), *copies.values()], [*unpaired.values()], usages
@@ -38,11 +38,7 @@ def _absorb(last: Usage, total: Usage) -> bool:
     last.cache_write = max(last.cache_write, total.cache_write)
     last.output = max(last.output, total.output)
     last.reasoning = max(last.reasoning, total.reasoning)
+    last.cache_write_1h = max(last.cache_write_1h, total.cache_write_1h)
+    last.reported_cost_usd = max(last.reported_cost_usd or 0, total.reported_cost_usd or 0) or None
+    last.tier = last.tier or total.tier
     return True
-
-
-def _complete(call: ToolCall, outcome: Outcome) -> None:
-    call.status = outcome.status
-    call.exit_code = outcome.exit_code
-    call.duration_ms = outcome.duration_ms
-    call.error = outcome.error
