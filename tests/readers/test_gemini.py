@@ -52,6 +52,8 @@ def texts(root):
 def test_every_generation_is_read():
     found = read_root("gemini", FIXTURE)
     last = {call.key: call for call in found.of(ToolCall) if not call.copied}.values()
+    # One session is there only to pin the keys of calls and messages that have no id.
+    last = [call for call in last if not call.origin.session_id.startswith("9999")]
     assert [(c.tool, c.cmd or c.file or c.query, c.status, c.origin.cwd) for c in last] == [
         ("Bash", "wc -l README.md", "success", "/work/demo"),
         ("Bash", "ls src", "error", "/work/old"),

@@ -58,7 +58,7 @@ def session(tmp_path):
 def test_the_sample_gives_the_calls_that_ran_and_nothing_unknown():
     found = scan(SAMPLE)
     ran = [each for each in found.of(ToolCall) if not each.copied]
-    assert len(ran) == len({each.key for each in found.of(ToolCall)}) == 16
+    assert len(ran) == len({each.key for each in found.of(ToolCall)}) == 22
     assert "echo never ran" not in [each.cmd for each in ran]
     assert not found.skipped
 
