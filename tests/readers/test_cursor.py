@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pytest
 
@@ -52,8 +53,9 @@ def calls(root):
     return read_root("cursor", root).of(ToolCall)
 
 
-def test_every_store_is_read():
-    found = read_root("cursor", FIXTURE)
+def test_every_store_is_read(tmp_path):
+    others = shutil.ignore_patterns("work-shop", "eeee*", "ffff*")
+    found = read_root("cursor", shutil.copytree(FIXTURE, tmp_path / "root", ignore=others))
     assert [(c.tool, c.cmd or c.file or c.query, c.status) for c in found.of(ToolCall)] == [
         ("Bash", "make", "error"),
         ("Read", "Makefile", "success"),
@@ -85,7 +87,8 @@ def test_every_store_is_read():
 
 
 def test_a_sub_agents_calls_belong_to_the_parent():
-    (call,) = (call for call in calls(FIXTURE) if call.origin.subagent)
+    (call,) = (call for call in calls(FIXTURE) if call.key.startswith("bbbb"))
+    assert call.origin.subagent
     assert (call.origin.session_id[:8], call.origin.cwd) == ("aaaaaaaa", CWD)
 
 
