@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from agentlogd_exporters.cursor.tools import Action
+from agentlogd_exporters.cursor.tools import CallDescription
 from agentlogd_exporters.events import Status
 from agentlogd_exporters.values import text, timestamp
 
@@ -26,29 +26,29 @@ _CLOCK = re.compile(
 _INJECTED_BLOCK = re.compile(r"\s*<(timestamp|rules|[a-z]+(?:_[a-z]+)+)(?: [^<>]{0,500})?>")
 
 
-class Speech(Struct):
+class MessageItem(Struct):
     key: str
     turn: int
     role: Role
     text: str
 
     @property
-    def sort(self) -> str:
+    def category(self) -> str:
         return self.role
 
 
-class Call(Struct):
+class CallItem(Struct):
     key: str
     turn: int
-    action: Action
+    description: CallDescription
     id: str | None = None
     status: Status = "unknown"
     exit_code: int | None = None
     error: str | None = None
 
     @property
-    def sort(self) -> str:
-        return self.action.tool
+    def category(self) -> str:
+        return self.description.tool
 
 
 class Conversation(Struct):
@@ -56,8 +56,8 @@ class Conversation(Struct):
 
     stem: str
     wants_calls: bool
-    wants_speech: bool
-    items: list[Speech | Call] = field(default_factory=list)
+    wants_messages: bool
+    items: list[MessageItem | CallItem] = field(default_factory=list)
     # When each prompt was sent, if it says so. A turn is the number of prompts so far.
     prompt_times: list[str | None] = field(default_factory=list)
     title: str | None = None
@@ -70,13 +70,15 @@ class Conversation(Struct):
         typed = rest.rsplit("</user_query>", 1)[0] if tag else _without_injected(content)
         if tag or typed.strip():
             self.prompt_times.append(_prompt_time(before))
-            self._add_speech("user", typed)
+            self._add_message("user", typed)
 
     def add_reply(self, content: str) -> None:
-        self._add_speech("assistant", content.replace(HIDDEN_REASONING, ""))
+        self._add_message("assistant", content.replace(HIDDEN_REASONING, ""))
 
-    def add_call(self, action: Action, call_id: object = None) -> Call:
-        call = Call(self.next_key(action.signature), len(self.prompt_times), action, text(call_id))
+    def add_call(self, description: CallDescription, call_id: object = None) -> CallItem:
+        call = CallItem(
+            self.next_key(description.signature), len(self.prompt_times), description, text(call_id)
+        )
         self.items.append(call)
         return call
 
@@ -85,10 +87,10 @@ class Conversation(Struct):
         digest = sha256(signature.encode()).hexdigest()[:24]
         return f"{self.stem}:{digest}:{self.counts[signature]}"
 
-    def _add_speech(self, role: Role, content: str) -> None:
-        if self.wants_speech and (content := content.strip()):
+    def _add_message(self, role: Role, content: str) -> None:
+        if self.wants_messages and (content := content.strip()):
             key = self.next_key(f"{role} {' '.join(content.split())}")
-            self.items.append(Speech(key, len(self.prompt_times), role, content))
+            self.items.append(MessageItem(key, len(self.prompt_times), role, content))
 
 
 def text_of(content: object) -> str:

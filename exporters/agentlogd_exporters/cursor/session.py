@@ -4,7 +4,7 @@ from collections import Counter
 
 from agentlogd_exporters.agent import BusyError, Reading, Request, UnreadableError
 from agentlogd_exporters.cursor import places
-from agentlogd_exporters.cursor.conversation import Call, Conversation, Speech
+from agentlogd_exporters.cursor.conversation import CallItem, Conversation, MessageItem
 from agentlogd_exporters.cursor.store import read_store
 from agentlogd_exporters.cursor.transcripts import read_jsonl, read_text
 from agentlogd_exporters.discovery import Source
@@ -40,7 +40,7 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
     copied = bool(better)
     for item in _not_in(conversation, better):
         ts = times[item.turn]
-        if isinstance(item, Speech):
+        if isinstance(item, MessageItem):
             reading.events.append(Message(item.key, origin, ts, item.role, item.text, copied))
         else:
             reading.events.append(_tool_call(item, origin, ts, copied))
@@ -66,19 +66,19 @@ def _load_better(source: Source, place: places.Place, request: Request) -> list[
     return conversations
 
 
-def _not_in(conversation: Conversation, better: list[Conversation]) -> list[Speech | Call]:
+def _not_in(conversation: Conversation, better: list[Conversation]) -> list[MessageItem | CallItem]:
     """What no better store holds.
 
     Keys should tell. In case two stores spell a call differently, each one that only the better
-    store has also stands for one of the same sort that only this store has.
+    store has also stands for one of the same category that only this store has.
     """
     theirs = {item.key: item for other in better for item in other.items}
     unmatched = [item for item in conversation.items if theirs.pop(item.key, None) is None]
-    spare = Counter(item.sort for item in theirs.values())
+    spare = Counter(item.category for item in theirs.values())
     left = []
     for item in unmatched:
-        spare[item.sort] -= 1
-        if spare[item.sort] < 0:
+        spare[item.category] -= 1
+        if spare[item.category] < 0:
             left.append(item)
     return left
 
@@ -93,25 +93,25 @@ def _turn_times(conversation: Conversation, created: str | None, updated: str) -
     return times
 
 
-def _tool_call(call: Call, origin: Origin, ts: str, copied: bool) -> ToolCall:
-    action = call.action
+def _tool_call(call: CallItem, origin: Origin, ts: str, copied: bool) -> ToolCall:
+    description = call.description
     return ToolCall(
         key=call.key,
         origin=origin,
         ts=ts,
-        tool=action.tool,
-        native_tool=action.name,
+        tool=description.tool,
+        native_tool=description.name,
         call_id=call.id,
         status=call.status,
         exit_code=call.exit_code,
         error=call.error,
-        cmd=action.cmd,
-        workdir=action.workdir,
-        file=action.files[0] if action.files else None,
-        files=list(action.files) if len(action.files) > 1 else None,
-        query=action.query,
-        search_root=action.search_root,
-        todo_count=action.todo_count,
+        cmd=description.cmd,
+        workdir=description.workdir,
+        file=description.files[0] if description.files else None,
+        files=list(description.files) if len(description.files) > 1 else None,
+        query=description.query,
+        search_root=description.search_root,
+        todo_count=description.todo_count,
         ts_approximate=True,
         copied=copied,
     )

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from agentlogd_exporters.agent import Reading
-from agentlogd_exporters.cursor.conversation import Call, Conversation, parts_of, text_of
+from agentlogd_exporters.cursor.conversation import CallItem, Conversation, parts_of, text_of
 from agentlogd_exporters.cursor.tools import describe
 from agentlogd_exporters.database import columns, read_database
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
@@ -34,20 +34,20 @@ def read_store(source: Source, conversation: Conversation, reading: Reading) -> 
             reading.skip("unknown_type", "store.db schema")
             return
         try:
-            _Store(connection, conversation, reading).read()
+            _StoreReader(connection, conversation, reading).read()
         except SHAPE_ERRORS:
             reading.skip("malformed")
 
 
-class _Store:
+class _StoreReader:
     def __init__(
         self, connection: sqlite3.Connection, conversation: Conversation, reading: Reading
     ) -> None:
         self.connection = connection
         self.conversation = conversation
         self.reading = reading
-        self.calls: dict[str | None, Call] = {}  # The latest under each id.
-        self.rows: list[tuple[Call, int]] = []
+        self.calls: dict[str | None, CallItem] = {}  # The latest under each id.
+        self.rows: list[tuple[CallItem, int]] = []
         self.compacted = False
 
     def read(self) -> None:
@@ -59,7 +59,7 @@ class _Store:
         conversation.model = text(meta.get("lastUsedModel"))
         conversation.created_at = timestamp(meta.get("createdAt"))
         root_id = text(meta.get("latestRootBlobId"))
-        if not root_id or not (conversation.wants_calls or conversation.wants_speech):
+        if not root_id or not (conversation.wants_calls or conversation.wants_messages):
             return
         fields = list(protobuf_fields(self.blob(root_id)[1]))
         for blob_id in (value.hex() for number, value in fields if number == MESSAGE_FIELD):
@@ -103,11 +103,11 @@ class _Store:
             if row_id is None and call_id in self.calls:
                 continue
             try:
-                action = describe(part.get("toolName"), part.get("args"))
+                description = describe(part.get("toolName"), part.get("args"))
             except SHAPE_ERRORS:
                 self.reading.skip("malformed")
                 continue
-            call = self.calls[call_id] = self.conversation.add_call(action, call_id)
+            call = self.calls[call_id] = self.conversation.add_call(description, call_id)
             call.status = "pending"
             self.rows.append((call, sys.maxsize if row_id is None else row_id))
 
@@ -119,7 +119,7 @@ class _Store:
         dropped = self.dropped_calls() if self.rows else {}
         self.conversation.counts.clear()
         for call, row_id in self.rows:
-            signature = call.action.signature
+            signature = call.description.signature
             for call_id, dropped_row_id in list(dropped.get(signature, {}).items()):
                 if self.compacted or dropped_row_id < row_id:
                     del dropped[signature][call_id]
@@ -138,14 +138,14 @@ class _Store:
                 call_id = text(part.get("toolCallId"))
                 if call_id and call_id not in self.calls:
                     with suppress(*SHAPE_ERRORS):
-                        action = describe(part.get("toolName"), part.get("args"))
-                        dropped[action.signature].setdefault(call_id, row_id)
+                        description = describe(part.get("toolName"), part.get("args"))
+                        dropped[description.signature].setdefault(call_id, row_id)
         return dropped
 
 
-def _conclude(call: Call, result: object, failed: bool) -> None:
+def _conclude(call: CallItem, result: object, failed: bool) -> None:
     output = text_of(result)
-    if call.action.tool == "Bash" and (code := _EXIT_CODE.match(output)):
+    if call.description.tool == "Bash" and (code := _EXIT_CODE.match(output)):
         call.exit_code = int(code[1])
         output = output[code.end() :]
     call.status = "error" if failed or call.exit_code else "success"

@@ -29,7 +29,7 @@ TOOLS = {
 REMARKS = frozenset({"description", "explanation", "block_until_ms"})
 
 
-class Action(Struct):
+class CallDescription(Struct):
     name: str
     tool: str
     # Equal for the same call in any store. It holds file contents: export only a hash of it.
@@ -42,30 +42,32 @@ class Action(Struct):
     todo_count: int | None = None
 
 
-def describe(name: object, given: object) -> Action:
+def describe(name: object, given: object) -> CallDescription:
     """Raises ValueError for a call with no name."""
     if not isinstance(name, str) or not name:
         raise ValueError("a call has no name")
     args = load_object(given)
     if not args and (raw := text(given)) and raw.strip() != "{}":
         args = {"patch" if name == "ApplyPatch" else "input": raw}
-    action = Action(name, TOOLS.get(name, name), _signature(name, args))
-    match action.tool:
+    description = CallDescription(name, TOOLS.get(name, name), _signature(name, args))
+    match description.tool:
         case "Bash":
-            action.cmd = text(args.get("command"))
-            action.workdir = text(args.get("working_directory"))
+            description.cmd = text(args.get("command"))
+            description.workdir = text(args.get("working_directory"))
         case "Write" if isinstance(args.get("todos"), list):
-            action.todo_count = len(args["todos"])
+            description.todo_count = len(args["todos"])
         case "Read" | "Write" | "Edit":
             path = text(args.get("path") or args.get("target_directory"))
             patched = patch_paths(text(args.get("patch")) or "")
-            action.files = (path,) if path and len(patched) < 2 else tuple(patched)
+            description.files = (path,) if path and len(patched) < 2 else tuple(patched)
         case "Grep":
-            action.query = text(args.get("pattern") or args.get("glob_pattern"))
-            action.search_root = text(args.get("path") or args.get("target_directory"))
+            description.query = text(args.get("pattern") or args.get("glob_pattern"))
+            description.search_root = text(args.get("path") or args.get("target_directory"))
         case "Browser":
-            action.query = text(args.get("query") or args.get("search_term") or args.get("url"))
-    return action
+            description.query = text(
+                args.get("query") or args.get("search_term") or args.get("url")
+            )
+    return description
 
 
 def _signature(name: str, args: dict[str, object]) -> str:
