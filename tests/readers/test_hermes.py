@@ -63,7 +63,8 @@ def change(hermes, statement, *parameters):
 
 
 def test_the_sample_home_gives_each_call_once_and_nothing_unknown(tmp_path):
-    shutil.copytree(FIXTURE, tmp_path / ".hermes")
+    # That session is there for its keys, which the golden log pins.
+    shutil.copytree(FIXTURE, tmp_path / ".hermes", ignore=shutil.ignore_patterns("*_5c1d7e.json"))
     log = Log(Simulator(tmp_path)).read()
     assert sorted((call.native_tool, call.status) for call in log.calls.values()) == [
         ("patch", "error"),
