@@ -47,7 +47,9 @@ groups:
           runbook_url: docs/runbook.md#agentlogdunreadablesources
 
       - alert: AgentlogdUnknownRecordTypes
-        expr: increase(agentlogd_skipped_records_total{reason="unknown_type"}[1d]) > 0
+        expr: >
+          increase(agentlogd_skipped_records_total{reason="unknown_type"}[1d]) > 0
+          or increase(agentlogd_unrecognized_results_total[1d]) > 0
         for: 15m
         labels:
           severity: warning

@@ -86,12 +86,15 @@ tests:
       - { series: 'agentlogd_skipped_records_total{provider="codex", reason="unknown_type"}', values: 0 0 1x10 }
       - { series: 'agentlogd_skipped_records_total{provider="codex", reason="unknown_file"}', values: 0 0 1x10 }
       - { series: 'agentlogd_skipped_records_total{provider="gemini", reason="unknown_file"}', values: 0+1x12 }
+      - { series: 'agentlogd_unrecognized_results_total{provider="pi"}', values: 0 0 1x10 }
+      - { series: 'agentlogd_unrecognized_results_total{provider="claude"}', values: 3x12 }
     promql_expr_test:
       - expr: *firing
         eval_time: 1h
         exp_samples:
           - { labels: '{alertname="AgentlogdUnreadableSources", provider="hermes"}', value: 1 }
           - { labels: '{alertname="AgentlogdUnknownRecordTypes", provider="codex", reason="unknown_type"}', value: 1 }
+          - { labels: '{alertname="AgentlogdUnknownRecordTypes", provider="pi"}', value: 1 }
           - { labels: '{alertname="AgentlogdUnknownFiles", provider="gemini", reason="unknown_file"}', value: 1 }
 
   - name: a task that keeps failing, and an extractor that does not catch up

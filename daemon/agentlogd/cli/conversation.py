@@ -63,6 +63,12 @@ def _facts(excerpt: Excerpt) -> dict[str, str]:
 
 def _outcome(call: Call) -> list[str]:
     words = [] if call.tool_status == "success" else [call.tool_status]
+    if call.reason:
+        words.append(call.reason)
+    if call.background:
+        words.append("in the background")
+    if call.lines_added is not None:
+        words.append(f"+{call.lines_added} -{call.lines_removed or 0}")
     if call.exit_code:
         words.append(f"exit {call.exit_code}")
     if call.duration_ms and call.duration_ms >= 1000:
@@ -149,8 +155,16 @@ def _call(call: Call, mark: list[Span], folder: str | None) -> list[Paragraph]:
     if rest:
         paragraphs.append(Paragraph([(rest, "")], indent=6))
     if call.error:
-        paragraphs.append(Paragraph([(_head(call.error, MAX_ERROR_LINES), "dim red")], indent=6))
+        paragraphs.append(Paragraph([(_ends(call.error, MAX_ERROR_LINES), "dim red")], indent=6))
     return paragraphs
+
+
+def _ends(text: str, most: int) -> str:
+    """The first line, and the last ones, where the cause stands."""
+    lines = text.strip().split("\n")
+    if len(lines) > most + 1:
+        lines[1 : 1 - most] = ["…"]
+    return "\n".join(lines)
 
 
 def _head(text: str, most: int) -> str:

@@ -1,5 +1,6 @@
 """The optional config file. `config/config.example.toml` describes every key."""
 
+import glob
 import os
 import re
 from pathlib import Path
@@ -196,13 +197,29 @@ class Config(Struct, frozen=True):
 
     def roots(self, agent: Agent) -> list[Path]:
         """Where to look for an agent. Its own variables add to the default or configured roots."""
-        roots = self.provider(agent.name).roots
-        if roots is None:
-            roots = [Path.home() / root for root in agent.default_roots]
+        configured = self.provider(agent.name).roots
+        if configured is None:
+            usual, *others = agent.default_roots
+            roots = [Path.home() / usual]
+            roots += [root for other in others for root in _folders_like(Path.home(), other)]
+        else:
+            roots = [root for entry in configured for root in expand_root(entry)]
         distinct: dict[str, Path] = {}
         for root in map(paths.absolute, [*roots, *agent.override_roots(os.environ)]):
             distinct.setdefault(os.path.realpath(root), root)
         return list(distinct.values())
+
+
+def expand_root(entry: Path) -> list[Path]:
+    """The folders that a configured root stands for. One that matches none stands for itself."""
+    if os.path.exists(entry):
+        return [entry]
+    return _folders_like(Path(entry.anchor), str(entry.relative_to(entry.anchor))) or [entry]
+
+
+def _folders_like(base: Path, pattern: str) -> list[Path]:
+    names = glob.glob(f"{pattern}/", root_dir=base, include_hidden=True)
+    return [base / name for name in sorted(names)]
 
 
 def load_config(path: Path | None = None) -> Config:

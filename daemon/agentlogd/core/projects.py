@@ -3,23 +3,43 @@
 import hashlib
 import os
 import posixpath
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from agentlogd.core import paths
+from agentlogd.core.storage import mask, write_file
+
 MAX_LINK_BYTES = 4096
 MAX_FOLDER_LENGTH = 4096
+MAX_NAME_LENGTH = 255
 MAX_SUBFOLDERS = 2000
 GENERATED_FOLDERS = frozenset({"node_modules", "__pycache__", "target", "vendor"})
+
+_WINDOWS_PATH = re.compile(
+    r"(?:\\\\\?\\|/)?(?P<drive>[a-z]):(?=[\\/])|\\\\wsl(?:\$|\.localhost)\\[^\\]+|\\(?=\\)", re.I
+)
+# Where tools put a repository's worktrees. The home is no repository, though it has such folders.
+_USUAL_WORKTREE = re.compile(r"(.*[^/])(?:/\.claude/worktrees|/?\.worktrees)/[^/]+", re.DOTALL)
+_HOME = re.compile(r"/root|(?:/mnt/\w)?/(?:home|Users)/[^/]+")
 
 
 def project_hash(folder: str) -> str:
     return hashlib.sha256(folder.encode(errors="replace")).hexdigest()
 
 
+def as_posix(folder: str) -> str:
+    """A Windows path as WSL sees it. Any other path stays as it is."""
+    if (start := _WINDOWS_PATH.match(folder)) is None:
+        return folder
+    mount = f"/mnt/{start['drive'].lower()}" if start["drive"] else ""
+    return mount + folder[start.end() :].replace("\\", "/")
+
+
 def folder_name(folder: str) -> str:
-    return posixpath.basename(folder.rstrip("/")) or folder
+    return posixpath.basename(as_posix(folder).rstrip("/")) or folder
 
 
 def lineage(folder: str) -> Iterator[str]:
@@ -37,20 +57,69 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def repository_of(folder: str) -> str | None:
-    """The checkout that holds `folder`; for a linked worktree, the main checkout."""
-    if not os.path.isabs(folder):
-        return None
-    for candidate in lineage(folder):
-        marker = os.path.join(candidate, ".git")
-        if os.path.isdir(marker):
-            return candidate
-        if link := _read_link(marker):
-            git_folder = os.path.normpath(os.path.join(candidate, link.removeprefix("gitdir: ")))
-            common, separator, _ = git_folder.rpartition("/worktrees/")
-            if not separator or "/modules/" in common:
-                return candidate
-            return common.removesuffix("/.git").removesuffix("/.bare").removesuffix(".git")
+    """The checkout that holds `folder`; for a worktree, even a removed one, the main checkout."""
+    return _checkouts_of(folder)[1]
+
+
+def remember_worktree(folder: str) -> None:
+    """If `folder` is in a worktree, note whose that is: git forgets it when it is removed."""
+    checkout, main = _checkouts_of(folder)
+    if checkout and main and checkout != main and _remembered_repository(checkout) != main:
+        with suppress(OSError):
+            write_file(_note_on(checkout), mask(os.fsencode(main), checkout), durable=False)
+
+
+def _checkouts_of(folder: str) -> tuple[str, str] | tuple[None, None]:
+    """The checkout that holds `folder`, and its main checkout."""
+    if os.path.isabs(folder := as_posix(folder)):
+        for candidate in lineage(folder):
+            if main := _main_checkout(candidate):
+                return candidate, main
+    return None, None
+
+
+def _main_checkout(top: str) -> str | None:
+    """None unless `top` is, or was, the top of a checkout."""
+    if not os.path.exists(top):
+        return _remembered_repository(top) or _by_usual_place(top) or _listing_neighbour(top)
+    if os.path.exists(f"{top}/.git/HEAD"):
+        return top
+    if link := _read_link(f"{top}/.git"):
+        git_folder = os.path.join(top, as_posix(link.removeprefix("gitdir: ")))
+        common, separator, _ = os.path.normpath(git_folder).rpartition("/worktrees/")
+        if not separator or "/modules/" in common:
+            return top
+        return common.removesuffix("/.git").removesuffix("/.bare").removesuffix(".git")
+    return _by_usual_place(top)
+
+
+def _by_usual_place(worktree: str) -> str | None:
+    if match := "worktrees/" in worktree and _USUAL_WORKTREE.fullmatch(worktree):
+        return None if _HOME.fullmatch(match[1]) or match[1] == str(Path.home()) else match[1]
     return None
+
+
+def _listing_neighbour(worktree: str) -> str | None:
+    """`shop` for `shop-fix`, if that was deleted behind git's back and is still listed there."""
+    parent, name = posixpath.split(worktree)
+    for sign in re.finditer(r"(?<=.)[-_.]", name[:MAX_NAME_LENGTH]):
+        neighbour = posixpath.join(parent, name[: sign.start()])
+        if os.path.isdir(neighbour) and worktree in worktrees_of(neighbour):
+            return neighbour
+    return None
+
+
+def _note_on(worktree: str) -> Path:
+    """Neither its name nor its content can be read without the worktree's path."""
+    name = hashlib.blake2b(worktree.encode(errors="replace"), digest_size=12).hexdigest()
+    return paths.data_folder() / "worktrees-v1" / name
+
+
+def _remembered_repository(worktree: str) -> str | None:
+    try:
+        return os.fsdecode(mask(_note_on(worktree).read_bytes(), worktree)) or None
+    except OSError:
+        return None
 
 
 def worktrees_of(repository: str) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from hashlib import shake_128
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -34,6 +35,14 @@ def refuse_link_out(repository: Path, path: Path) -> None:
             f"{path} leads out of the repository, to {real}, so nothing was written there",
             "Replace the symbolic link by a plain folder or file.",
         )
+
+
+def mask(data: bytes, path: str) -> bytes:
+    """Make `data` unreadable without `path`, or readable again."""
+    if not data:
+        return b""
+    pad = shake_128(os.fsencode(path)).digest(len(data))
+    return (int.from_bytes(data) ^ int.from_bytes(pad)).to_bytes(len(data))
 
 
 def private_opener(path: str, flags: int) -> int:

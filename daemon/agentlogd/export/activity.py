@@ -27,7 +27,7 @@ class Activity:
         self.sources: dict[str, Source] = {}  # The latest first.
         # When each was last written in. A folder comes after its parents, which it needs watched.
         self.recent_folders: dict[str, float] = {}
-        self._roots = [*map(str, roots)]
+        self.roots = [*map(str, roots)]
         self._used_at: dict[str, float] = {}
 
     def replace(self, listing: Listing) -> None:
@@ -54,7 +54,9 @@ class Activity:
 
     def has_new_root(self) -> bool:
         """No watch can tell."""
-        return any(root not in self.folders and os.path.isdir(root) for root in self._roots)
+        return any(
+            root not in self.folders and os.path.isdir(root) for root in self.roots[:BUSY_POLLED]
+        )
 
     def poll(self, thorough: bool) -> list[str]:
         """The paths in use that have changed. Unless `thorough`, only the busiest are looked at."""
@@ -66,7 +68,7 @@ class Activity:
             sources = max(busy, sources[:ALWAYS_POLLED], key=len)
             folders = [*self.recent_folders][:BUSY_POLLED]
         changed = [source.path for source in sources if _has_changed(source)]
-        for folder in {*self._roots, *folders}:
+        for folder in {*self.roots[:BUSY_POLLED], *folders}:
             if (stamp := folder_stamp(folder)) != self.folders.get(folder):
                 changed.append(folder)
                 if stamp is None:

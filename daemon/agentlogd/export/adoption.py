@@ -4,7 +4,6 @@ Whatever a file holds beyond its recorded length is adopted, and a torn last lin
 step recovers from a crash, a full disk and a lost cache, and takes in the older scripts' files.
 """
 
-import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +24,7 @@ from agentlogd.export.log import (
 )
 from agentlogd.export.report import Notice, Report
 from agentlogd.export.tables import FileState, Tables
+from agentlogd.export.totals import plus, total_of
 
 RECORDS_PER_BATCH = 20_000
 
@@ -133,10 +133,8 @@ class Adoption:
             record = records[identity]
             if ("hook" in record) == day.startswith("usage"):
                 continue  # Someone put it in the wrong kind of file.
-            tally = tally_of(record)
-            self.counts.add(day, [tally])
+            self.counts.add(day, [tally_of(record)])
             if series := record_id({"id": record.get("series")}):
-                total = map(operator.add, self.counts.total(series), tally[1:])
-                self.counts.set_total(series, tuple(total))
+                self.counts.set_total(series, plus(self.counts.total(series), total_of(record)))
         self.counts.save()
         records.clear()

@@ -13,10 +13,11 @@ from agentlogd_exporters.discovery import Listing, discover
 def list_sources(agent: Agent, roots: Iterable[Path]) -> Listing:
     """What `discover` finds under all the roots. A file under two of them is listed once."""
     whole = Listing()
+    known: set[str] = set()
     for root in roots:
         listing = discover(agent.layout, str(root))
-        known = {source.path for source in whole.sources} if listing.sources else set()
         whole.sources += [source for source in listing.sources if source.path not in known]
+        known.update(source.path for source in listing.sources)
         whole.folders |= listing.folders
         whole.names |= listing.names
         whole.missing += listing.missing

@@ -4,15 +4,15 @@ The table names no path, session or project, so an excluded or forgotten one lea
 readable in it: a row is found by the hash of its path, and its checkpoint is masked with the path.
 """
 
-import os
 import sqlite3
 from collections.abc import Iterable
-from hashlib import blake2b, shake_128
+from hashlib import blake2b
 
+from agentlogd.core.storage import mask
 from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.discovery import Source
 
-# Part of two stored formats: a change needs a new version of the cache, and of the index.
+# The index has such a table too, in a schema of its own.
 SCHEMA = """
 CREATE TABLE checkpoints (
     provider TEXT NOT NULL,
@@ -30,13 +30,6 @@ CREATE INDEX checkpoint_stamps ON checkpoints (provider, reader_version, source,
 def source_key(path: str) -> int:
     digest = blake2b(path.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
-
-
-def _mask(checkpoint: bytes, path: str) -> bytes:
-    if not checkpoint:
-        return b""
-    mask = shake_128(os.fsencode(path)).digest(len(checkpoint))
-    return (int.from_bytes(checkpoint) ^ int.from_bytes(mask)).to_bytes(len(checkpoint))
 
 
 class Checkpoints:
@@ -75,7 +68,7 @@ class Checkpoints:
         return source.size - bytes_read if bytes_read <= source.size else source.size
 
     def load(self, source: Source) -> bytes:
-        return _mask(self._row(source)[2], source.path)
+        return mask(self._row(source)[2], source.path)
 
     def save(self, source: Source, checkpoint: bytes, remaining_bytes: int, final: bool) -> None:
         """Unless it is `final`, the source goes on counting as changed."""
@@ -87,7 +80,7 @@ class Checkpoints:
                 self._version,
                 source.stamp if final else "",
                 max(source.size - remaining_bytes, 0),
-                _mask(checkpoint, source.path),
+                mask(checkpoint, source.path),
             ),
         )
 

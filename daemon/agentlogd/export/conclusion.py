@@ -44,8 +44,9 @@ def current_heartbeat(config: Config) -> Heartbeat | None:
     successes = [known.last_success for known in facts.values() if known.last_success]
     if not successes:
         return None
-    unknown_types = (
-        known.recent_unknown_types(config.provider(name).ignore_types)
+    changed_formats = (
+        len(known.recent_unknown_types(config.provider(name).ignore_types))
+        + bool(known.recent_unrecognized_results())
         for name, known in facts.items()
     )
     return Heartbeat(
@@ -55,7 +56,7 @@ def current_heartbeat(config: Config) -> Heartbeat | None:
         providers={name: _health(known) for name, known in facts.items() if known.installed},
         problems={
             "unreadable_sources": sum(len(known.unreadable) for known in facts.values()),
-            "unknown_types": sum(map(len, unknown_types)),
+            "unknown_types": sum(changed_formats),
             "failing_tasks": sum(
                 result.failed for name, result in read_tasks().items() if config.schedules(name)
             ),

@@ -6,6 +6,7 @@ from collections import Counter
 from agentlogd.core.units import format_time
 from agentlogd.export.entries import TOKEN_KINDS, Tally
 from agentlogd.export.tables import CounterKey, Tables
+from agentlogd.export.totals import Total
 
 ACTIVITY_SECONDS = 7 * 86_400
 MAX_MODEL_LABELS = 100
@@ -18,7 +19,7 @@ class Counts:
         self._of_calls: list[Tally] = []
         self._of_usage: list[Tally] = []
         self._others: Counter[CounterKey] = Counter()
-        self._totals: dict[bytes, tuple[int, ...]] = {}
+        self._totals: dict[bytes, Total] = {}
 
     def add(self, day: str, tallies: list[Tally]) -> None:
         (self._of_usage if day.startswith("usage") else self._of_calls).extend(tallies)
@@ -31,20 +32,24 @@ class Counts:
         self._others["lag", str(bucket), ""] += 1
         self._others["lag_ms", "", ""] += round(seconds * 1000)
 
-    def total(self, series: bytes) -> tuple[int, ...]:
-        """The token counts that the log has for a running total."""
+    def total(self, series: bytes) -> Total:
+        """What the log has for a running total."""
         return self._totals.get(series) or self._tables.total(series)
 
-    def set_total(self, series: bytes, counts: tuple[int, ...]) -> None:
+    def set_total(self, series: bytes, counts: Total) -> None:
         self._totals[series] = counts
 
     def save(self) -> None:
         amounts = self._others
         first_hour = format_time(time.time() - ACTIVITY_SECONDS)[:13]
-        for tool, status, hour, number in self._of_calls:
+        for tool, status, remark, hour, number in self._of_calls:
             amounts["calls", tool, status] += number
+            if remark:
+                amounts["remarks", remark, ""] += number
             if hour >= first_hour:
                 amounts["hour", hour, status] += number
+                if remark == "unrecognized":
+                    amounts["hour_unrecognized", hour, ""] += number
         by_model: dict[str, list[Tally]] = {}
         for tally in self._of_usage:
             by_model.setdefault(tally[0], []).append(tally)
@@ -60,6 +65,7 @@ class Counts:
         if amounts:
             self._tables.add_to_counters(amounts)
             self._tables.drop_counters_before("hour", first_hour)
+            self._tables.drop_counters_before("hour_unrecognized", first_hour)
         self._tables.save_totals(self._totals)
         for pending in (self._of_calls, self._of_usage, self._others, self._totals):
             pending.clear()

@@ -9,13 +9,15 @@ import orjson
 from msgspec import Struct
 
 from agentlogd.export.log import FileKind, Record, to_line
+from agentlogd.export.totals import TOKEN_KINDS as TOKEN_KINDS
+from agentlogd.export.totals import Total
 from agentlogd_exporters.events import COMMON_TOOLS
-from agentlogd_exporters.values import count
+from agentlogd_exporters.values import count, text
 
-TOKEN_KINDS = ("input", "cache_read", "cache_write", "output", "reasoning")
 STATUSES = ("success", "error", "cancelled", "pending", "unknown")
 
-# What records add to the counters. Calls: tool, status, hour and how many. Usage: model and tokens.
+# What records add to the counters. Usage: model and tokens.
+# Calls: tool, status, `reason` or `unclear`, hour and how many.
 Tally = tuple[Any, ...]
 
 
@@ -29,6 +31,8 @@ class Entry(Struct, array_like=True, gc=False):
     pending: bool = False
     copied: bool = False
     series: bytes | None = None
+    total: Total = ()
+    former_series: bytes | None = None  # See `Usage.former_key`.
 
 
 class Block(Struct, array_like=True, gc=False):
@@ -96,9 +100,9 @@ def tally_of(record: Record) -> Tally:
     """The record may come from a file that someone has edited."""
     if "hook" not in record:
         return (str(record.get("model", "")), *(count(record.get(kind)) for kind in TOKEN_KINDS))
-    status = record.get("tool_status")
-    hour = str(record.get("ts"))[:13]
-    return tool_label(record.get("tool")), status if status in STATUSES else "unknown", hour, 1
+    status = record["tool_status"] if record.get("tool_status") in STATUSES else "unknown"
+    remark = text(record.get("reason") or record.get("unclear"))
+    return tool_label(record.get("tool")), status, remark, str(record.get("ts"))[:13], 1
 
 
 @lru_cache(maxsize=64)

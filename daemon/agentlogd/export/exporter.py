@@ -174,7 +174,7 @@ class Exporter:
     def _look(self, database: sqlite3.Connection, feed: Feed, selection: Selection) -> Ledger:
         """Export an agent's live sessions, and find out what else it has."""
         self._never_looked_at = [other for other in self._never_looked_at if other is not feed]
-        extractor = Extractor(feed.agent.name, self._host, selection)
+        extractor = Extractor(feed.agent.name, self._host, selection, self._options.dry_run)
         ledger = self._open_ledger(database, feed, extractor)
         if feed.has_news:
             feed.read_news(ledger, extractor)
@@ -212,6 +212,7 @@ class Exporter:
         if ledger.days.on_disk() and not self._options.dry_run:
             with surveying(extractor, feed.roots, self._options.progress) as survey:
                 correct_log(ledger, survey)
+            ledger.note_log_is_current()
 
     def _is_overdue(self, held: Held) -> bool:
         waited = time.time() - held.since - self._options.asleep_since(held.since)

@@ -94,6 +94,7 @@ class Extractor:
     provider: str
     host: str
     selection: Selection
+    dry_run: bool = False
 
     def request(self) -> Request:
         return self.selection.request(Kind.CALLS | Kind.USAGE)
@@ -107,6 +108,8 @@ class Extractor:
 
         @cache
         def place_of(origin: Origin) -> Place | None:
+            if origin.cwd and not self.dry_run and os.path.isdir(origin.cwd):
+                projects.remember_worktree(origin.cwd)
             if not self.selection.includes(origin):
                 return None
             return maker.place(origin, self.selection.repository_of(origin))

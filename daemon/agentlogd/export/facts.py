@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core.storage import read_json, write_file
+from agentlogd.core.units import format_time
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.tables import CounterKey
 
@@ -32,6 +33,9 @@ class ProviderFacts(Struct):
     calls: dict[str, dict[str, int]] = {}  # By tool and status.
     hours: dict[str, dict[str, int]] = {}  # Calls of the last week, by `ts[:13]` and status.
     tokens: dict[str, dict[str, int]] = {}  # By model and kind.
+    remarks: dict[str, int] = {}  # Calls by their `reason` or `unclear`.
+    unrecognized_hours: dict[str, int] = {}  # Such calls of the last week, by `ts[:13]`.
+    empty_roots: list[str] = []  # Those of the config that hold none of the agent's files.
     skipped: dict[str, int] = {}
     lag_buckets: dict[str, int] = {}  # By upper limit in seconds; not cumulative.
     lag_seconds: float = 0
@@ -45,6 +49,10 @@ class ProviderFacts(Struct):
         seen = self.unknown_types
         return sorted(name for name in seen if seen[name] > start and name not in ignored)
 
+    def recent_unrecognized_results(self) -> int:
+        start = format_time(time.time() - UNKNOWN_TYPE_MEMORY_SECONDS)[:13]
+        return sum(number for hour, number in self.unrecognized_hours.items() if hour >= start)
+
     def note_unknown_types(self, seen: dict[str, float]) -> None:
         by_time = sorted((self.unknown_types | seen).items(), key=lambda item: item[1])
         self.unknown_types = dict(by_time[-MAX_UNKNOWN_TYPES:])
@@ -56,8 +64,10 @@ class ProviderFacts(Struct):
         self.calls = tables.get("calls", {})
         self.hours = tables.get("hour", {})
         self.tokens = tables.get("tokens", {})
-        self.skipped = {reason: row[""] for reason, row in tables.get("skipped", {}).items()}
-        self.lag_buckets = {limit: row[""] for limit, row in tables.get("lag", {}).items()}
+        self.remarks, self.unrecognized_hours, self.skipped, self.lag_buckets = (
+            {label: row[""] for label, row in tables.get(name, {}).items()}
+            for name in ("remarks", "hour_unrecognized", "skipped", "lag")
+        )
         self.lag_seconds = counters.get(("lag_ms", "", ""), 0) / 1000
 
 

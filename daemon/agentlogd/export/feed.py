@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
-from agentlogd.core.config import Config
+from agentlogd.core.config import Config, expand_root
 from agentlogd.core.projects import is_within
 from agentlogd.export.activity import Activity
 from agentlogd.export.backlog import Backlog, HelpersOnDemand
@@ -15,10 +15,17 @@ from agentlogd.export.facts import ProviderFacts
 from agentlogd.export.faults import Faults
 from agentlogd.export.held import Held
 from agentlogd.export.ledger import Ledger
+from agentlogd.export.report import Notice
 from agentlogd.export.skips import Skips
 from agentlogd.export.slices import Failure, Slice, read_slice
 from agentlogd_exporters.agent import Agent
-from agentlogd_exporters.discovery import DATABASE_SUFFIX, Source, discover_path, still_holds
+from agentlogd_exporters.discovery import (
+    DATABASE_SUFFIX,
+    Listing,
+    Source,
+    discover_path,
+    still_holds,
+)
 
 # More than this at once is a backlog, and must not hold up other live sessions.
 MAX_LIVE_BYTES = 16 << 20
@@ -33,6 +40,7 @@ class Feed:
         self.activity = Activity(self.roots)
         self.wants_sweep = True
         self._skips = Skips(agent, config.provider(agent.name).ignore_types)
+        self._config = config
         self._helpers = helpers
         self._started_at = time.time()
         self._generation = ""
@@ -121,6 +129,7 @@ class Feed:
         census = self._renew_census()
         listing = census.listing
         ledger.report.notices += self.faults.update(listing)
+        ledger.report.notices += map(self._empty_root_notice, self._empty_roots(listing))
         self._skips.count_files(listing.unknown, ledger)
         # Most sweeps see just what the last one saw, and then need not look up each source.
         digest = self._generation + census.digest
@@ -187,14 +196,33 @@ class Feed:
         facts.note_unknown_types(self._skips.take_unknown_types())
         if self._census:
             facts.sources = len(self._census.listing.sources)
+            facts.empty_roots = self._empty_roots(self._census.listing)
             facts.unreadable = self.faults.unreadable()
             if not (self.wants_sweep or self.has_backlog):
                 facts.last_success = time.time()
 
     def _renew_census(self) -> Census:
-        if not (self._census and still_holds(self._census.listing)):
-            self._census = take_census(self.agent, self.roots)
+        roots = self._config.roots(self.agent)  # A wildcard may match others by now.
+        if not (self._census and roots == self.roots and still_holds(self._census.listing)):
+            self.roots, self.activity.roots = roots, [*map(str, roots)]
+            self._census = take_census(self.agent, roots)
         return self._census
+
+    def _empty_roots(self, listing: Listing) -> list[str]:
+        """Those of the config that hold no source."""
+        if not (configured := self._config.provider(self.agent.name).roots):
+            return []
+        used = set(map(os.path.realpath, {source.root for source in listing.sources}))
+        return [
+            os.fsencode(entry).decode(errors="replace")
+            for entry in configured
+            if used.isdisjoint(map(os.path.realpath, expand_root(entry)))
+        ]
+
+    def _empty_root_notice(self, root: str) -> Notice:
+        problem = f"this root holds no session of {self.agent.title}"
+        next_step = f"If it should, name the folder that is like ~/{self.agent.default_roots[0]}."
+        return Notice("empty_root", root, problem, next_step)
 
     def _has_root(self) -> bool:
         return any(map(os.path.exists, self.roots))

@@ -17,7 +17,7 @@ from agentlogd.export.entries import Entry, entry_of
 from agentlogd.export.extraction import LateOutcome
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.log import Record
-from agentlogd.export.records import outcome_of
+from agentlogd.export.records import as_logged, outcome_of
 from agentlogd_exporters.discovery import Source
 
 FORMAT_VERSION = 1
@@ -36,7 +36,7 @@ class Held(msgspec.Struct):
         return self.copied_outcome is not None or self.record.get("tool_status") != "pending"
 
     def settled(self) -> Record:
-        return self.record | (self.copied_outcome or {})
+        return as_logged(self.record | (self.copied_outcome or {}))
 
 
 class Waitlist(msgspec.Struct):
@@ -71,7 +71,7 @@ class Waitlist(msgspec.Struct):
             earlier.sources.append(key)
         if entry.copied or entry.pending:
             return None
-        return entry_of(self.held.pop(name).record)
+        return entry_of(as_logged(self.held.pop(name).record))
 
     def complete(self, outcome: LateOutcome) -> Entry | None:
         """Take an outcome. Returns its call if that was held and is now ready."""
@@ -83,7 +83,7 @@ class Waitlist(msgspec.Struct):
             if not held.has_ended:
                 held.copied_outcome = outcome.keys
             return None
-        return entry_of(self.held.pop(outcome.id.hex()).record | outcome.keys)
+        return entry_of(as_logged(self.held.pop(outcome.id.hex()).record | outcome.keys))
 
     def remove(self, name: str) -> Held:
         self.serial += 1

@@ -31,6 +31,15 @@ class CallKeys(Struct, omit_defaults=True, gc=False):
     todo_count: int | None = None
     parent_call_id: str | None = None
     ts_approximate: bool = False
+    ended_at: str | None = None
+    reason: str | None = None
+    unclear: str | None = None
+    background: bool = False
+    skill_name: str | None = None
+    mcp_server: str | None = None
+    subject: str | None = None
+    lines_added: int | None = None
+    lines_removed: int | None = None
 
 
 @cache
@@ -50,4 +59,7 @@ class UsageKeys(Struct, omit_defaults=True, gc=False):
     cache_write: int
     output: int
     reasoning: int
+    cache_write_1h: int = 0
+    reported_cost_usd: float | None = None
+    tier: str | None = None
     series: str | None = None

@@ -11,14 +11,16 @@ from agentlogd.export.adoption import Adoption
 from agentlogd.export.checkpoints import Checkpoints
 from agentlogd.export.counting import Counts
 from agentlogd.export.days import DayFiles
-from agentlogd.export.entries import TOKEN_KINDS, Batch, Entry, block_of, entry_of
+from agentlogd.export.entries import Batch, Entry, block_of, entry_of
 from agentlogd.export.extraction import Extract, Selection
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.held import Held, load_waitlist, save_waitlist
-from agentlogd.export.records import origin_of
+from agentlogd.export.reader_versions import note_current
+from agentlogd.export.records import make_id, origin_of
 from agentlogd.export.report import Notice, Report
 from agentlogd.export.tables import FileState, ProviderState, Tables
 from agentlogd.export.takeover import OLD_WRITER_ADVICE
+from agentlogd.export.totals import Total, largest, minus, plus, tokens_in, total_of, with_total
 from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.discovery import Source
 
@@ -48,6 +50,7 @@ class Ledger:
         self.state = self.tables.state() or ProviderState()
         self._folder = folder
         self._database = database
+        self._agent = agent
         self._provider = agent.name
         self._saved_serial = self.waitlist.serial
         self._batch = Batch()
@@ -57,6 +60,8 @@ class Ledger:
         """Take in whatever happened to the log and its state since the last commit."""
         adoption = Adoption(self.days, self.tables, self.counts, self.report, tick)
         on_disk = self.days.on_disk()
+        if not on_disk:
+            self.note_log_is_current()
         if self.tables.state() is None or on_disk != self.tables.files():
             self._adopt(adoption, on_disk)
         lost_held_calls = self.waitlist.serial < self.state.held_serial
@@ -74,6 +79,10 @@ class Ledger:
         self.days.undelete()
         self._rebuild(Adoption(self.days, self.tables, self.counts, self.report, tick))
         self.commit()
+
+    def note_log_is_current(self) -> None:
+        if not self.days.read_only:
+            note_current(self._folder, self._agent)
 
     def drop_cache(self) -> None:
         """Call before changing day files by other means. The next ledger rebuilds the cache."""
@@ -147,7 +156,7 @@ class Ledger:
         for held in self._release(is_due):
             entry = entry_of(held.settled())
             if series := held.record.get("series"):
-                entry.series = bytes.fromhex(series)
+                entry.series, entry.total = bytes.fromhex(series), total_of(held.record)
                 self._write_growth(entry, already_written=self._has(entry))
             elif self.write_if_new(entry):
                 self.report.pending += not held.has_ended
@@ -203,17 +212,31 @@ class Ledger:
     def _write_growth(self, entry: Entry, already_written: bool) -> None:
         """Of a running total, write only what the log does not have yet."""
         assert entry.series
-        before, counts = self.counts.total(entry.series), entry.tally[1:]
-        after = tuple(map(max, before, counts))
-        if after == before:
-            return
-        self.counts.set_total(entry.series, after)
-        if already_written:
-            return  # On a day that the user has deleted.
+        before = self.counts.total(entry.series)
+        growth = after = entry.total
         if any(before):
-            growth = {kind: a - b for kind, a, b in zip(TOKEN_KINDS, after, before, strict=True)}
-            entry = entry_of(orjson.loads(entry.line) | growth)
+            after = largest(before, entry.total)
+            growth = minus(after, before)
+            if not any(tokens_in(growth)):
+                return  # A cost that comes late goes with the next tokens.
+        self.counts.set_total(entry.series, after)
+        if entry.former_series:
+            growth = self._less_what_was_counted(growth, entry.former_series)
+        # One that was written already is on a day that the user has deleted.
+        if already_written or not any(tokens_in(growth)):
+            return
+        if growth != entry.total:
+            entry = entry_of(with_total(orjson.loads(entry.line), growth))
         self._write(entry)
+
+    def _less_what_was_counted(self, growth: Total, former_series: bytes) -> Total:
+        """What the log has under an earlier reader's key is deducted, each token once."""
+        claims = make_id(self._provider, "claims", former_series.hex())
+        claimed = self.counts.total(claims)
+        rest = minus(growth, minus(self.counts.total(former_series), claimed))
+        if rest != growth:
+            self.counts.set_total(claims, plus(claimed, minus(growth, rest)))
+        return rest
 
     def _release(self, wanted: Callable[[Held], bool]) -> list[Held]:
         names = [name for name, held in self.waitlist.held.items() if wanted(held)]

@@ -11,21 +11,30 @@ import msgspec
 
 from agentlogd.core import projects
 from agentlogd.core.privacy import Privacy
+from agentlogd.core.text import one_line
 from agentlogd.export.entries import TOKEN_KINDS, Block, Entry, day_name, tool_label
 from agentlogd.export.keys import CallKeys, UsageKeys, call_keys_of
 from agentlogd.export.log import RECORD_VERSION, Record, to_line
 from agentlogd_exporters.events import Origin, Outcome, ToolCall, Usage
 
 MAX_ERROR_CHARACTERS = 500
+ERROR_START_CHARACTERS = 120
+ERROR_GAP = "\n…\n"
+MAX_SUBJECT_CHARACTERS = 200
 MAX_COMMAND_BYTES = 64 << 10
 MAX_VALUE_CHARACTERS = 64 << 10
 MAX_NAME_CHARACTERS = 1024
-OUTCOME_KEYS = ("tool_status", "exit_code", "duration_ms", "error")
+# A pending call has these from its arguments. They are true only if it then succeeds.
+SUCCESS_KEYS = ("background", "lines_added", "lines_removed")
+OUTCOME_KEYS = (
+    *("tool_status", "exit_code", "duration_ms", "error", "ended_at", "reason", "unclear"),
+    *SUCCESS_KEYS,
+)
 
 _EMPTY_DIGEST = blake2b(digest_size=16)
 _encode_lines = msgspec.json.Encoder().encode_lines
 _tokens_of = attrgetter(*TOKEN_KINDS)
-_tool_and_status = attrgetter("tool", "status")
+_what_is_counted = attrgetter("tool", "status", "reason", "unclear")
 
 
 def make_id(provider: str, kind: str, key: str) -> bytes:
@@ -37,6 +46,21 @@ def make_id(provider: str, kind: str, key: str) -> bytes:
 
 def outcome_of(record: Record) -> Record:
     return {key: record[key] for key in OUTCOME_KEYS if key in record}
+
+
+def as_logged(record: Record) -> Record:
+    """A call that has waited for its outcome, without what only a success would have made true."""
+    if record.get("tool_status") == "success":
+        return record
+    return {key: value for key, value in record.items() if key not in SUCCESS_KEYS}
+
+
+def shorten_error(text: str) -> str:
+    """Its start says what was tried, but the cause mostly stands at its end."""
+    if len(text) <= MAX_ERROR_CHARACTERS:
+        return text
+    end = MAX_ERROR_CHARACTERS - ERROR_START_CHARACTERS - len(ERROR_GAP)
+    return text[:ERROR_START_CHARACTERS] + ERROR_GAP + text[-end:]
 
 
 def origin_of(record: Record) -> Origin:
@@ -84,6 +108,7 @@ class RecordMaker:
             "model": origin.model,
             "project": project,
             "repo": projects.folder_name(repository) if repository else project,
+            "branch": origin.branch,
         }
         shared = {"provider": self._provider, "host": self._host, "session_id": origin.session_id}
         shared |= {key: self._name(name) for key, name in names.items() if name}
@@ -104,15 +129,18 @@ class RecordMaker:
         """`calls` have different keys, and were all made in this hour."""
         by_id = {make_id(self._provider, "call", call.key): call for call in calls}
         keys = [self._call_keys(identity, call) for identity, call in by_id.items()]
-        numbers = Counter(map(_tool_and_status, by_id.values()))
-        tallies = [(tool_label(tool), status, hour, n) for (tool, status), n in numbers.items()]
+        numbers = Counter(map(_what_is_counted, by_id.values()))
+        tallies = [
+            (tool_label(tool), status, reason or unclear, hour, number)
+            for (tool, status, reason, unclear), number in numbers.items()
+        ]
         day = day_name("session", hour[:10])
         return Block(day, [*by_id], _lines(keys, place.end_of_call), tallies)
 
     def call_entry(self, call: ToolCall, place: Place) -> Entry:
         identity = make_id(self._provider, "call", call.key)
         line = _lines([self._call_keys(identity, call)], place.end_of_call)
-        tally = (tool_label(call.tool), call.status, call.ts[:13], 1)
+        tally = (tool_label(call.tool), call.status, call.reason or call.unclear, call.ts[:13], 1)
         day = day_name("session", call.ts[:10])
         return Entry(identity, day, line, tally, call.status == "pending", call.copied)
 
@@ -120,7 +148,7 @@ class RecordMaker:
         by_id: dict[bytes, UsageKeys] = {}
         for usage in usages:
             identity = make_id(self._provider, "usage", usage.key)
-            by_id.setdefault(identity, _usage_keys(identity, usage))
+            by_id.setdefault(identity, self._usage_keys(identity, usage))
         keys = [*by_id.values()]
         tally = (place.model, *map(sum, zip(*map(_tokens_of, keys), strict=True)))
         day = day_name("usage", hour[:10])
@@ -131,15 +159,31 @@ class RecordMaker:
         counts = _tokens_of(usage)
         if usage.running_total:
             series, identity = identity, make_id(self._provider, "total", f"{usage.key}\0{counts}")
-        keys = _usage_keys(identity, usage)
+        keys = self._usage_keys(identity, usage)
         keys.series = series.hex() if series else None
         line, day = _lines([keys], place.end_of_usage), day_name("usage", usage.ts[:10])
-        return Entry(identity, day, line, (place.model, *counts), False, usage.copied, series)
+        entry = Entry(identity, day, line, (place.model, *counts), False, usage.copied, series)
+        if series:
+            entry.total = (*counts, keys.cache_write_1h, keys.reported_cost_usd or 0)
+        if series and usage.former_key:
+            entry.former_series = make_id(self._provider, "usage", usage.former_key)
+        return entry
 
     def outcome(self, outcome: Outcome) -> Record:
-        error = outcome.error and self._redact(outcome.error, MAX_ERROR_CHARACTERS)
-        values = (outcome.status, outcome.exit_code, outcome.duration_ms, error)
-        return without_empty(dict(zip(OUTCOME_KEYS, values, strict=True)))
+        return without_empty(
+            {
+                "tool_status": outcome.status,
+                "exit_code": outcome.exit_code,
+                "duration_ms": outcome.duration_ms,
+                "error": outcome.error and shorten_error(self._redact(outcome.error)),
+                "ended_at": outcome.ended_at,
+                "reason": outcome.reason,
+                "unclear": outcome.unclear,
+                "background": outcome.background or None,
+                "lines_added": outcome.lines_added,
+                "lines_removed": outcome.lines_removed,
+            }
+        )
 
     def _call_keys(self, identity: bytes, call: ToolCall) -> CallKeys | Record:
         native_tool = self._name(call.native_tool)
@@ -156,8 +200,21 @@ class RecordMaker:
             call.duration_ms,
             call.call_id or None,
         )
+        keys.ended_at = call.ended_at
+        if call.status in ("success", "pending"):
+            keys.background = call.background
+            keys.lines_added, keys.lines_removed = call.lines_added, call.lines_removed
+        else:
+            keys.reason, keys.unclear = call.reason, call.unclear
         if call.error:
-            keys.error = self._redact(call.error, MAX_ERROR_CHARACTERS)
+            keys.error = shorten_error(self._redact(call.error))
+        if call.skill_name:
+            keys.skill_name = self._name(call.skill_name)
+        if call.mcp_server:
+            keys.mcp_server = self._name(call.mcp_server)
+        if call.subject:
+            start = self._redact(call.subject, MAX_NAME_CHARACTERS)
+            keys.subject = one_line(start, MAX_SUBJECT_CHARACTERS) or None
         if call.parent_call_id:
             keys.parent_call_id = call.parent_call_id
         if call.ts_approximate:
@@ -190,15 +247,17 @@ class RecordMaker:
             for key, value in without_empty(extra).items()
         }
 
-
-def _usage_keys(identity: bytes, usage: Usage) -> UsageKeys:
-    return UsageKeys(
-        RECORD_VERSION,
-        identity.hex(),
-        usage.ts,
-        usage.input,
-        usage.cache_read,
-        usage.cache_write,
-        usage.output,
-        usage.reasoning,
-    )
+    def _usage_keys(self, identity: bytes, usage: Usage) -> UsageKeys:
+        return UsageKeys(
+            RECORD_VERSION,
+            identity.hex(),
+            usage.ts,
+            usage.input,
+            usage.cache_read,
+            usage.cache_write,
+            usage.output,
+            usage.reasoning,
+            usage.cache_write_1h and min(usage.cache_write_1h, usage.cache_write),
+            usage.reported_cost_usd,
+            usage.tier and self._name(usage.tier),
+        )

@@ -44,6 +44,7 @@ def correct_log(ledger: Ledger, survey: Survey) -> None:
         if found := survey.find(identity):
             ledger.write_if_new(entry_of(found[0]))
     ledger.commit()
+    survey.note_logged_totals(ledger.counts.total)
     ledger.drop_cache()
     for name in ledger.days.on_disk():
         _correct_file(path := ledger.days.path / name, survey, covered, ledger.report)
@@ -69,9 +70,7 @@ def _correct_file(
         if identity in seen:
             return b""
         seen.add(identity)
-        if (found := survey.find(identity)) is None or (
-            new := _corrected(record, *found)
-        ) == record:
+        if (new := _corrected(record, identity, survey)) == record:
             return line
         report.corrected += 1
         return to_line(new)
@@ -79,16 +78,33 @@ def _correct_file(
     rewrite_file(path, revise)
 
 
-def _corrected(old: Record, new: Record, is_copy: bool) -> Record:
+def _corrected(old: Record, identity: bytes, survey: Survey) -> Record:
+    if series := record_id({"id": old.get("series")}):
+        growth = survey.find_growth(old, series)
+        return _merged(old, growth) if growth else old
+    if (found := survey.find(identity)) is None:
+        return old
+    new, is_copy = found
+    # A copy may have made up an outcome for a call that was still open, but never a refusal.
+    is_trusted = (
+        not is_copy
+        or old.get("native_session_file") == new.get("native_session_file")
+        or new.get("reason") in ("blocked", "timeout", "declined")
+    )
+    # An agent may have erased a result since, which leaves no `unclear` behind.
+    has_result = new.get("tool_status") not in ("pending", "unknown") or "unclear" in new
+    is_better = old.get("tool_status") == "pending" or (is_trusted and has_result)
+    outcome = outcome_of(new if is_better else old)
+    record = new | old if is_copy else _merged(old, new)
+    stale = {*OUTCOME_KEYS} - outcome.keys()
+    return {key: value for key, value in (record | outcome).items() if key not in stale}
+
+
+def _merged(old: Record, new: Record) -> Record:
+    """What is no longer found stays, such as the folder of a project whose marker is gone."""
+    record = old | new
     was_pending = old.get("tool_status") == "pending"
-    if is_copy:
-        return old | outcome_of(new) if was_pending else old
-    if new.get("tool_status") in ("pending", "unknown") and not was_pending:
-        new = {key: new[key] for key in new if key not in OUTCOME_KEYS} | outcome_of(old)
-    pinned = ("ts", "ts_approximate", "host") if was_pending else PINNED_KEYS
-    # What is no longer found stays, such as the folder of a project whose marker is gone.
-    record = {key: value for key, value in old.items() if key not in OUTCOME_KEYS} | new
-    for key in pinned:
+    for key in ("ts", "ts_approximate", "host") if was_pending else PINNED_KEYS:
         if key in old:
             record[key] = old[key]
         elif key != "model":

@@ -39,6 +39,7 @@ class Slice(Generic[T]):
     # Whether the source needs no further reading for as long as its stamp stays the same.
     final: bool
     skipped: Counter[tuple[SkipReason, str]] = field(default_factory=Counter)
+    retracted_messages: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -61,7 +62,10 @@ def read_slice(consumer: Consumer[T], source: Source, checkpoint: bytes) -> Slic
     except Exception as error:
         return Failure(source, explain(error).problem)  # One source must not stop the others.
     final = not (reading.remaining_bytes or just_written)
-    return Slice(source, found, reading.checkpoint, reading.remaining_bytes, final, reading.skipped)
+    return Slice(
+        *(source, found, reading.checkpoint, reading.remaining_bytes, final),
+        *(reading.skipped, reading.retracted_messages),
+    )
 
 
 def read_slices(

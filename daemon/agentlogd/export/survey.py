@@ -1,7 +1,7 @@
 """Reading all of an agent's calls afresh, without regard to what the log has."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -15,6 +15,14 @@ from agentlogd.export.extraction import Extract, Extractor
 from agentlogd.export.held import Waitlist
 from agentlogd.export.log import Record, to_line
 from agentlogd.export.slices import Slice
+from agentlogd.export.totals import (
+    Total,
+    has_same_extras,
+    largest,
+    total_of,
+    with_share_of_extras,
+    with_total,
+)
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import Source
 
@@ -26,12 +34,31 @@ class Survey:
         self._database = database
         self._waitlist = Waitlist()
         database.execute("CREATE TABLE found (id BLOB UNIQUE, line BLOB, copied INTEGER)")
+        database.execute("CREATE TABLE totals (series BLOB UNIQUE, line BLOB, logged BLOB)")
 
     def find(self, identity: bytes) -> tuple[Record, bool] | None:
         """The record with this id, and whether only a copy of it was seen."""
         query = "SELECT line, copied FROM found WHERE id = ?"
         row = self._database.execute(query, (identity,)).fetchone()
         return (orjson.loads(row[0]), bool(row[1])) if row else None
+
+    def find_growth(self, old: Record, series: bytes) -> Record | None:
+        """A record of a running total as it would be made now, with the tokens that it has.
+
+        Those depend on when the total was read, so that no survey can tell them again.
+        """
+        query = "SELECT line, logged FROM totals WHERE series = ?"
+        if (row := self._database.execute(query, (series,)).fetchone()) is None:
+            return None
+        new, total = orjson.loads(row[0]), total_of(old)
+        if not has_same_extras(total_of(new), orjson.loads(row[1])):
+            total = with_share_of_extras(total, total_of(new))
+        return with_total(new, total) | {"id": old["id"]}
+
+    def note_logged_totals(self, logged: Callable[[bytes], Total]) -> None:
+        every = self._database.execute("SELECT series FROM totals").fetchall()
+        rows = ((orjson.dumps(logged(series)), series) for (series,) in every)
+        self._database.executemany("UPDATE totals SET logged = ? WHERE series = ?", rows)
 
     def calls(self) -> Iterator[Record]:
         """In the order in which they were first seen."""
@@ -42,7 +69,8 @@ class Survey:
     def add(self, extract: Extract, source: Source) -> None:
         for entry in extract.all_entries():
             if entry.series:
-                continue  # What the log has for a running total depends on when it was read.
+                self._add_total(entry.series, entry)
+                continue
             row = (entry.id, entry.line)
             added = self._database.execute("INSERT OR IGNORE INTO found VALUES (?, ?, 0)", row)
             is_held = entry.id.hex() in self._waitlist.held
@@ -54,6 +82,13 @@ class Survey:
     def finish(self) -> None:
         for name, held in self._waitlist.held.items():
             self._set(bytes.fromhex(name), to_line(held.settled()), held.copied)
+
+    def _add_total(self, series: bytes, entry: Entry) -> None:
+        line, query = entry.line, "SELECT line FROM totals WHERE series = ?"
+        if row := self._database.execute(query, (series,)).fetchone():
+            first = orjson.loads(row[0])
+            line = to_line(with_total(first, largest(total_of(first), entry.total)))
+        self._database.execute("INSERT OR REPLACE INTO totals VALUES (?, ?, NULL)", (series, line))
 
     def _update(self, entry: Entry | None) -> None:
         if entry:

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import msgspec
 
 from agentlogd.export.checkpoints import source_key
+from agentlogd.export.totals import NO_TOTAL, Total
 from agentlogd_exporters import PROVIDERS
-
-NO_TOKENS = (0, 0, 0, 0, 0)
 
 # A counter's name and its two labels.
 CounterKey = tuple[str, str, str]
@@ -85,12 +84,13 @@ class Tables:
         found = {key for (key,) in self._database.execute(query, (keys,))}
         return {*compress(ids, map(found.__contains__, _keys(ids)))} if found else set()
 
-    def total(self, series: bytes) -> tuple[int, ...]:
+    def total(self, series: bytes) -> Total:
         query = "SELECT counts FROM totals WHERE provider = ? AND series = ?"
         row = self._select(query, series).fetchone()
-        return tuple(msgspec.msgpack.decode(row[0])) if row else NO_TOKENS
+        # The first release stored only the tokens.
+        return (*msgspec.msgpack.decode(row[0]), 0, 0)[: len(NO_TOTAL)] if row else NO_TOTAL
 
-    def save_totals(self, totals: dict[bytes, tuple[int, ...]]) -> None:
+    def save_totals(self, totals: dict[bytes, Total]) -> None:
         rows = [(series, msgspec.msgpack.encode(totals[series])) for series in sorted(totals)]
         self._replace("totals", rows)
 

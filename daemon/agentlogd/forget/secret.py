@@ -6,7 +6,7 @@ from typing import Any
 from agentlogd.core.errors import UsageError
 from agentlogd.core.forgotten import MIN_SECRET_LENGTH, SECRET_MARKER
 from agentlogd.export.log import Record
-from agentlogd.export.records import MAX_ERROR_CHARACTERS
+from agentlogd.export.records import ERROR_GAP, MAX_ERROR_CHARACTERS
 
 MAX_SECRET_BYTES = 64 << 10
 MIN_STUMP_LENGTH = 4
@@ -39,6 +39,9 @@ class Secret:
         may_be_cut = len(text) >= MAX_ERROR_CHARACTERS
         for form in self.forms:
             text = text.replace(form, MARKER)
+        start, gap, end = text.partition(ERROR_GAP)
+        if gap:
+            text = self._without_stump(start) + gap + self._without_tail(end)
         return self._without_stump(text) if may_be_cut else text
 
     def redact_record(self, record: Record) -> Record:
@@ -72,6 +75,14 @@ class Secret:
                 if form.startswith(text[start:]):
                     return text[:start] + MARKER
                 start = text.find(form[:MIN_STUMP_LENGTH], start + 1)
+        return text
+
+    def _without_tail(self, text: str) -> str:
+        """Redact the end of the secret where a cut has left it at the very start."""
+        for form in self.forms:
+            for length in range(min(len(form), len(text)), MIN_STUMP_LENGTH - 1, -1):
+                if form.endswith(text[:length]):
+                    return MARKER + text[length:]
         return text
 
 

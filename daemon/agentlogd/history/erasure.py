@@ -19,12 +19,13 @@ from agentlogd.history.writer import id_of_key
 from agentlogd_exporters.events import Origin
 
 WAIT_SECONDS = 600.0
+CALL_NAMES = ("subject", "skill_name", "mcp_server", "branch")
 # By table: the column that names the session, and those that hold text from a transcript.
 TEXTS = {
-    "steps": ("session", "text", "query", "files", "error", "tool"),
+    "steps": ("session", "text", "query", "files", "error", "tool", *CALL_NAMES),
     "sessions": ("id", "given_title", "title", "cwd", "project", "repo", "model"),
     "places": ("session", "cwd"),
-    "usage": ("session", "model"),
+    "usage": ("session", "model", "project", "repo", "branch", "tier"),
 }
 
 

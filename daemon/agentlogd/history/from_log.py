@@ -1,6 +1,6 @@
 """Calls and usage, from an exported log. A file that is deleted takes nothing with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -53,12 +53,25 @@ class _Record(Struct, gc=False):
     duration_ms: Number | None = None
     error: str = ""
     ts_approximate: bool = False
+    reason: str = ""
+    background: bool = False
+    skill_name: str = ""
+    mcp_server: str = ""
+    subject: str = ""
+    lines_added: Number | None = None
+    lines_removed: Number | None = None
+    ended_at: str = ""
+    branch: str = ""
+    project: str = ""
     series: str | None = None
     input: Number = 0
     cache_read: Number = 0
     cache_write: Number = 0
     output: Number = 0
     reasoning: Number = 0
+    cache_write_1h: Number = 0
+    tier: str = ""
+    reported_cost_usd: float = 0
 
 
 _DECODER = msgspec.json.Decoder(_Record)
@@ -131,7 +144,7 @@ class LogFeed:
                 continue
             try:
                 if record.tool is None:
-                    usage.append(_usage_row(session, record))
+                    usage.append(self._usage_row(session, record))
                 else:
                     calls.append(self._call_row(session, record))
             except ValueError:
@@ -155,24 +168,27 @@ class LogFeed:
 
     def _call_row(self, session: int, record: _Record) -> Row:
         files = "\n".join(record.files) if record.files else record.file or record.search_root
-        cmd, query, error = record.cmd, record.query, record.error
-        if self._redact:
-            cmd, query, files, error = map(self._privacy.redact, (cmd, query, files, error))
+        texts = (record.cmd, record.query, files, record.error, record.subject)
+        names = (record.skill_name, record.mcp_server, record.branch)
         return (
-            session,
-            short_key(record.id),
-            record.ts,
-            int(record.subagent),
-            cmd,
-            record.tool,
-            record.tool_status,
-            query,
-            files,
-            record.exit_code,
-            record.duration_ms,
-            error,
-            int(record.ts_approximate),
+            *(session, short_key(record.id), record.ts, int(record.subagent), record.tool),
+            *(record.tool_status, record.reason, int(record.background), record.exit_code),
+            *(record.duration_ms, record.ended_at, int(record.ts_approximate)),
+            *(record.lines_added, record.lines_removed),
+            *self._clean(*texts, *names),
         )
+
+    def _usage_row(self, session: int, record: _Record) -> Row:
+        return (
+            *(session, short_key(record.id), record.ts, record.model),
+            record.series and short_key(record.series),
+            *(record.input, record.cache_read, record.cache_write, record.output, record.reasoning),
+            *(record.cache_write_1h, record.reported_cost_usd),
+            *self._clean(record.tier, record.project, record.repo or "", record.branch),
+        )
+
+    def _clean(self, *texts: str) -> Iterable[str]:
+        return map(self._privacy.redact, texts) if self._redact else texts
 
 
 def _decode(line: bytes, path: Path) -> _Record | None:
@@ -184,18 +200,3 @@ def _decode(line: bytes, path: Path) -> _Record | None:
         return msgspec.convert(record, _Record)
     except msgspec.ValidationError:
         return None
-
-
-def _usage_row(session: int, record: _Record) -> Row:
-    return (
-        session,
-        short_key(record.id),
-        record.ts,
-        record.model,
-        record.series and short_key(record.series),
-        record.input,
-        record.cache_read,
-        record.cache_write,
-        record.output,
-        record.reasoning,
-    )

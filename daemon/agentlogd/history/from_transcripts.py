@@ -58,7 +58,7 @@ class ProseReader:
                 title = event.title and self._clean(event.title, MAX_NAME_CHARACTERS)
                 prose.facts.append((position, title, event.started_at, origin.subagent))
             else:
-                key = short_key(make_id(self.provider, "message", event.key).hex())
+                key = _message_key(self.provider, event.key)
                 text = self._clean(event.text, MAX_MESSAGE_CHARACTERS)
                 subagent, copied = int(origin.subagent), int(event.copied)
                 prose.messages.append((position, key, event.ts, subagent, event.role, text, copied))
@@ -82,6 +82,10 @@ class ProseReader:
         if ";base64," in text:
             text = _INLINE_IMAGE.sub("[image]", text)
         return self.selection.privacy.redact(text, limit).encode(errors="replace").decode()
+
+
+def _message_key(provider: str, key: str) -> int:
+    return short_key(make_id(provider, "message", key).hex())
 
 
 class TranscriptFeed:
@@ -121,6 +125,10 @@ class TranscriptFeed:
     def _take(self, result: Slice[Prose] | Failure) -> None:
         source = self._stable(result.source)
         if isinstance(result, Slice):
+            if retracted := result.retracted_messages:
+                self._writer.retract_messages(
+                    [_message_key(self._agent.name, k) for k in retracted]
+                )
             self._store(result.found)
             self._checkpoints.save(source, result.checkpoint, result.remaining_bytes, result.final)
         elif not result.passing:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.events import Origin
@@ -74,11 +74,21 @@ class Call(Struct, frozen=True, tag="call", tag_field="kind"):
     exit_code: int | None
     duration_ms: int | None
     error: str | None
+    reason: str | None = None
+    background: bool = False
+    skill_name: str | None = None
+    mcp_server: str | None = None
+    about: str | None = field(name="subject", default=None)
+    lines_added: int | None = None
+    lines_removed: int | None = None
+    ended_at: str | None = None
+    branch: str | None = None
 
     @property
     def subject(self) -> str:
-        """What was run, looked for or touched."""
-        return " ".join(filter(None, [self.cmd, self.query, *self.files]))
+        """What was run, looked for, touched, loaded or asked."""
+        parts = [self.cmd, self.query, self.skill_name, *self.files, self.about]
+        return " ".join(filter(None, parts))
 
 
 Step = Said | Call

@@ -24,6 +24,15 @@ class StoredStep(Struct, gc=False):
     duration_ms: int | None
     error: str | None
     approximate: int | None
+    reason: str | None
+    background: int | None
+    skill_name: str | None
+    mcp_server: str | None
+    subject: str | None
+    lines_added: int | None
+    lines_removed: int | None
+    ended_at: str | None
+    branch: str | None
 
     def numbered(self, number: int) -> Step:
         subagent = bool(self.subagent)
@@ -37,6 +46,15 @@ class StoredStep(Struct, gc=False):
             exit_code=self.exit_code,
             duration_ms=self.duration_ms,
             error=self.error or None,
+            reason=self.reason or None,
+            background=bool(self.background),
+            skill_name=self.skill_name or None,
+            mcp_server=self.mcp_server or None,
+            about=self.subject or None,
+            lines_added=self.lines_added,
+            lines_removed=self.lines_removed,
+            ended_at=self.ended_at or None,
+            branch=self.branch or None,
         )
 
 

@@ -75,8 +75,9 @@ def _paginate(steps: list[StoredStep], subagent: bool, title: str | None) -> lis
     size = 0
     for step in steps:
         text = step.text
-        if step.query or step.files:
-            text = " ".join(filter(None, (text, step.query, step.files)))
+        if step.query or step.files or step.subject or step.skill_name:
+            parts = (text, step.query, step.skill_name, step.files, step.subject)
+            text = " ".join(filter(None, parts))
         if not text:
             continue
         if size > PAGE_CHARACTERS:

@@ -88,13 +88,18 @@ class Writer:
         return bool(self.database.execute(query, (session_id, provider, self.feed)).fetchone())
 
     def session(self, provider: str, place: Place, host: str | None = None) -> int:
-        """The row of a session that is about to change. The first value of each fact stands."""
+        """The row of a session that is about to change. The first value of each fact stands.
+
+        Only the log, which names the `host`, can correct what the first folder is called.
+        """
+        renames = "?10 IS NOT NULL AND cwd = excluded.cwd"
         row: int = self.database.execute(
             "INSERT INTO sessions"
             " (feed, provider, host, session_id, cwd, project, repo, model, parent_session_id)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session_id, provider, feed)"
-            " DO UPDATE SET cwd = ifnull(cwd, excluded.cwd), host = ifnull(?, host),"
-            " project = ifnull(project, excluded.project), repo = ifnull(repo, excluded.repo),"
+            " DO UPDATE SET cwd = ifnull(cwd, excluded.cwd), host = ifnull(?10, host),"
+            f" project = iif(project IS NULL OR {renames}, excluded.project, project),"
+            f" repo = iif(repo IS NULL OR {renames}, excluded.repo, repo),"
             " model = ifnull(model, excluded.model),"
             " parent_session_id = ifnull(parent_session_id, excluded.parent_session_id)"
             " RETURNING id",
@@ -140,30 +145,43 @@ class Writer:
             [(session, key) for session, key, *_, copied in rows if copied],
         )
 
+    def retract_messages(self, keys: list[int]) -> None:
+        where = f"WHERE key = ? AND feed = {self.feed} AND role != 'call'"
+        for statement in ("INSERT OR IGNORE INTO stale SELECT session FROM", "DELETE FROM"):
+            self.database.executemany(f"{statement} steps {where}", [(key,) for key in keys])
+
     def add_calls(self, rows: list[Row]) -> None:
         """The log's latest word stands, since `--all` corrects records."""
         columns = (
-            "session, key, ts, subagent, text, tool, status, query, files, exit_code,"
-            " duration_ms, error, approximate"
+            "session, key, ts, subagent, tool, status, reason, background, exit_code, duration_ms,"
+            " ended_at, approximate, lines_added, lines_removed,"
+            " text, query, files, error, subject, skill_name, mcp_server, branch"
         )
         self.database.executemany(
-            f"INSERT INTO steps ({columns}, role, feed) VALUES ({'?, ' * 13} 'call', {self.feed})"
+            f"INSERT INTO steps ({columns}, role, feed) VALUES ({'?, ' * 22} 'call', {self.feed})"
             f" ON CONFLICT (key, feed) DO UPDATE {_replacing(columns)}",
             rows,
         )
 
     def add_usage(self, rows: list[Row]) -> None:
         """The id of a series' record names a total. If it is known, all that growth is counted."""
+        tokens = "input, cache_read, cache_write, output, reasoning"
         columns = (
-            "session, key, ts, model, series, input, cache_read, cache_write, output, reasoning"
+            f"session, key, ts, model, series, {tokens},"
+            " cache_write_1h, reported_cost_usd, tier, project, repo, branch"
         )
         self.database.executemany(
-            f"INSERT INTO usage ({columns}, feed) VALUES ({'?, ' * 10} {self.feed})"
-            f" ON CONFLICT (key, feed) DO UPDATE {_replacing(columns)} AND series IS NULL",
+            f"INSERT INTO usage ({columns}, feed) VALUES ({'?, ' * 16} {self.feed})"
+            f" ON CONFLICT (key, feed) DO UPDATE {_replacing(columns)}"
+            f" AND (series IS NULL OR ({tokens}) = ({_excluded(tokens)}))",
             rows,
         )
 
 
+def _excluded(columns: str) -> str:
+    return ", ".join(f"excluded.{name}" for name in columns.split(", "))
+
+
 def _replacing(columns: str) -> str:
-    new = ", ".join(f"excluded.{name}" for name in columns.split(", "))
+    new = _excluded(columns)
     return f"SET ({columns}) = ({new}) WHERE ({columns}) IS NOT ({new})"

@@ -27,7 +27,7 @@ from agentlogd.export.counting import LAG_BUCKETS
 from agentlogd.export.entries import STATUSES
 from agentlogd.export.facts import ProviderFacts
 from agentlogd.runtime.tasks import FUNCTIONS
-from agentlogd_exporters.events import COMMON_TOOLS
+from agentlogd_exporters.events import COMMON_TOOLS, STATUS_OF_REASON
 
 PREFIX = "agentlogd_"
 SKIP_REASONS = ("malformed", "oversize", "unknown_type", "unknown_file")
@@ -151,6 +151,20 @@ def _export_metrics(facts: dict[str, ProviderFacts]) -> Iterator[Metric]:
         for status in STATUSES
     }
     yield _counter("tool_calls", "Tool calls in the log.", "provider tool status", calls)
+    stopped: Samples = {
+        (provider, reason): known.remarks.get(reason, 0)
+        for provider, known in facts.items()
+        for reason in STATUS_OF_REASON
+    }
+    yield _counter(
+        "stopped_calls", "Calls that did not run to the end.", "provider reason", stopped
+    )
+    yield _counter(
+        "unrecognized_results",
+        "Results that fit no known shape.",
+        "provider",
+        {(provider,): known.remarks.get("unrecognized", 0) for provider, known in facts.items()},
+    )
     tokens: Samples = {
         (provider, model, kind): number
         for provider, known in facts.items()

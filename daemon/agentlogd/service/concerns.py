@@ -46,6 +46,24 @@ def find_concerns(status: Status) -> list[Concern]:
     return concerns
 
 
+def find_notes(status: Status) -> list[Concern]:
+    """What is worth doing, though nothing is failing."""
+    agents = {name: agent for name, agent in status.providers.items() if agent.state != "off"}
+    notes = [
+        Concern(
+            f"{name}: {format_count(len(agent.empty_roots), 'configured root')} with no session",
+            f"Check providers.{name}.roots in the config.",
+            [*map(paths.abbreviated, agent.empty_roots)],
+        )
+        for name, agent in agents.items()
+        if agent.empty_roots
+    ]
+    if older := [name for name, agent in agents.items() if agent.needs_correction]:
+        problem = f"An older release wrote records of {', '.join(older)}; some may be wrong"
+        notes.append(Concern(problem, "`agentlogd --once --all` will correct older records."))
+    return notes
+
+
 def all_clear(status: Status) -> str:
     """What to say when there is no concern."""
     checks = [name for name, task in status.tasks.items() if task.state == "findings"]
@@ -90,6 +108,12 @@ def _of_agent(status: Status, name: str, agent: AgentStatus) -> Iterator[Concern
             " so its format may have changed",
             f"Upgrade agentlogd. List any that hold no calls in providers.{name}.ignore_types.",
             unknown,
+        )
+    if unrecognized := agent.unrecognized_results:
+        yield Concern(
+            f"{name}: {format_count(unrecognized, 'result')} of no known shape in the last day,"
+            " so its format may have changed",
+            "Upgrade agentlogd, then run `agentlogd --once --all`. Until then they are `unknown`.",
         )
     if status.daemon and status.state == "running":
         waited = min(map(status.age, filter(None, (status.daemon.started_at, agent.last_success))))

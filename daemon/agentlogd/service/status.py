@@ -17,6 +17,7 @@ from agentlogd.core.units import format_duration, format_size, format_time, pars
 from agentlogd.export.facts import ProviderFacts, read_facts
 from agentlogd.export.folder import LogFolder
 from agentlogd.export.presence import Presence, running_daemon
+from agentlogd.export.reader_versions import needs_correction
 from agentlogd.service.managers import ServiceState, service_state
 from agentlogd.service.probe import Answer, ask_daemon
 from agentlogd_exporters import PROVIDERS, load_agent
@@ -39,6 +40,9 @@ class AgentStatus(Struct):
     skipped_records: dict[str, int]
     unreadable_sources: dict[str, str]
     unknown_types: list[str]
+    unrecognized_results: int = 0  # In the last day.
+    empty_roots: list[str] = []
+    needs_correction: bool = False  # An older reader has written some of its records.
 
     @property
     def backlog(self) -> str:
@@ -112,9 +116,9 @@ def _state(daemon: Presence | None, output: Path) -> Answer | Literal["stopped"]
 
 
 def _agent(config: Config, name: str, facts: ProviderFacts | None) -> AgentStatus:
-    settings = config.provider(name)
+    settings, agent = config.provider(name), load_agent(name)
     if facts is None:
-        roots = [str(root) for root in config.roots(load_agent(name))]
+        roots = [str(root) for root in config.roots(agent)]
         facts = ProviderFacts(roots, installed=any(map(os.path.exists, roots)))
     return AgentStatus(
         state="off" if not settings.enabled else "found" if facts.installed else "not found",
@@ -127,6 +131,9 @@ def _agent(config: Config, name: str, facts: ProviderFacts | None) -> AgentStatu
         skipped_records=facts.skipped,
         unreadable_sources=facts.unreadable,
         unknown_types=facts.recent_unknown_types(settings.ignore_types),
+        unrecognized_results=facts.recent_unrecognized_results(),
+        empty_roots=facts.empty_roots,
+        needs_correction=needs_correction(LogFolder(config.output), agent),
     )
 
 

@@ -8,11 +8,11 @@ import msgspec
 from agentlogd.cli import options
 from agentlogd.cli.output import format_table, print_json
 from agentlogd.cli.overrides import overrides_in_force
-from agentlogd.cli.styled import Paragraph, print_paragraphs
+from agentlogd.cli.styled import Paragraph, Span, print_paragraphs
 from agentlogd.core import paths
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.text import one_line
-from agentlogd.service.concerns import Concern, all_clear, find_concerns
+from agentlogd.service.concerns import Concern, all_clear, find_concerns, find_notes
 from agentlogd.service.status import AgentStatus, Status, read_status
 
 MAX_DETAILS = 3
@@ -32,11 +32,14 @@ TASK_STYLES = {"ok": "green", "findings": "yellow", "incomplete": "red", "failed
 def command(as_json: bool) -> None:
     """Show the daemon, each agent and each task. Exits 1 if something needs attention."""
     status = read_status(overrides_in_force().load())
-    concerns = find_concerns(status)
+    concerns, notes = find_concerns(status), find_notes(status)
     if as_json:
-        print_json({"ok": not concerns, "concerns": concerns, **msgspec.structs.asdict(status)})
+        verdict = {"ok": not concerns, "concerns": concerns, "notes": notes}
+        print_json(verdict | msgspec.structs.asdict(status))
     else:
-        parts = (_daemon(status), _agents(status), _tasks(status), _verdict(status, concerns))
+        parts = [_daemon(status), _agents(status), _tasks(status)]
+        parts += [_listed(("Worth doing", "bold yellow"), notes)] if notes else []
+        parts.append(_verdict(status, concerns))
         print_paragraphs([line for part in parts for line in (Paragraph(), *part)][1:])
     click.get_current_context().exit(EXIT_FAILED if concerns else 0)
 
@@ -70,7 +73,9 @@ def _agents(status: Status) -> Iterator[Paragraph]:
 
 
 def _cells(status: Status, agent: AgentStatus) -> tuple[str | int, ...]:
-    roots = ", ".join(map(paths.abbreviated, agent.roots))
+    roots = ", ".join(map(paths.abbreviated, agent.roots[:MAX_DETAILS]))
+    if (more := len(agent.roots) - MAX_DETAILS) > 0:
+        roots += f" and {more:,} more"
     if agent.state != "found":
         return (agent.calls or "", agent.state, "", "", "", roots)
     skipped = sum(agent.skipped_records.values())
@@ -90,6 +95,10 @@ def _tasks(status: Status) -> Iterator[Paragraph]:
 
 def _verdict(status: Status, concerns: list[Concern]) -> Iterator[Paragraph]:
     title = ("Needs attention", "bold red") if concerns else (f"{all_clear(status)}.", "green")
+    return _listed(title, concerns)
+
+
+def _listed(title: Span, concerns: list[Concern]) -> Iterator[Paragraph]:
     yield Paragraph([title])
     for concern in concerns:
         yield Paragraph([(f"{concern.problem}.", "bold")], indent=2)

@@ -28,6 +28,7 @@ POLL_MILLISECONDS = 200
 NAME_WIDTH = 14
 LONGEST_SUBJECT = 2000
 SHORTEST_SUBJECT = 20
+SUBJECT_KEYS = ("cmd", "query", "skill_name", "file", "search_root", "subject")
 OUTCOMES = {"success": ("ok", "green"), "error": ("error", "red")}
 
 
@@ -109,7 +110,11 @@ def _as_line(call: Record) -> str:
 
     status = first("tool_status")
     outcome, colour = OUTCOMES.get(status, (status, "yellow"))
-    if status == "error" and call.get("exit_code"):
+    if call.get("reason"):
+        outcome = first("reason")
+    elif call.get("background"):
+        outcome = "started"
+    elif status == "error" and call.get("exit_code"):
         outcome = f"exit {first('exit_code')}"
     cells = [
         (_when(first("ts", width=40)), "bright_black"),
@@ -122,7 +127,10 @@ def _as_line(call: Record) -> str:
     if on_terminal():
         used = sum(len(text) + 1 for text, _ in cells)
         room = max(shutil.get_terminal_size().columns - used, SHORTEST_SUBJECT)
-    subject = first("cmd", "query", "file", "search_root", width=room)
+    lines = ""
+    if "lines_added" in call:
+        lines = f" +{first('lines_added') or 0} -{first('lines_removed') or 0}"
+    subject = first(*SUBJECT_KEYS, width=room - len(lines)) + lines
     is_coloured = on_terminal() and not os.environ.get("NO_COLOR")
     head = (click.style(text, colour) if is_coloured else text for text, colour in cells)
     return " ".join([*head, subject]).rstrip()
