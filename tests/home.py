@@ -14,6 +14,8 @@ PROGRAM = str(Path(sys.executable).with_name("agentlogd"))
 
 
 class Home:
+    command = (PROGRAM,)
+
     def __init__(self, path):
         self.path = Path(path)
         self.path.mkdir(parents=True, exist_ok=True)
@@ -33,7 +35,7 @@ class Home:
     def run(self, *words, code=0, stdin="", cwd=None):
         """Run agentlogd and check its exit code, unless `code` is None."""
         done = subprocess.run(
-            [PROGRAM, *map(str, words)],
+            [*self.command, *map(str, words)],
             env=self.env,
             cwd=cwd or self.path,
             input=stdin,
