@@ -122,7 +122,7 @@ def test_configured_repository_logs_are_cleaned_and_others_are_named(home):
     agent = home.agent("claude")
     listed, unlisted = home.path / "listed", home.path / "unlisted"
     for repository in (listed, unlisted):
-        (repository / ".git").mkdir(parents=True)
+        (repository / ".git/HEAD").mkdir(parents=True)
         chat(agent, "go", commands=[f"echo {SECRET}"], cwd=str(repository))
         home.run("--once", "--repo", repository)
     catch_up()

@@ -94,7 +94,7 @@ def test_it_ends_when_its_reader_does_and_says_that_no_daemon_runs(home, calls):
 
 
 def test_the_last_calls_are_merged_by_time_and_filtered(home):
-    (home.path / "app/.git").mkdir(parents=True)
+    (home.path / "app/.git/HEAD").mkdir(parents=True)
     in_app = {"repo": "app", "cwd": f"{home.path}/app/src"}
     append(day(home, "20250228").with_suffix(".jsonl.gz"), gzip.compress(line("a", **in_app)))
     append(day(home), line("d", "2025-03-01T15:00:00Z") + b"\r\n{damaged\n[1]\n")
