@@ -45,18 +45,21 @@ def stored_call(call_id, name, args):
     return {"role": "assistant", "content": [part]}
 
 
-def stored_result(call_id, result, is_error=False):
+def stored_result(call_id, result, is_error=False, **verdict):
+    """With `is_error=None` the flag is left out."""
     part = {"type": "tool-result", "toolCallId": call_id, "result": result}
-    options = {"cursor": {"highLevelToolCallResult": {"isError": is_error}}}
+    verdict |= {} if is_error is None else {"isError": is_error}
+    options = {"cursor": {"highLevelToolCallResult": verdict}}
     return {"role": "tool", "content": [part], "providerOptions": options}
 
 
-def write_store(path, messages, in_progress=None, **meta):
+def write_store(path, messages, in_progress=None, workspaces=(), **meta):
     """Add the messages to the store, and point its root at exactly these."""
     blobs = [json.dumps(message).encode() for message in messages]
     root = b"".join(_protobuf_field(1, hashlib.sha256(blob).digest()) for blob in blobs)
     if in_progress:
         root += _protobuf_field(4, json.dumps(in_progress).encode())
+    root += b"".join(_protobuf_field(9, uri.encode()) for uri in workspaces)
     root += b"\x50\x01"  # A number, as the root's other fields may be.
     rows = [(hashlib.sha256(blob).hexdigest(), blob) for blob in [*blobs, root]]
     meta = {"agentId": path.parent.name, "latestRootBlobId": rows[-1][0]} | meta
@@ -114,7 +117,9 @@ class Simulator(SimulatedAgent):
 
     def finish(self, call, exit_code=0, output="ok"):
         if self.style == "store":
-            self._store(call.session, stored_result(call.id, f"Exit code: {exit_code}\n\n{output}"))
+            said = f"Exit code: {exit_code}\n\nCommand output:\n\n```\n{output}\n```\n\nIt ended."
+            case = {"failure": {"exitCode": exit_code}} if exit_code else {"success": {}}
+            self._store(call.session, stored_result(call.id, said, output=case))
         else:
             self._transcribe(call.session, TURN_ENDED)
 

@@ -6,8 +6,9 @@ import pytest
 
 from agentlogd_exporters.agent import Request
 from agentlogd_exporters.cursor import AGENT, places
+from agentlogd_exporters.cursor.capture import dump, rebuild, sessions
 from agentlogd_exporters.discovery import discover
-from agentlogd_exporters.events import Kind, Message, SessionFacts, ToolCall
+from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall
 from tests.agents.base import append
 from tests.agents.cursor import (
     SUMMARY,
@@ -228,3 +229,234 @@ def test_odd_lines_cost_only_themselves(tmp_path):
         ("Odd\nname", "c"),
     ]
     assert found.skipped == {("malformed", ""): 1, ("unknown_type", "note"): 1}
+
+
+def stored(root, name, args, said="", is_error=None, **verdict):
+    """The call that a store of one call and its result gives."""
+    messages = [stored_call("c", name, args), stored_result("c", said, is_error, **verdict)]
+    write_store(chat_folder(root, CWD, "s") / "store.db", messages)
+    (call,) = calls(root)
+    return call
+
+
+def printed(code, output):
+    return f"Exit code: {code}\n\nCommand output:\n\n```\n{output}\n```\n\nThe shell stays open."
+
+
+HOOK = "Rejected: Command execution was blocked by a hook: no"
+HOOK_NOTE = "Agent note: Do not suggest workarounds to the blocked tool."
+NOTICE = "Briefly inform the user about the task result and perform any follow-up actions."
+OUTCOMES = [
+    # The tool, the result's text, its flag and its case; then the status and why.
+    ("Shell", printed(0, "ok"), None, None, "success", None),
+    ("Shell", "", False, {"success": {}}, "success", None),
+    ("Shell", printed(0, HOOK), False, {"success": {}}, "success", None),
+    ("Shell", printed(1, HOOK), True, {"failure": {"exitCode": 1}}, "error", None),
+    ("Shell", printed(1, HOOK), True, None, "error", None),
+    ("Shell", "", False, {"success": {"exitCode": 3}}, "error", None),
+    ("Shell", printed(0, ""), False, {"success": {"signal": "SIGKILL"}}, "error", None),
+    ("Shell", HOOK, False, None, "error", "blocked"),
+    ("Shell", HOOK, False, {"rejected": {"reason": "no"}}, "error", "blocked"),
+    ("Shell", "", None, {"rejected": {"reason": f"no\n\n{HOOK_NOTE}"}}, "error", "blocked"),
+    ("Shell", "", None, {"rejected": {"reason": "Command is not allowed"}}, "error", "blocked"),
+    ("Shell", "", None, {"permissionDenied": {}}, "error", "blocked"),
+    ("Shell", "", None, {"rejected": {"reason": "User rejected"}}, "cancelled", "declined"),
+    ("Shell", "Rejected: ", False, {"rejected": {}}, "error", None),
+    ("Shell", "Rejected: use make", False, None, "error", None),
+    ("Shell", "", None, {"timeout": {}}, "error", "timeout"),
+    ("Shell", "", True, {"failure": {"aborted": True, "abortReason": 2}}, "error", "timeout"),
+    ("Shell", "", True, {"failure": {"aborted": True}}, "cancelled", "interrupted"),
+    ("Shell", "", None, {"spawnError": {}}, "error", None),
+    ("Shell", "New words", False, None, "unknown", "unrecognized"),
+    ("run_terminal_cmd", printed(2, ""), False, None, "error", None),
+    ("Read", HOOK, False, {"success": {}}, "success", None),
+    ("Read", "text", False, None, "success", None),
+    ("Read", "text", None, None, "unknown", "inconclusive"),
+    ("Read", "", False, {"newCase": {}}, "unknown", "unrecognized"),
+    ("Read", "", False, {"fileNotFound": {}}, "error", None),
+    ("Read", "", None, {"permissionDenied": {}}, "error", None),
+    ("Read", "", None, {"error": {"error": "File read was blocked by a hook"}}, "error", "blocked"),
+    ("Write", "Rejected: User rejected the edit", False, None, "cancelled", "declined"),
+    ("CallMcpTool", "User rejected", False, {"success": {"isError": True}}, "error", None),
+    ("AskQuestion", "", False, {"async": {}}, "unknown", "inconclusive"),
+]
+
+
+@pytest.mark.parametrize(("name", "said", "flag", "case", "status", "why"), OUTCOMES)
+def test_an_outcome_is_what_the_store_tells(tmp_path, name, said, flag, case, status, why):
+    call = stored(tmp_path, name, {}, said, flag, output=case)
+    assert (call.status, call.reason or call.unclear) == (status, why)
+
+
+def test_a_failed_command_keeps_its_output_without_the_frame(tmp_path):
+    case = {"failure": {"exitCode": 2, "executionTime": 40}}
+    call = stored(tmp_path, *MAKE, printed(2, "```\nno rule"), output=case)
+    assert (call.exit_code, call.duration_ms, call.error) == (2, 40, "```\nno rule")
+
+
+def test_a_command_left_running_has_no_exit_code(tmp_path):
+    call = stored(tmp_path, *MAKE, output={"success": {"exitCode": 0}, "isBackground": True})
+    assert (call.status, call.background, call.exit_code) == ("success", True, None)
+
+
+PATCH = "*** Begin Patch\n*** Update File: a.py\n-a\n+b\n+c\n*** End Patch"
+FETCH = {"toolName": "WebFetch", "arguments": {"url": "u"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "expected"),
+    [
+        ("run_terminal_cmd", {"command": "make"}, {"tool": "Bash", "cmd": "make"}),
+        ("read_file", {"target_file": "a.py"}, {"tool": "Read", "file": "a.py"}),
+        ("list_dir", {"relative_workspace_path": "src"}, {"tool": "Read", "file": "src"}),
+        ("grep_search", {"query": "q"}, {"tool": "Grep", "query": "q"}),
+        ("rg", {"pattern": "q", "path": "src"}, {"query": "q", "search_root": "src"}),
+        ("edit_file", {"target_file": "a", "code_edit": "b"}, {"file": "a", "lines_added": None}),
+        ("write", {"file_path": "a", "contents": "b\nc\n"}, {"file": "a", "lines_added": 2}),
+        ("StrReplace", {"old_string": "a\nb", "new_string": "a"}, {"lines_removed": 1}),
+        ("MultiEdit", {"edits": [{"old_string": "a", "new_string": "b"}] * 2}, {"lines_added": 2}),
+        ("apply_patch", PATCH, {"file": "a.py", "lines_added": 2, "lines_removed": 1}),
+        ("Task", {"subagent_type": "explore", "description": "Look"}, {"subject": "explore: Look"}),
+        ("AskQuestion", {"questions": [{"prompt": "Which?"}]}, {"subject": "Which?"}),
+        (
+            "CallMcpTool",
+            {"server": "db", "toolName": "ask"},
+            {"mcp_server": "db", "subject": "ask"},
+        ),
+        ("CallDynamicTool", FETCH | {"namespace": "cursor"}, {"tool": "Browser", "query": "u"}),
+        ("CallDynamicTool", FETCH | {"namespace": "db"}, {"mcp_server": "db", "query": None}),
+        ("Read", {"path": "/w/.cursor/skills/deploy/SKILL.md"}, {"skill_name": "deploy"}),
+        ("Read", {"path": "/w/docs/SKILL.md"}, {"skill_name": None}),
+        ("Write", {"path": "/w/.cursor/skills/deploy/SKILL.md"}, {"skill_name": None}),
+    ],
+)
+def test_a_call_says_what_it_was_about(tmp_path, name, args, expected):
+    call = stored(tmp_path, name, args, is_error=False)
+    assert {key: getattr(call, key) for key in expected} == expected
+
+
+def test_cursors_own_line_counts_win(tmp_path):
+    call = stored(tmp_path, "Write", {"contents": "a\nb"}, output={"success": {"linesRemoved": 5}})
+    assert (call.lines_added, call.lines_removed) == (0, 5)
+
+
+def test_an_answer_is_the_users_words_and_a_notice_is_not(tmp_path):
+    question = {"id": "q", "options": [{"id": "1", "label": "Red"}, {"id": "2", "label": "Blue"}]}
+    answer = {"questionId": "q", "selectedOptionIds": ["2"], "freeformText": "but pale"}
+    messages = [
+        stored_call("c", "AskQuestion", {"questions": [question]}),
+        stored_result("c", "", output={"success": {"answers": [answer]}}),
+        {"role": "user", "content": f"<user_query>{NOTICE}</user_query>"},
+        {"role": "user", "content": "Briefly inform the team"},
+    ]
+    write_store(chat_folder(tmp_path, CWD, "s") / "store.db", messages)
+    reading = read_only_source(tmp_path, Kind.MESSAGES)
+    assert [(message.role, message.text) for message in reading.events] == [
+        ("user", "Blue\nbut pale"),
+        ("user", "Briefly inform the team"),
+    ]
+    assert len(reading.retracted_messages) == 1
+
+
+def read_only_source(root, kinds):
+    (source,) = discover(AGENT.layout, str(root)).sources
+    return AGENT.read(source, b"", Request(kinds))
+
+
+def test_a_session_run_over_acp_stands_once_beside_its_transcript(tmp_path):
+    write_store(tmp_path / "acp-sessions/s/store.db", exchange("c", *MAKE))
+    append(tmp_path / "acp-sessions/s/meta.json", b'{"cwd": "/gone"}')
+    write(tmp_path, "jsonl", [MAKE])
+    assert [(c.status, c.origin.session_id, c.origin.cwd) for c in calls(tmp_path)] == [
+        ("success", "s", "/gone")
+    ]
+    assert not discover(AGENT.layout, str(tmp_path)).unknown
+
+
+@pytest.mark.parametrize(
+    ("workspaces", "cwd"),
+    [
+        (["file:///gone/other", "file:///gone/my%20shop"], "/gone/my shop"),
+        (["file:///gone/moved/"], "/gone/moved"),
+        (["file:///c%3A/shop"], "c:/shop"),
+        (["vscode-remote://far/shop"], None),
+    ],
+)
+def test_the_root_names_the_workspace(tmp_path, workspaces, cwd):
+    path = chat_folder(tmp_path, "/gone/my shop", "s") / "store.db"
+    write_store(path, exchange("c", *MAKE), workspaces=workspaces)
+    assert calls(tmp_path)[0].origin.cwd == cwd
+
+
+def test_a_sub_agents_store_names_its_parent_also_when_rebuilt(tmp_path):
+    path = chat_folder(tmp_path / "a", "/gone", "s") / "store.db"
+    spawner = {"parentAgentId": "parent", "toolCallId": "task", "other": "planted"}
+    write_store(path, exchange("c", *MAKE), workspaces=["file:///gone"], subagentInfo=spawner)
+    (source,) = discover(AGENT.layout, str(tmp_path / "a")).sources
+    lines = list(dump(source, sessions(source)[0].name))
+    (folder := chat_folder(tmp_path / "b", "/gone", "s")).mkdir(parents=True)
+    rebuild([lines], folder / "store.db")
+    write(tmp_path / "b", "jsonl", [MAKE])
+
+    assert b"planted" not in b"".join(lines)
+    origin = Origin("s", "/gone", parent_session_id="parent", subagent=True)
+    for name in "ab":
+        found = read_root("cursor", tmp_path / name)
+        assert [call.parent_call_id for call in found.of(ToolCall)] == ["task"]
+        assert {event.origin for event in found.events} == {origin}
+
+
+def test_a_sub_agents_store_wins_over_its_nested_transcript(tmp_path):
+    write(tmp_path, "db", [])
+    write_store(chat_folder(tmp_path, CWD, "child") / "store.db", exchange("c", *MAKE))
+    line = transcript_line("assistant", tool_use("Shell", {"command": "spelled otherwise"}))
+    append(transcript_folder(tmp_path, CWD, "s") / "subagents/child.jsonl", line)
+    assert [call.status for call in calls(tmp_path)] == ["success"]
+
+
+def write_text(root, body):
+    text = f"user:\n<user_query>\nGo\n</user_query>\n\nassistant:\n{body}"
+    append(path := transcript_folder(root, CWD, "s") / "s.txt", text.encode())
+    return path
+
+
+HEREDOC = "cat <<END\n  name: a\nuser:\n  description: b\n\nEND"
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "about", "replies"),
+    [
+        ("Shell", "  command: make\n  description: Build\n", "make", []),
+        ("Shell", f"  command: {HEREDOC}\n  description: Show\n  timeout: 5\n", HEREDOC, []),
+        ("Shell", "  description: Show\n  command: a\nb\n", "a\nb", []),
+        ("Shell", "  command: make\n  description: Build\n\nBuilt.\n", "make", ["Built."]),
+        ("Read", "  path: a.py\nRead it.\n", "a.py", ["Read it."]),
+        ("Write", "  path: a.yml\n  contents: a:\n  path: b\nc: d\n", "a.yml", []),
+        ("Write", "  contents: a\nuser:\n  b: c\n  path: a.yml\n", "a.yml", []),
+        ("ApplyPatch", f"  input: {PATCH}\n", "a.py", []),
+    ],
+)
+def test_a_value_in_a_text_transcript_runs_on_unindented(tmp_path, name, body, about, replies):
+    write_text(tmp_path, f"[Tool call] {name}\n{body}\n[Tool result] {name}\n\nassistant:\nDone.\n")
+    found = read_root("cursor", tmp_path)
+    assert [call.cmd or call.file for call in found.of(ToolCall)] == [about]
+    assert [message.text for message in found.of(Message)] == ["Go", *replies, "Done."]
+
+
+def test_file_contents_that_were_once_given_as_messages_are_retracted(tmp_path):
+    write_text(tmp_path / "said", "b\nuser:\n  c\n")
+    write_text(tmp_path / "written", "[Tool call] Write\n  contents: a\nb\nuser:\n  c\n")
+    said, written = (read_only_source(tmp_path / n, Kind.MESSAGES) for n in ("said", "written"))
+    assert [message.text for message in said.events] == ["Go", "b", "c"]
+    assert written.events[0].key == said.events[0].key
+    assert written.retracted_messages == [message.key for message in said.events[1:]]
+
+
+def test_the_last_call_of_a_text_transcript_needs_a_whole_line_or_a_file_at_rest(tmp_path):
+    path = write_text(tmp_path, "[Tool call] Shell\n  command: make")
+    assert not calls(tmp_path)
+    os.utime(path, (0, 0))
+    (at_rest,) = calls(tmp_path)
+    for more in (b"\n", b"\n[Tool result] Shell\n"):
+        append(path, more)
+        assert [(call.key, call.cmd) for call in calls(tmp_path)] == [(at_rest.key, "make")]

@@ -13,7 +13,7 @@ from agentlogd_exporters.events import Origin
 # Each variable, and the root's place below the folder that it names.
 OVERRIDES = {"CURSOR_CONFIG_DIR": "", "CURSOR_DATA_DIR": "", "XDG_CONFIG_HOME": "cursor"}
 
-_CHAT = r"chats/[^/]+/[^/]+"
+_CHAT = r"(chats/[^/]+|acp-sessions)/[^/]+"
 _TRANSCRIPTS = r"projects/[^/]+/agent-transcripts(/[^/]+(/subagents)?)?"
 
 
@@ -43,12 +43,12 @@ def _capture() -> Capture:
 AGENT = Agent(
     name="cursor",
     title="Cursor",
-    version=1,
+    version=2,
     default_roots=(".cursor",),
     variables=tuple(OVERRIDES),
     override_roots=_override_roots,
     layout=Layout(
-        folders=rf"(projects|chats)(/[^/]+)?|{_TRANSCRIPTS}|{_CHAT}",
+        folders=rf"(projects|chats|acp-sessions)(/[^/]+)?|{_TRANSCRIPTS}|{_CHAT}",
         sources=rf"{_TRANSCRIPTS}/[^/]+\.(jsonl|txt)|{_CHAT}/store\.db",
         session_folders=rf"{_TRANSCRIPTS}|{_CHAT}",
         sidecars=rf"{_CHAT}/meta\.json",

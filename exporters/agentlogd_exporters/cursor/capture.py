@@ -21,6 +21,7 @@ from agentlogd_exporters.cursor.store import (
     LENGTH_PREFIXED,
     MESSAGE_FIELD,
     META_QUERY,
+    WORKSPACE_FIELD,
     protobuf_fields,
 )
 from agentlogd_exporters.database import columns, read_database
@@ -29,6 +30,7 @@ from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, SessionFacts
 
 FACTS = ("agentId", "name", "mode", "createdAt", "lastUsedModel")
+SUBAGENT_FACTS = ("parentAgentId", "rootParentAgentId", "toolCallId", "typeName")
 SCHEMA = """
 CREATE TABLE blobs (id TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
@@ -68,7 +70,12 @@ def _records(connection: sqlite3.Connection) -> Iterator[dict[str, Any]]:
             yield {"id": value.hex()}
         elif number == IN_PROGRESS_FIELD:
             yield {"in_progress": load_object(value)}
-    yield {"facts": {key: meta[key] for key in FACTS if key in meta}}
+        elif number == WORKSPACE_FIELD:
+            yield {"workspace": value.decode(errors="replace")}
+    facts = {key: meta[key] for key in FACTS if key in meta}
+    if spawner := load_object(meta.get("subagentInfo")):
+        facts["subagentInfo"] = {key: spawner[key] for key in SUBAGENT_FACTS if key in spawner}
+    yield {"facts": facts}
 
 
 def rebuild(texts: Iterable[Iterable[bytes]], path: Path) -> None:
@@ -86,6 +93,8 @@ def rebuild(texts: Iterable[Iterable[bytes]], path: Path) -> None:
                     root += _field(MESSAGE_FIELD, bytes.fromhex(record["id"]))
                 elif "in_progress" in record:
                     root += _field(IN_PROGRESS_FIELD, msgspec.json.encode(record["in_progress"]))
+                elif "workspace" in record:
+                    root += _field(WORKSPACE_FIELD, record["workspace"].encode())
                 else:
                     facts |= record["facts"]
         facts["latestRootBlobId"] = root_id = hashlib.sha256(root).hexdigest()

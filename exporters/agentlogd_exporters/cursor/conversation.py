@@ -9,12 +9,17 @@ from typing import Literal
 from msgspec import Struct, field
 
 from agentlogd_exporters.cursor.tools import CallDescription
-from agentlogd_exporters.events import Status
+from agentlogd_exporters.events import Outcome
 from agentlogd_exporters.values import text, timestamp
 
 Role = Literal["user", "assistant"]
 
 HIDDEN_REASONING = "[REDACTED]"
+# Cursor sends these as prompts of its own, when a task in the background has ended.
+NOTICES = (
+    "Briefly inform the user about the task result and perform",
+    "Perform any necessary follow-up actions",
+)
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 # Like "Monday, Sep 7, 2026, 2:05 PM (UTC+2)". strptime would depend on the locale.
@@ -31,10 +36,7 @@ class MessageItem(Struct):
     turn: int
     role: Role
     text: str
-
-    @property
-    def category(self) -> str:
-        return self.role
+    category: str  # The role, or `answer`.
 
 
 class CallItem(Struct):
@@ -42,9 +44,8 @@ class CallItem(Struct):
     turn: int
     description: CallDescription
     id: str | None = None
-    status: Status = "unknown"
-    exit_code: int | None = None
-    error: str | None = None
+    awaits_result: bool = False  # Only in `store.db`: transcripts hold no results.
+    outcome: Outcome | None = None
 
     @property
     def category(self) -> str:
@@ -63,6 +64,10 @@ class Conversation(Struct):
     title: str | None = None
     model: str | None = None
     created_at: str | None = None
+    workspaces: tuple[str, ...] = ()
+    parent_session_id: str | None = None  # Of a sub-agent that has a store of its own.
+    parent_call_id: str | None = None
+    retracted: list[str] = field(default_factory=list)  # Keys of what only looks like a message.
     counts: Counter[str] = field(default_factory=Counter)
 
     def add_prompt(self, content: str) -> None:
@@ -70,15 +75,17 @@ class Conversation(Struct):
         typed = rest.rsplit("</user_query>", 1)[0] if tag else _without_injected(content)
         if tag or typed.strip():
             self.prompt_times.append(_prompt_time(before))
-            self._add_message("user", typed)
+            self._add_message("user", "user", typed)
+
+    def add_answer(self, content: str) -> None:
+        self._add_message("user", "answer", content)
 
     def add_reply(self, content: str) -> None:
-        self._add_message("assistant", content.replace(HIDDEN_REASONING, ""))
+        self._add_message("assistant", "assistant", content.replace(HIDDEN_REASONING, ""))
 
     def add_call(self, description: CallDescription, call_id: object = None) -> CallItem:
-        call = CallItem(
-            self.next_key(description.signature), len(self.prompt_times), description, text(call_id)
-        )
+        key = self.next_key(description.signature)
+        call = CallItem(key, len(self.prompt_times), description, text(call_id))
         self.items.append(call)
         return call
 
@@ -87,10 +94,13 @@ class Conversation(Struct):
         digest = sha256(signature.encode()).hexdigest()[:24]
         return f"{self.stem}:{digest}:{self.counts[signature]}"
 
-    def _add_message(self, role: Role, content: str) -> None:
+    def _add_message(self, role: Role, category: str, content: str) -> None:
         if self.wants_messages and (content := content.strip()):
-            key = self.next_key(f"{role} {' '.join(content.split())}")
-            self.items.append(MessageItem(key, len(self.prompt_times), role, content))
+            key = self.next_key(f"{category} {' '.join(content.split())}")
+            if category == "user" and content.startswith(NOTICES):
+                self.retracted.append(key)
+            else:
+                self.items.append(MessageItem(key, len(self.prompt_times), role, content, category))
 
 
 def text_of(content: object) -> str:

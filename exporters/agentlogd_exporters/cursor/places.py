@@ -19,6 +19,7 @@ from agentlogd_exporters.values import text
 
 # The stores of a session, from the one that says the most.
 SUFFIXES = (".db", ".jsonl", ".txt")
+ACP_FOLDER = "acp-sessions"  # For sessions that another editor drove. It has no workspace folders.
 MAX_FOLDERS_SEARCHED = 64
 
 _OBJECT = Decoder(dict[str, Any])
@@ -39,12 +40,17 @@ def rank(path: str) -> int:
 
 def place_of(source: Source) -> Place:
     top, group, *rest = source.relative_path.split("/")
-    if top == "chats":
-        return Place(source.root, rest[0], rest[0], None, os.path.dirname(source.path))
+    if top != "projects":
+        session_id = group if top == ACP_FOLDER else rest[0]
+        return Place(source.root, session_id, session_id, None, os.path.dirname(source.path))
     stem = os.path.splitext(rest[-1])[0]
     session_id = rest[1] if rest[2:-1] == ["subagents"] else stem
-    chats = (f"{folder}/{session_id}" for folder in _children(f"{source.root}/chats"))
-    return Place(source.root, stem, session_id, group, next(filter(os.path.isdir, chats), None))
+    return Place(source.root, stem, session_id, group, _chat_folder(source.root, session_id))
+
+
+def _chat_folder(root: str, session_id: str) -> str | None:
+    groups = (*_children(f"{root}/chats"), f"{root}/{ACP_FOLDER}")
+    return next(filter(os.path.isdir, (f"{group}/{session_id}" for group in groups)), None)
 
 
 def better_sources(source: Source, place: Place) -> list[Source]:
@@ -54,6 +60,8 @@ def better_sources(source: Source, place: Place) -> list[Source]:
         paths += [f"{place.chat_folder}/store.db"] if place.chat_folder else []
         paths += _transcript_paths(f"{place.root}/projects/{place.slug}", place.stem)
     elif place.slug:
+        if place.chat_folder:  # A sub-agent's store lies beside its parent's.
+            paths.append(f"{os.path.dirname(place.chat_folder)}/{place.stem}/store.db")
         paths.append(f"{os.path.splitext(source.path)[0]}.jsonl")
     found = []
     for path in paths:
@@ -74,13 +82,13 @@ def read_meta(root: str, chat_folder: str | None) -> dict[str, Any]:
 def find_cwd(source: Source, place: Place, known_folders: tuple[str, ...]) -> str | None:
     """The folder whose MD5 or slug the session is filed under; neither can be decoded."""
     slug = _slug(place.slug or _slug_of_transcript(place) or "")
-    if place.chat_folder:
-        workspace = os.path.dirname(place.chat_folder)
+    workspace = os.path.dirname(place.chat_folder or "")
+    if workspace and os.path.basename(workspace) != ACP_FOLDER:
         folder = _filed_under(workspace, chain(known_folders, _folders_with_slug(slug)))
         folder = folder or _cwd_of_any_chat(source, workspace)
         if folder or not place.slug:
             return folder
-    known = (folder for folder in known_folders if _slug(folder) == slug)
+    known = (folder for folder in known_folders if slug and _slug(folder) == slug)
     return next(known, None) or next(_folders_with_slug(slug), None)
 
 

@@ -5,8 +5,9 @@ from collections import Counter
 from agentlogd_exporters.agent import BusyError, Reading, Request, UnreadableError
 from agentlogd_exporters.cursor import places
 from agentlogd_exporters.cursor.conversation import CallItem, Conversation, MessageItem
+from agentlogd_exporters.cursor.jsonl_transcript import read_jsonl
 from agentlogd_exporters.cursor.store import read_store
-from agentlogd_exporters.cursor.transcripts import read_jsonl, read_text
+from agentlogd_exporters.cursor.text_transcript import read_text
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall
 from agentlogd_exporters.values import modified_time, text, timestamp
@@ -21,18 +22,24 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         return reading  # Cursor does not record what was spent.
     place = places.place_of(source)
     conversation = _load(source, place, request, reading)
-    better = _load_better(source, place, request) if conversation.items else []
+    reading.retracted_messages = conversation.retracted
+    better = _load_better(source, place, request)
+    best = better[0] if better else conversation  # Only `store.db` names a parent or a workspace.
     meta = places.read_meta(place.root, place.chat_folder)
+    is_nested = place.stem != place.session_id
     origin = Origin(
         session_id=place.session_id,
-        cwd=text(meta.get("cwd")) or places.find_cwd(source, place, request.known_folders),
+        cwd=text(meta.get("cwd"))
+        or places.find_cwd(source, place, best.workspaces + request.known_folders)
+        or next(iter(best.workspaces), None),
         model=conversation.model,
-        subagent=place.stem != place.session_id,
+        parent_session_id=None if is_nested else best.parent_session_id,
+        subagent=is_nested or bool(best.parent_session_id),
     )
     modified = modified_time(source.modified_at)
     created = timestamp(meta.get("createdAtMs")) or conversation.created_at
     times = _turn_times(conversation, created, timestamp(meta.get("updatedAtMs")) or modified)
-    if Kind.SESSIONS in request.kinds and not origin.subagent:
+    if Kind.SESSIONS in request.kinds and not is_nested:
         title = text(meta.get("title")) or conversation.title
         started = created or next(filter(None, conversation.prompt_times), None)
         reading.events.append(SessionFacts(origin, title, started))
@@ -43,7 +50,7 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         if isinstance(item, MessageItem):
             reading.events.append(Message(item.key, origin, ts, item.role, item.text, copied))
         else:
-            reading.events.append(_tool_call(item, origin, ts, copied))
+            reading.events.append(_tool_call(item, origin, ts, best.parent_call_id, copied))
     return reading
 
 
@@ -93,18 +100,18 @@ def _turn_times(conversation: Conversation, created: str | None, updated: str) -
     return times
 
 
-def _tool_call(call: CallItem, origin: Origin, ts: str, copied: bool) -> ToolCall:
+def _tool_call(
+    call: CallItem, origin: Origin, ts: str, parent_call_id: str | None, copied: bool
+) -> ToolCall:
     description = call.description
-    return ToolCall(
+    event = ToolCall(
         key=call.key,
         origin=origin,
         ts=ts,
         tool=description.tool,
         native_tool=description.name,
         call_id=call.id,
-        status=call.status,
-        exit_code=call.exit_code,
-        error=call.error,
+        status="pending" if call.awaits_result else "unknown",
         cmd=description.cmd,
         workdir=description.workdir,
         file=description.files[0] if description.files else None,
@@ -112,6 +119,13 @@ def _tool_call(call: CallItem, origin: Origin, ts: str, copied: bool) -> ToolCal
         query=description.query,
         search_root=description.search_root,
         todo_count=description.todo_count,
+        skill_name=description.skill_name,
+        mcp_server=description.mcp_server,
+        subject=description.subject,
+        parent_call_id=parent_call_id,
         ts_approximate=True,
         copied=copied,
     )
+    if call.outcome:
+        event.complete(call.outcome)
+    return event

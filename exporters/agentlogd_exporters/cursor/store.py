@@ -1,29 +1,29 @@
 """Reading `store.db`: content-addressed messages, and a protobuf root that puts them in order."""
 
-import re
 import sqlite3
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from agentlogd_exporters.agent import Reading
 from agentlogd_exporters.cursor.conversation import CallItem, Conversation, parts_of, text_of
-from agentlogd_exporters.cursor.tools import describe
+from agentlogd_exporters.cursor.results import answers_in, outcome_of
+from agentlogd_exporters.cursor.tools import TOOLS, describe
 from agentlogd_exporters.database import columns, read_database
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.values import error_text, text, timestamp
+from agentlogd_exporters.values import text, timestamp
 
 MESSAGE_FIELD = 1
 IN_PROGRESS_FIELD = 4
+WORKSPACE_FIELD = 9
 VARINT, LENGTH_PREFIXED = 0, 2
 FIXED_WIDTHS = {1: 8, 5: 4}
 UNTITLED = "New Agent"
 META_QUERY = "SELECT CAST(value AS TEXT) FROM meta WHERE CAST(key AS TEXT) = '0'"
-
-_EXIT_CODE = re.compile(r"\s*Exit code: (-?[0-9]{1,10})\b")
 
 
 def read_store(source: Source, conversation: Conversation, reading: Reading) -> None:
@@ -47,6 +47,7 @@ class _StoreReader:
         self.conversation = conversation
         self.reading = reading
         self.calls: dict[str | None, CallItem] = {}  # The latest under each id.
+        self.questions: dict[str | None, dict[str, Any]] = {}  # Their arguments, by id.
         self.rows: list[tuple[CallItem, int]] = []
         self.compacted = False
 
@@ -58,10 +59,16 @@ class _StoreReader:
         conversation.title = text(meta.get("name")) if meta.get("name") != UNTITLED else None
         conversation.model = text(meta.get("lastUsedModel"))
         conversation.created_at = timestamp(meta.get("createdAt"))
-        root_id = text(meta.get("latestRootBlobId"))
-        if not root_id or not (conversation.wants_calls or conversation.wants_messages):
+        spawner = load_object(meta.get("subagentInfo"))
+        conversation.parent_session_id = text(spawner.get("parentAgentId"))
+        conversation.parent_call_id = text(spawner.get("toolCallId"))
+        if not (root_id := text(meta.get("latestRootBlobId"))):
             return
         fields = list(protobuf_fields(self.blob(root_id)[1]))
+        folders = (_folder_of(uri) for number, uri in fields if number == WORKSPACE_FIELD)
+        conversation.workspaces = tuple(filter(None, folders))
+        if not (conversation.wants_calls or conversation.wants_messages):
+            return
         for blob_id in (value.hex() for number, value in fields if number == MESSAGE_FIELD):
             try:
                 row_id, data = self.blob(blob_id)
@@ -87,12 +94,9 @@ class _StoreReader:
         elif role == "assistant":
             self.conversation.add_reply(text_of(content))
             self.take_calls(content, row_id)
+            self.note_questions(content)
         elif role == "tool":
-            failed = load_object(options.get("highLevelToolCallResult")).get("isError") is True
-            for part in parts_of(content, "tool-result"):
-                call = self.calls.get(text(part.get("toolCallId")))
-                if call and call.status == "pending":
-                    _conclude(call, part.get("result"), failed)
+            self.take_results(content, load_object(options.get("highLevelToolCallResult")))
         elif role != "system":
             self.reading.skip("unknown_type", role)
 
@@ -108,8 +112,27 @@ class _StoreReader:
                 self.reading.skip("malformed")
                 continue
             call = self.calls[call_id] = self.conversation.add_call(description, call_id)
-            call.status = "pending"
+            call.awaits_result = True
             self.rows.append((call, sys.maxsize if row_id is None else row_id))
+
+    def note_questions(self, content: object) -> None:
+        for part in parts_of(content, "tool-call") if self.conversation.wants_messages else []:
+            name, args = part.get("toolName"), load_object(part.get("args"))
+            if name == "CallDynamicTool":
+                name, args = args.get("toolName"), load_object(args.get("arguments"))
+            if TOOLS.get(text(name) or "") == "UserInput":
+                self.questions[text(part.get("toolCallId"))] = args
+
+    def take_results(self, content: object, verdict: dict[str, Any]) -> None:
+        parts = parts_of(content, "tool-result")
+        if len(parts) > 1:  # One verdict for several: only a clean one holds for each.
+            verdict = {"isError": False} if verdict.get("isError") is False else {}
+        for part in parts:
+            call_id = text(part.get("toolCallId"))
+            if (call := self.calls.get(call_id)) and not call.outcome:
+                call.outcome = outcome_of(call.description, text_of(part.get("result")), verdict)
+            if call_id in self.questions:
+                self.conversation.add_answer(answers_in(verdict, self.questions.pop(call_id)))
 
     def count_dropped_calls(self) -> None:
         """Number the calls again, counting the equal ones that a compaction or rewind dropped.
@@ -133,7 +156,10 @@ class _StoreReader:
             SELECT rowid, CAST(data AS BLOB) AS bytes FROM blobs
             WHERE substr(bytes, 1, 1) = CAST('{' AS BLOB) AND instr(bytes, CAST(? AS BLOB))
         """
+        reached = {row_id for _, row_id in self.rows}
         for row_id, data in self.connection.execute(query, ('"tool-call"',)):
+            if row_id in reached:
+                continue
             for part in parts_of(load_object(data).get("content"), "tool-call"):
                 call_id = text(part.get("toolCallId"))
                 if call_id and call_id not in self.calls:
@@ -143,14 +169,12 @@ class _StoreReader:
         return dropped
 
 
-def _conclude(call: CallItem, result: object, failed: bool) -> None:
-    output = text_of(result)
-    if call.description.tool == "Bash" and (code := _EXIT_CODE.match(output)):
-        call.exit_code = int(code[1])
-        output = output[code.end() :]
-    call.status = "error" if failed or call.exit_code else "success"
-    if call.status == "error":
-        call.error = error_text(output)
+def _folder_of(uri: bytes) -> str | None:
+    """The path of a `file:` URI, in which a Windows drive follows a slash."""
+    if not uri.startswith(b"file:///"):
+        return None
+    path = unquote(uri.removeprefix(b"file://").decode(errors="replace"))
+    return path[1:] if path[2:3] == ":" else path.rstrip("/") or "/"
 
 
 def protobuf_fields(data: bytes) -> Iterator[tuple[int, bytes]]:
