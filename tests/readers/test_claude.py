@@ -64,7 +64,7 @@ def read(root, *records):
 def test_the_sample_of_every_generation_gives_each_call_to_one_session():
     found = read(SAMPLE)
     originals = {(c.key, c.origin.session_id) for c in found.of(ToolCall) if not c.copied}
-    assert len(originals) == len({c.key for c in found.of(ToolCall)}) == 33
+    assert len(originals) == len({c.key for c in found.of(ToolCall)}) == 40
     assert not found.skipped
     assert not discover(AGENT.layout, str(SAMPLE)).unknown
 
