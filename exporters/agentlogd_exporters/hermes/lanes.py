@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.hermes.copies import in_one_batch
-from agentlogd_exporters.hermes.resuming import NewRows, Resumer
+from agentlogd_exporters.hermes.new_rows import NewRows, Resumer
 from agentlogd_exporters.hermes.rows import Row, seconds
 from agentlogd_exporters.hermes.store import ROW_OVERHEAD_BYTES, Store
 from agentlogd_exporters.hermes.transcript import MAX_REMEMBERED, Memory

@@ -46,7 +46,7 @@ class Row(Struct, gc=False):
     tool_call_id: Any = None
 
 
-class Call(Struct, gc=False):
+class StoredCall(Struct, gc=False):
     id: str
     name: str
     arguments: dict[str, Any]
@@ -65,7 +65,7 @@ class Call(Struct, gc=False):
         )
 
 
-def calls_of(row: Row) -> list[Call | None]:
+def calls_of(row: Row) -> list[StoredCall | None]:
     """The calls of a row. None keeps the place of a malformed one, as results go by position."""
     entries = row.tool_calls
     if row.role != "assistant" or not entries:
@@ -78,7 +78,7 @@ def calls_of(row: Row) -> list[Call | None]:
     return [_call(entry) for entry in entries] if isinstance(entries, list) else [None]
 
 
-def _call(entry: Any) -> Call | None:
+def _call(entry: Any) -> StoredCall | None:
     try:
         function = entry.get("function") or entry
         name, stored = text(function["name"]), function.get("arguments")
@@ -90,7 +90,9 @@ def _call(entry: Any) -> Call | None:
     arguments = load_object(stored)
     # Hermes leaves arguments that are not JSON as they are.
     signed = arguments if arguments or stored in (None, "", "{}") else stored
-    return Call(call_id, name, arguments, digest(call_id, name, _cut(signed, MAX_ARGUMENT_DEPTH)))
+    return StoredCall(
+        call_id, name, arguments, digest(call_id, name, _cut(signed, MAX_ARGUMENT_DEPTH))
+    )
 
 
 def _cut(value: object, depth: int) -> object:
@@ -136,7 +138,7 @@ def is_summary(row: Row) -> bool:
     return row.role != "tool" and content_of(row).startswith(SUMMARY_PREFIXES)
 
 
-def mark_of(row: Row, calls: list[Call | None]) -> int | None:
+def mark_of(row: Row, calls: list[StoredCall | None]) -> int | None:
     """What a row shares with its copies: its calls, or else its words. None if it has neither."""
     if calls:
         return hash(tuple(call.signature if call else 0 for call in calls))

@@ -12,9 +12,9 @@ from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.database import read_database
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Event, Kind, Origin, Outcome, ToolCall
+from agentlogd_exporters.hermes.changed_sessions import Rounds, report_changes
 from agentlogd_exporters.hermes.lanes import Lane
-from agentlogd_exporters.hermes.resuming import Resumer
-from agentlogd_exporters.hermes.rounds import Rounds, report_changes
+from agentlogd_exporters.hermes.new_rows import Resumer
 from agentlogd_exporters.hermes.rows import calls_of
 from agentlogd_exporters.hermes.session import Session
 from agentlogd_exporters.hermes.store import Store

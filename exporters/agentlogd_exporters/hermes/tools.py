@@ -6,7 +6,7 @@ from typing import Any
 
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
 from agentlogd_exporters.events import Origin, Outcome, Status, ToolCall
-from agentlogd_exporters.hermes.rows import Call
+from agentlogd_exporters.hermes.rows import StoredCall
 from agentlogd_exporters.values import error_text, integer, patch_paths, text
 
 _NATIVE_NAMES = {
@@ -57,7 +57,7 @@ _WRAPPER = re.compile(
 _LEADING_VALUE = json.JSONDecoder(strict=False)
 
 
-def describe(call: Call, key: str, origin: Origin, ts: str) -> ToolCall:
+def describe(call: StoredCall, key: str, origin: Origin, ts: str) -> ToolCall:
     """Only named arguments are taken, so file contents and keystrokes never are."""
     name, arguments = call.name, call.arguments
     event = ToolCall(key, origin, ts, TOOL_OF.get(name, name), name, call.id or None)

@@ -18,8 +18,8 @@ from agentlogd_exporters.hermes.copies import (
     is_fresh_prompt,
 )
 from agentlogd_exporters.hermes.rows import (
-    Call,
     Row,
+    StoredCall,
     calls_of,
     content_of,
     digest,
@@ -148,7 +148,7 @@ class Transcript:
                 reading.events.append(event)
 
     def _is_copy(
-        self, row: Row, calls: list[Call | None], time: float | None, in_batch: bool
+        self, row: Row, calls: list[StoredCall | None], time: float | None, in_batch: bool
     ) -> bool:
         # Only the database has a time for each row.
         previous_time = self.memory.last_time if self._compactions else None
@@ -166,7 +166,7 @@ class Transcript:
             return True
         return self._inheritance is not None
 
-    def _open(self, call: Call | None, copied: bool, suspect: bool) -> OpenCall:
+    def _open(self, call: StoredCall | None, copied: bool, suspect: bool) -> OpenCall:
         if call is None:
             return OpenCall()
         is_random = call.has_random_id
