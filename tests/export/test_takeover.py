@@ -10,6 +10,7 @@ import pytest
 from agentlogd_exporters import PROVIDERS
 from tests.agents.base import append, iso
 from tests.agents.gemini import project_hash
+from tests.agents.hermes import request, response, result
 from tests.audit.project import Project
 from tests.home import snapshot
 
@@ -183,6 +184,16 @@ def test_hermes_lines_after_an_undone_turn_still_cover_their_call(project, home)
     calls = [hermes.run(session, command) for command in "abcde"]
     project.old_lines("hermes", *hermes_lines(session, "abc"), *hermes_lines(session, "abd"))
     assert added_ids(project) == [calls[4].id]
+
+
+def test_a_hermes_line_of_the_bridge_covers_the_call_behind_it(project, home):
+    hermes = home.agent("hermes", "json")
+    session = hermes.start(str(project.root))
+    hermes.add(session, response(request("a", "tool_call", name="session_search")), result("a", {}))
+    later = hermes.run(session, "make")
+    (line,) = hermes_lines(session, [""])
+    project.old_lines("hermes", line | {"tool": "tool_call", "hermes_tool": "tool_call"})
+    assert added_ids(project) == [later.id]
 
 
 def hook_lines(call, times, hooks=("pre", "post"), named=True, late=0):

@@ -12,6 +12,7 @@ from agentlogd_exporters.agent import Request, UnreadableError
 from agentlogd_exporters.discovery import discover
 from agentlogd_exporters.events import Kind, Message, Outcome, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.hermes import AGENT
+from agentlogd_exporters.hermes.rows import digest
 from tests.agents.hermes import SUMMARY, Counting, Simulator, insert, request, response, result
 from tests.readers.reading import EVERYTHING, FIXTURES, read_root
 
@@ -80,33 +81,9 @@ def test_the_sample_home_gives_each_call_once_and_nothing_unknown(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "status", "error"),
-    [
-        ("terminal", {"output": '{"error": "x"}', "exit_code": 0, "error": None}, "success", None),
-        ("terminal", '{"output": "no", "exit_code": 2}\n\n[Tool loop warning: {x}', "error", "no"),
-        ("terminal", {"output": "late", "exit_code": 124}, "error", "late"),
-        ("terminal", {"output": "[Command interrupted]", "exit_code": 130}, "cancelled", None),
-        ("terminal", {"output": "", "exit_code": 130}, "error", None),
-        ("terminal", {"status": "pending_approval"}, "error", None),
-        ("terminal", "[Tool execution skipped, as asked]", "cancelled", None),
-        ("terminal", "[Orphan recovery: unknown]", "pending", None),
-        ("terminal", '{"output": "\\ud83d", "exit_code": 1}', "error", "\ufffd"),
-        ("process", {"status": "exited", "exit_code": 1}, "success", None),
-        ("patch", {"success": False}, "error", None),
-        ("fly", "Tool 'fly' does not exist.", "error", "Tool 'fly' does not exist."),
-        ("web_search", '<untrusted_tool_result a="b">\nNote\n\n{"error": "x"}\n</u>', "error", "x"),
-        ("read_file", '<persisted-output>\nPreview (9):\n{"content": "cut', "success", None),
-    ],
-)
-def test_the_outcome_is_read_from_the_result(hermes, name, content, status, error):
-    call = only_call(hermes, name, {}, content)
-    assert (call.status, call.error) == (status, error)
-
-
-@pytest.mark.parametrize(
     ("name", "arguments", "fields"),
     [
-        ("skill_view", {"name": "a/b"}, {"file": "a/b", "extra": {"skill_name": "a/b"}}),
+        ("skill_view", {"name": "a/b"}, {"file": "a/b", "skill_name": "a/b", "subject": None}),
         ("skills_list", {}, {"file": "__all__", "extra": {"skill_category": "__all__"}}),
         (
             "session_search",
@@ -127,7 +104,37 @@ def test_the_outcome_is_read_from_the_result(hermes, name, content, status, erro
         ("process", {"action": "write", "data": "PRIVATE"}, {"tool": "Bash", "cmd": None}),
         ("browser_type", {"text": "PRIVATE"}, {"tool": "Browser"}),
         ("vision_analyze", {"image_url": "data:PRIVATE"}, {"tool": "Read"}),
-        ("delegate_task", {"goal": "PRIVATE"}, {"extra": {"task_count": 1}}),
+        (
+            "delegate_task",
+            {"role": "leaf", "goal": "Count", "context": "PRIVATE"},
+            {"subject": "leaf: Count", "extra": {"task_count": 1}},
+        ),
+        ("delegate_task", {"tasks": [{"goal": "a"}, 7, {"goal": "b"}]}, {"subject": "a; b"}),
+        ("clarify", {"question": "Which?"}, {"subject": "Which?"}),
+        ("memory", {"action": "add", "content": "PRIVATE"}, {"subject": "add"}),
+        ("mcp__my_wiki__find", {}, {"mcp_server": "my_wiki"}),
+        ("mcp_my_wiki_find", {}, {"mcp_server": None}),
+        (
+            "todo_list",
+            {"todos": []},
+            {"tool": "Write", "native_tool": "todo_list", "todo_count": 0},
+        ),
+        ("process_manage", {"action": "list"}, {"tool": "Bash", "subject": "list"}),
+        ("cronjob_manage", {"prompt": "PRIVATE"}, {"tool": "Bash"}),
+        ("write_file", {"content": "PRIVATE\nb"}, {"lines_added": 2, "lines_removed": 0}),
+        ("write_file", {"content": "x" * 200 + "...[truncated]"}, {"lines_added": None}),
+        (
+            "patch",
+            {"old_string": "a\nb", "new_string": "a"},
+            {"lines_added": 0, "lines_removed": 1},
+        ),
+        ("patch", {"patch": "*** Update File: a\n-b\n+c\n+d"}, {"lines_added": 2}),
+        (
+            "tool_call",
+            {"calls": [{"name": "a"}, {"name": "b"}]},
+            {"tool": "tool_call", "subject": "a; b", "unclear": "inconclusive"},
+        ),
+        ("tool_call", {"name": 7}, {"native_tool": "tool_call", "extra": None}),
         ("todo", {"todos": [{"content": "PRIVATE"}]}, {"todo_count": 1}),
         ("terminal", {"command": None}, {"cmd": None}),
     ],
@@ -138,6 +145,35 @@ def test_arguments_fill_the_record_but_contents_and_keystrokes_do_not(
     call = only_call(hermes, name, arguments)
     assert {field: getattr(call, field) for field in fields} == fields
     assert "PRIVATE" not in repr(call)
+
+
+INNER = {"name": "mcp__wiki__find", "arguments": {"query": "retry"}}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        INNER,
+        INNER | {"arguments": '{"query": "retry"}'},
+        {"calls": [INNER]},
+        {"calls": json.dumps([INNER])},
+    ],
+)
+def test_a_call_through_the_bridge_is_one_of_the_real_tool(hermes, arguments):
+    call = only_call(hermes, "tool_call", arguments, {"result": "none"})
+    assert (call.native_tool, call.mcp_server, call.query) == ("mcp__wiki__find", "wiki", "retry")
+    assert (call.status, call.extra) == ("success", {"via": "tool_call"})
+
+
+def test_a_result_gives_its_time_and_its_diff_even_in_a_later_read(hermes):
+    session, log = hermes.start(), Log(hermes)
+    hermes.add(session, response(request("a", "patch", old_string="a", new_string="b")))
+    (call,) = log.read().calls.values()
+    diff = "--- a/x\n+++ b/x\n@@ -1,2 +1,2 @@\n-a\n-a\n+b\n+b\n"
+    hermes.add(session, result("a", {"success": True, "diff": diff}))
+    (outcome,) = log.read().found.of(Outcome)
+    assert (outcome.lines_added, outcome.lines_removed) == (2, 2)
+    assert outcome.ended_at > call.ts
 
 
 def test_results_with_equal_or_empty_ids_go_by_position(hermes):
@@ -313,6 +349,72 @@ def test_messages_are_only_what_was_typed_or_said(hermes):
     assert list(Log(hermes).read().messages.values()) == ["Look", "Hi"]
 
 
+SKILL = '[IMPORTANT: The user has invoked the "ship" skill, so follow it.]\n\nSteps.\n'
+BUNDLE = '[IMPORTANT: The user has invoked the "ship" skill bundle, of two.]\n'
+WITH = "\nThe user has provided the following instruction alongside the skill invocation: "
+DENIAL = 'BLOCKED: Command denied by user. Reason given by the user: "keep "it"". The user has'
+STEERING = "\n\n[OUT-OF-BAND USER MESSAGE, sent now]\nuse tabs\n[/OUT-OF-BAND USER MESSAGE]"
+
+
+def prompt(content):
+    return {"role": "user", "content": content}
+
+
+@pytest.mark.parametrize(
+    ("row", "typed"),
+    [
+        (prompt(SKILL), []),
+        (prompt(f"{SKILL}{WITH}quoted\n{WITH}to staging\n\n[Runtime note: x]"), ["to staging"]),
+        (prompt(f"{BUNDLE}\nUser instruction: now\n\n[Loaded as part of the x]"), ["now"]),
+        (prompt(f"{BUNDLE}\n[Loaded as part of the x]\nUser instruction: quoted"), []),
+        (prompt("[IMPORTANT: mind the gap]"), ["[IMPORTANT: mind the gap]"]),
+        (result("a", {"question": "Which?", "user_response": "blue"}), ["blue"]),
+        (result("a", {"responses": [{"user_response": ["a", "b"]}, {}]}), ["a", "b"]),
+        (result("a", {"question": "?", "user_response": "[user did not respond within 5m]"}), []),
+        (result("a", {"output": "", "error": DENIAL}), ['keep "it"']),
+        (result("a", {"output": DENIAL, "error": DENIAL}), []),
+        (result("a", '{"output": ""}' + STEERING), ["use tabs"]),
+        (result("a", '{"output": ""}\n\nUser guidance: use tabs'), ["use tabs"]),
+        (result("a", {"output": "\n\nUser guidance: no" + STEERING}), []),
+    ],
+)
+def test_typed_words_are_found_inside_hermess_own_and_only_once(hermes, row, typed):
+    session = hermes.start()
+    hermes.add(session, prompt("Go"), response(request("a", "terminal")), row)
+    steps = Log(hermes, kinds=Kind.MESSAGES).read()
+    hermes.fork(session)
+    hermes.add(session, SUMMARY, *session.private["messages"], step=1e-6)
+    for log in (steps, Log(hermes)):
+        assert list(log.read().messages.values()) == ["Go", *typed]
+
+
+@pytest.mark.parametrize(
+    ("content", "typed"),
+    [
+        ("[Continuing toward your standing goal]\nGoal: x", []),
+        ("[Note: model was just switched from a to b.]\n\nGo [on]", ["Go [on]"]),
+        ("[IMPORTANT: You are running as a scheduled cron job. [SILENT] or so.]\n\nSum", ["Sum"]),
+    ],
+)
+def test_a_notice_that_passed_for_a_prompt_is_retracted(hermes, content, typed):
+    session = hermes.start()
+    hermes.add(session, prompt(content))
+    (source,) = discover(AGENT.layout, str(hermes.root)).sources
+    reading = AGENT.read(source, b"", Request(Kind.MESSAGES))
+    assert [message.text for message in reading.events] == typed
+    assert reading.retracted_messages == [f"{session.id}:{digest('user', content):x}:0"]
+
+
+def test_the_reported_cost_is_the_billed_one_or_else_the_estimate(hermes):
+    session, log = hermes.start(input_tokens=5), Log(hermes)
+    for column in ("actual_cost_usd", "estimated_cost_usd"):
+        change(hermes, f"ALTER TABLE sessions ADD COLUMN {column} REAL")
+    for billed, estimated, cost in ((None, 0, None), (0, 0.25, 0.25), (0.5, 0.25, 0.5)):
+        update = "UPDATE sessions SET actual_cost_usd = ?, estimated_cost_usd = ? WHERE id = ?"
+        change(hermes, update, billed, estimated, session.id)
+        assert [usage.reported_cost_usd for usage in log.read().found.of(Usage)] == [cost]
+
+
 def test_tokens_and_calls_go_to_the_model_in_use(hermes):
     session = hermes.start(input_tokens=150)
     hermes.run(session, "first")
@@ -393,7 +495,9 @@ def test_profiles_are_found_and_copies_and_indexes_are_not(tmp_path):
 @pytest.mark.parametrize(
     ("config", "days"),
     [
-        ("checkpoints:\n  auto_prune: true\nsessions:\n  # auto_prune: true\n", None),
+        ("", 90),
+        ("checkpoints:\n  auto_prune: false\nsessions:\n  # auto_prune: false\n", 90),
+        ("sessions:\n  auto_prune: false\n  retention_days: 7\n", None),
         ("sessions:\n  auto_prune: true\ncheckpoints:\n  retention_days: 7\n", 90),
         ("\ufeffsessions:\r\n  retention_days: 30\r\n\r\n  auto_prune: True\r\n", 30),
     ],

@@ -59,11 +59,14 @@ def _resume_command(origin: Origin) -> list[str] | None:
 
 
 def _retention(root: Path) -> timedelta | None:
-    """Two scalars of the `sessions` block in config.yaml, which is not worth a YAML parser."""
+    """Two scalars of the `sessions` block in config.yaml, which is not worth a YAML parser.
+
+    Releases up to 0.19 prune only if told to, but a later one does so as soon as it is started.
+    """
     config = read_small_file(f"{root}/config.yaml").decode("utf-8-sig", "replace")
     block = re.search(r"^sessions:.*(?:\n(?:[ \t#\r].*)?)*", config, re.M)
     settings = re.sub("#.*", "", block[0]) if block else ""
-    if not re.search(r"\bauto_prune: *(?i:true|yes|on)\b", settings):
+    if re.search(r"\bauto_prune: *(?i:false|no|off|0)\b", settings):
         return None
     days = re.search(r"\bretention_days: *(\d{1,6})\b", settings)
     return timedelta(days=int(days[1]) if days else DEFAULT_RETENTION_DAYS)
@@ -78,7 +81,7 @@ def _capture() -> Capture:
 AGENT = Agent(
     name="hermes",
     title="Hermes",
-    version=1,
+    version=2,
     default_roots=(".hermes",),
     variables=("HERMES_HOME",),
     override_roots=_override_roots,

@@ -74,7 +74,7 @@ def _watch(rounds: Rounds, changed: dict[str, Session], store: Store) -> None:
     ):
         if session := changed.get(session_id) or store.session(session_id):
             watched[session_id] = digest(
-                session.origin, session.title, session.tokens, session.uses
+                session.origin, session.title, session.tokens, session.cost, session.uses
             )
             if watched[session_id] != rounds.watched.get(session_id):
                 changed[session_id] = session

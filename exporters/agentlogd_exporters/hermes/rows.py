@@ -13,7 +13,10 @@ from agentlogd_exporters.values import text
 # Compaction cuts the strings in a copy's arguments to this length, and marks the cut.
 KEPT_CHARACTERS = 200
 CUT_MARK = "...[truncated]"
+CUT_LENGTH = KEPT_CHARACTERS + len(CUT_MARK)
 MAX_ARGUMENT_DEPTH = 32
+# The tool through which the model calls those whose definitions it was not sent.
+BRIDGE = "tool_call"
 MULTI_PART_PREFIX = "\0json:"
 SUMMARY_PREFIXES = (
     "[CONTEXT COMPACTION",
@@ -52,6 +55,8 @@ class StoredCall(Struct, gc=False):
     arguments: dict[str, Any]
     # The same in every copy and every store. Real repeats share it too.
     signature: int
+    # If so, the name and arguments are the real tool's, while the signature is the bridge's.
+    is_bridged: bool = False
 
     @property
     def has_random_id(self) -> bool:
@@ -59,10 +64,10 @@ class StoredCall(Struct, gc=False):
 
     @property
     def was_cut(self) -> bool:
-        return any(
-            isinstance(value, str) and value[KEPT_CHARACTERS:] == CUT_MARK
-            for value in self.arguments.values()
-        )
+        for value in self.arguments.values():
+            if isinstance(value, str) and len(value) == CUT_LENGTH and value.endswith(CUT_MARK):
+                return True
+        return False
 
 
 def calls_of(row: Row) -> list[StoredCall | None]:
@@ -90,9 +95,24 @@ def _call(entry: Any) -> StoredCall | None:
     arguments = load_object(stored)
     # Hermes leaves arguments that are not JSON as they are.
     signed = arguments if arguments or stored in (None, "", "{}") else stored
-    return StoredCall(
-        call_id, name, arguments, digest(call_id, name, _cut(signed, MAX_ARGUMENT_DEPTH))
-    )
+    signature = digest(call_id, name, _cut(signed, MAX_ARGUMENT_DEPTH))
+    call = StoredCall(call_id, name, arguments, signature)
+    if name == BRIDGE and not call.was_cut and (inner := _bridged_call(arguments)):
+        return StoredCall(call_id, *inner, signature, is_bridged=True)
+    return call
+
+
+def _bridged_call(arguments: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """Later releases take a list of `calls`. Several share one result, and so stay one call."""
+    inner = arguments.get("calls") or arguments
+    if isinstance(inner, str):
+        inner = load_object(inner.strip().removeprefix("[").removesuffix("]"))
+    match inner:
+        case {"name": str(name)} as call if name.strip():
+            return name.strip(), load_object(call.get("arguments"))
+        case [dict() as call] if "calls" not in call:
+            return _bridged_call(call)
+    return None
 
 
 def _cut(value: object, depth: int) -> object:
@@ -129,7 +149,10 @@ def content_of(row: Row) -> str:
 
 
 def words_of(row: Row) -> str:
-    """What the user typed or the assistant said. Empty for a row that Hermes made up."""
+    """A message's text. Empty for most rows that Hermes made up.
+
+    Copies are told by this, and the keys of calls depend on that, so it must not change.
+    """
     content = _LEADING_NOTES.sub("", content_of(row).strip())
     return "" if content.startswith(MACHINE_PREFIXES) else content
 

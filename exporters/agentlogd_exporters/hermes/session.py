@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agentlogd_exporters.events import Event, Kind, Origin, SessionFacts, Usage
-from agentlogd_exporters.values import modified_time, timestamp
+from agentlogd_exporters.values import dollars, modified_time, timestamp
 
 # In the order of the fields of `Usage`.
 TOKEN_COLUMNS = (
@@ -21,6 +21,8 @@ TOKEN_COLUMNS = (
 NO_TOKENS = (0,) * len(TOKEN_COLUMNS)
 # A response is stored a moment after its tokens are counted.
 STORE_DELAY_SECONDS = 1.0
+# Sums of the same costs in another order differ in their last digits.
+COST_DECIMALS = 9
 
 _CWD_LINE = re.compile(r"^Current working directory: (.+?)\r?$", re.M)
 
@@ -33,6 +35,7 @@ class ModelUse(NamedTuple):
     first_seen: float
     last_seen: float
     tokens: tuple[int, ...]
+    cost: float  # In dollars. 0 if Hermes knows no price.
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Session:
     inherits: bool = False
     is_branch: bool = False
     tokens: tuple[int, ...] = NO_TOKENS
+    cost: float = 0
     uses: list[ModelUse] = field(default_factory=list)  # In order of last use.
     stored_bytes: int = 0
 
@@ -73,20 +77,23 @@ class Session:
 
     def _running_totals(self) -> list[Usage]:
         """Sums that take in one model after another, so that growth falls to the latest one."""
-        counted = [use.tokens for use in self.uses if not use.is_side_task]
-        unattributed = tuple(
-            max(total - sum(parts), 0) for total, *parts in zip(self.tokens, *counted, strict=True)
-        )
-        rest = ModelUse(self.origin.model, False, 0, self.last_active_at, unattributed)
-        totals, sums = [], NO_TOKENS
+        counted = [use for use in self.uses if not use.is_side_task]
+        columns = zip(self.tokens, *(use.tokens for use in counted), strict=True)
+        other_tokens = tuple(max(total - sum(parts), 0) for total, *parts in columns)
+        other_cost = max(self.cost - sum(use.cost for use in counted), 0)
+        rest = ModelUse(self.origin.model, False, 0, self.last_active_at, other_tokens, other_cost)
+        totals, sums, cost = [], NO_TOKENS, 0.0
         for use in (rest, *self.uses):
+            cost += use.cost
             if any(use.tokens):
                 sums = tuple(map(add, sums, use.tokens))
                 origin = self._with_model(use.model)
                 ts = modified_time(use.last_seen or self.last_active_at)
                 fresh, cache_read, cache_write, output, reasoning = sums
                 counts = fresh, cache_read, cache_write, output, reasoning
-                totals.append(Usage(origin.session_id, origin, ts, *counts, running_total=True))
+                total = Usage(origin.session_id, origin, ts, *counts, running_total=True)
+                total.reported_cost_usd = dollars(round(cost, COST_DECIMALS))
+                totals.append(total)
         return totals
 
 

@@ -69,6 +69,7 @@ def _read_in_order(
         for session, new in zip(sessions, new_rows.values(), strict=True):
             part = lane.report(Resumer(store, home, request.kinds, session, new))
             reading.events += part.events
+            reading.retracted_messages += part.retracted_messages
             reading.skipped.update(part.skipped)
 
 

@@ -10,14 +10,17 @@ from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Kind, Origin
 from agentlogd_exporters.hermes.rows import Row, seconds
 from agentlogd_exporters.hermes.session import TOKEN_COLUMNS, ModelUse, Session, cwd_in_prompt
-from agentlogd_exporters.values import count, text
+from agentlogd_exporters.values import count, dollars, text
 
 MESSAGE_COLUMNS = ("role", "timestamp", "content", "tool_calls", "tool_call_id")
+COST_COLUMNS = ("actual_cost_usd", "estimated_cost_usd")
 SESSION_COLUMNS = (
     *("source", "model", "model_config", "system_prompt", "system_prompt_hash", "cwd", "title"),
-    *("parent_session_id", "started_at", "ended_at", "end_reason", *TOKEN_COLUMNS),
+    *("parent_session_id", "started_at", "ended_at", "end_reason", "git_branch"),
+    *TOKEN_COLUMNS,
+    *COST_COLUMNS,
 )
-USE_COLUMNS = ("model", "task", "first_seen", "last_seen", *TOKEN_COLUMNS)
+USE_COLUMNS = ("model", "task", "first_seen", "last_seen", *COST_COLUMNS, *TOKEN_COLUMNS)
 # An upgrade puts this on ordinary sessions too.
 NO_DELEGATOR = "__orphaned__"
 MAX_ANCESTORS = 64
@@ -66,13 +69,8 @@ class Store:
 
     def rows_after(self, row_id: int, kinds: Kind) -> Iterator[tuple[int, Any, Row]]:
         """Row id, session id and row, for all sessions."""
-        selected = self._message_list
-        if not kinds & (Kind.CALLS | Kind.MESSAGES):
-            selected = "role, timestamp"
-        elif Kind.CALLS not in kinds:
-            selected = selected.replace(
-                "content", "CASE role WHEN 'tool' THEN NULL ELSE content END"
-            )
+        wants_content = kinds & (Kind.CALLS | Kind.MESSAGES)
+        selected = self._message_list if wants_content else "role, timestamp"
         query = f"SELECT rowid, session_id, {selected} FROM messages WHERE rowid > ? ORDER BY rowid"
         for found in self._execute(query, (row_id,)):
             yield found[0], found[1], Row(*found[2:])
@@ -134,14 +132,16 @@ class Store:
         cwd = self._cwd(record, parent)
         started_at = seconds(record["started_at"]) or 0
         latest = self._one("SELECT max(timestamp) FROM messages WHERE session_id = ?", session_id)
+        model, branch = text(record["model"]), text(record["git_branch"])
         return Session(
-            Origin(session_id, cwd, text(record["model"]), parent_id, subagent),
+            Origin(session_id, cwd, model, parent_id, subagent, branch=branch),
             started_at=started_at,
             last_active_at=seconds(latest) or started_at,
             title=text(record["title"]),
             inherits=inherits,
             is_branch=is_branch,
             tokens=tuple(count(record[name]) for name in TOKEN_COLUMNS),
+            cost=_cost(*(record[name] for name in COST_COLUMNS)),
             uses=self._uses(session_id),
             stored_bytes=ROW_OVERHEAD_BYTES + len(text(record["system_prompt"]) or ""),
         )
@@ -177,6 +177,7 @@ class Store:
         if "session_id" not in self._columns["session_model_usage"]:
             return []
         query = f"SELECT {self._use_list} FROM session_model_usage WHERE session_id = ?"
+        found = self._execute(query, (session_id,))
         uses = [
             ModelUse(
                 text(model),
@@ -184,10 +185,15 @@ class Store:
                 seconds(first_seen) or 0,
                 seconds(last_seen) or 0,
                 tuple(map(count, tokens)),
+                _cost(billed, estimated),
             )
-            for model, task, first_seen, last_seen, *tokens in self._execute(query, (session_id,))
+            for model, task, first_seen, last_seen, billed, estimated, *tokens in found
         ]
         return sorted(uses, key=lambda use: use.last_seen)
+
+
+def _cost(billed: object, estimated: object) -> float:
+    return dollars(billed) or dollars(estimated) or 0
 
 
 def _follows(child: Record, parent: Record) -> bool:

@@ -1,14 +1,14 @@
-"""What a call asked for, and how it ended. Hermes has no status column: results are read for it."""
+"""What a call asked for."""
 
-import json
-import re
 from typing import Any
 
-from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
-from agentlogd_exporters.events import Origin, Outcome, Status, ToolCall
-from agentlogd_exporters.hermes.rows import StoredCall
-from agentlogd_exporters.values import error_text, integer, patch_paths, text
+from agentlogd_exporters.edits import lines_of_diff, lines_of_replacement, lines_of_write
+from agentlogd_exporters.events import Origin, ToolCall
+from agentlogd_exporters.hermes.rows import BRIDGE, StoredCall
+from agentlogd_exporters.values import integer, patch_paths, subject_of, text
 
+# The tables of this reader know a tool by the name that it had up to 0.19.
+FORMER_NAMES = {"todo_list": "todo", "process_manage": "process", "cronjob_manage": "cronjob"}
 _NATIVE_NAMES = {
     "Bash": "terminal process execute_code cronjob",
     "Read": "read_file skill_view vision_analyze",
@@ -35,38 +35,48 @@ FILE_ARGUMENT = {
     "vision_analyze": "image_url",
     "text_to_speech": "output_path",
 }
+SUBJECT_ARGUMENTS = {
+    "delegate_task": ("role", "goal"),
+    "clarify": ("question",),
+    "process": ("action", "session_id"),
+    "cronjob": ("action", "name", "job_id"),
+    "memory": ("action", "target"),
+    "skill_manage": ("action", "name"),
+    "browser_navigate": ("url",),
+    "send_message": ("action", "target"),
+    "computer_use": ("action",),
+    "tool_describe": ("name",),
+    "web_extract": (),
+    BRIDGE: (),
+}
+# By tool: the list that adds to the subject, and what tells of an item if that is an object.
+BATCH_ARGUMENT = {
+    "delegate_task": ("tasks", "goal"),
+    "clarify": ("questions", "question"),
+    "web_extract": ("urls", "url"),
+    BRIDGE: ("calls", "name"),
+}
+MCP_PREFIX = "mcp__"
 EVERYTHING = "__all__"
 SESSION_HISTORY = "__session_history__"
-
-# The exit code in any other tool's result is that of something it looked at.
-RUN_A_PROGRAM = ("terminal", "execute_code")
-INTERRUPTED_EXIT_CODE = 130
-REFUSED = ("blocked", "disabled", "pending_approval", "approval_required", "timeout")
-CANCELLED_PREFIXES = ("[Tool execution skipped", "[Tool execution cancelled", "Skipped: ")
-# Hermes makes these up for a call whose real result it never had.
-PLACEHOLDER_PREFIXES = ("[Orphan recovery", "[Result from earlier conversation")
-
-_FAILURE = re.compile(
-    r"Tool '.*' does not exist|Error executing tool|Error: Invalid JSON"
-    r'|\{"success": false|\{"error": "[^"]'  # All that a preview may show of a failure.
-)
-_COMPACTED_COMMAND = re.compile(r"\[terminal\] ran `.*` -> exit (-?\d{1,9})\b", re.S)
-_WRAPPER = re.compile(
-    r"<untrusted_tool_result\b.*?\n\n|<persisted-output>.*?\nPreview [^\n]*\n", re.S
-)
-_LEADING_VALUE = json.JSONDecoder(strict=False)
 
 
 def describe(call: StoredCall, key: str, origin: Origin, ts: str) -> ToolCall:
     """Only named arguments are taken, so file contents and keystrokes never are."""
-    name, arguments = call.name, call.arguments
-    event = ToolCall(key, origin, ts, TOOL_OF.get(name, name), name, call.id or None)
+    name, arguments = FORMER_NAMES.get(call.name, call.name), call.arguments
+    event = ToolCall(key, origin, ts, TOOL_OF.get(name, name), call.name, call.id or None)
     event.cmd = text(arguments.get("command"))
+    if call.is_bridged:
+        event.extra = {"via": BRIDGE}
     if name == "terminal":
         event.workdir = text(arguments.get("workdir"))
         return event
     event.query = text(arguments.get("pattern")) or text(arguments.get("query"))
-    event.extra = _extra(name, arguments) or None
+    extra = _extra(name, arguments)
+    event.extra = extra | (event.extra or {}) or None
+    event.skill_name = text(extra.get("skill_name"))
+    if name.startswith(MCP_PREFIX):
+        event.mcp_server = name.removeprefix(MCP_PREFIX).partition("__")[0] or None
     path = text(arguments.get(FILE_ARGUMENT.get(name, "path")))
     match name:
         case "search_files":
@@ -82,6 +92,10 @@ def describe(call: StoredCall, key: str, origin: Origin, ts: str) -> ToolCall:
             event.todo_count = len(todos)
         case _ if path and not path.startswith("data:"):
             event.file = path
+    if not (event.cmd or event.file or event.query):
+        event.subject = _subject(name, arguments)
+    if not call.was_cut:
+        _count_lines(event, name, arguments)
     return event
 
 
@@ -99,57 +113,22 @@ def _extra(name: str, arguments: dict[str, Any]) -> dict[str, str | int]:
     return extra
 
 
-def outcome_of(key: str, name: str, content: str) -> Outcome | None:
-    """How a call ended, going by its result. None if the result only stands in for one."""
-    content = content.lstrip()
-    for _ in range(2):  # A huge result from the web is wrapped twice.
-        if wrapper := _WRAPPER.match(content):
-            content = content[wrapper.end() :]
-    if result := _leading_object(content):
-        return _structured_outcome(key, name, result)
-    if content.startswith(PLACEHOLDER_PREFIXES):
+def _subject(name: str, arguments: dict[str, Any]) -> str | None:
+    if name not in SUBJECT_ARGUMENTS:
         return None
-    if content.startswith(CANCELLED_PREFIXES):
-        return Outcome(key, "cancelled")
-    if _FAILURE.match(content):
-        return Outcome(key, "error", error=error_text(content))
-    if name == "terminal" and (note := _COMPACTED_COMMAND.match(content)):
-        return Outcome(key, "error" if int(note[1]) else "success", int(note[1]))
-    return Outcome(key, "success")
+    parts = [arguments.get(argument) for argument in SUBJECT_ARGUMENTS[name]]
+    batch, field = BATCH_ARGUMENT.get(name, ("", ""))
+    if isinstance(items := arguments.get(batch), list):
+        values = (item.get(field) if isinstance(item, dict) else item for item in items)
+        parts.append("; ".join(filter(None, map(text, values))))
+    return subject_of(*parts)
 
 
-def _leading_object(content: str) -> dict[str, Any]:
-    """Hermes may add warnings and hints after the JSON."""
-    if not content.startswith("{"):
-        return {}
-    if content.endswith("}") and (whole := load_object(content)):
-        return whole
-    try:
-        return load_object(content[: _LEADING_VALUE.raw_decode(content)[1]])
-    except SHAPE_ERRORS:
-        return {}
-
-
-def _structured_outcome(key: str, name: str, result: dict[str, Any]) -> Outcome:
-    exit_code = integer(result.get("exit_code")) if name in RUN_A_PROGRAM else None
-    outcome = Outcome(key, _status(name, result, exit_code), exit_code)
-    if outcome.status == "error":
-        error = result.get("error")
-        error = error.get("message") if isinstance(error, dict) else error
-        outcome.error = error_text(error) or error_text(result.get("output"))
-    duration = result.get("duration_seconds")
-    if isinstance(duration, int | float) and 0 <= duration < 1e9:
-        outcome.duration_ms = round(duration * 1000)
-    return outcome
-
-
-def _status(name: str, result: dict[str, Any], exit_code: int | None) -> Status:
-    status = result.get("status")
-    if status in ("cancelled", "interrupted"):
-        return "cancelled"
-    output = text(result.get("output")) or ""
-    if exit_code == INTERRUPTED_EXIT_CODE and "[Command interrupted" in output:
-        return "cancelled"
-    failed = result.get("error") or result.get("success") is False or status == "error"
-    refused = name in RUN_A_PROGRAM and status in REFUSED
-    return "error" if exit_code or failed or refused else "success"
+def _count_lines(event: ToolCall, name: str, arguments: dict[str, Any]) -> None:
+    match name, arguments:
+        case "write_file", {"content": str(content)}:
+            event.lines_added, event.lines_removed = lines_of_write(content)
+        case "patch", {"patch": str(patch)} if patch:
+            event.lines_added, event.lines_removed = lines_of_diff(patch)
+        case "patch", {"old_string": str(old), "new_string": str(new)}:
+            event.lines_added, event.lines_removed = lines_of_replacement(old, new)

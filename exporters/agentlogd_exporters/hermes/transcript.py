@@ -17,6 +17,7 @@ from agentlogd_exporters.hermes.copies import (
     in_one_batch,
     is_fresh_prompt,
 )
+from agentlogd_exporters.hermes.outcomes import KNOWN_TOOLS, outcome_of
 from agentlogd_exporters.hermes.rows import (
     Row,
     StoredCall,
@@ -28,7 +29,8 @@ from agentlogd_exporters.hermes.rows import (
     words_of,
 )
 from agentlogd_exporters.hermes.session import Session
-from agentlogd_exporters.hermes.tools import RUN_A_PROGRAM, describe, outcome_of
+from agentlogd_exporters.hermes.tools import FORMER_NAMES, describe
+from agentlogd_exporters.hermes.words import typed_in_prompt, typed_in_result
 from agentlogd_exporters.values import text, timestamp
 
 SILENT_ROLES = ("session_meta", "system", "developer")
@@ -39,7 +41,7 @@ MAX_REMEMBERED = 4096
 class OpenCall(Struct, array_like=True, gc=False):
     id: str = ""
     key: str | None = None  # None if its result is of no interest.
-    program: str = ""  # The tool's name, where that decides how the result is read.
+    tool: str = ""  # The tool's name, where that decides how the result is read.
     copied: bool = False
 
 
@@ -105,6 +107,8 @@ class Transcript:
         self._batch += not follows
         if row.role == "tool":
             self._add_result(row, reading)
+            if self._wants_messages and reading and not self._inheritance:
+                self._add_words_in_result(row, reading, time)
         elif row.role in ("user", "assistant"):
             self._add_message(row, reading, time, follows or in_one_batch(time, next_time))
         elif reading and not text(row.role):
@@ -127,11 +131,16 @@ class Transcript:
         own_ts = timestamp(row.timestamp) if reading else None
         ts = own_ts or self.default_ts
         origin = self.session.origin_at(time)
-        if self._wants_messages and (words := words_of(row)):
-            signature = digest(row.role, words)
-            key = f"{origin.session_id}:{signature:x}:{self._count(signature, copied, suspect)}"
-            if reading and not copied:
-                reading.events.append(Message(key, origin, ts, row.role, words))
+        if self._wants_messages:
+            words = words_of(row)
+            typed = typed_in_prompt(row) if row.role == "user" else words
+            key = self._message_key(digest(row.role, words), copied, suspect) if words else None
+            if typed != words:
+                if key and reading and not copied:
+                    reading.retracted_messages.append(key)
+                key = self._key_of_typed_part(typed, time, in_batch, suspect) if typed else None
+            if key and reading and not copied:
+                reading.events.append(Message(key, origin, ts, row.role, typed))
         if not (calls and self._wants_calls):
             return
         self.memory.open_calls = [self._open(call, copied, suspect) for call in calls]
@@ -147,6 +156,26 @@ class Transcript:
                 event.copied = opened.copied
                 reading.events.append(event)
 
+    def _message_key(self, signature: int, copied: bool, suspect: bool) -> str:
+        earlier = self._count(signature, copied, suspect)
+        return f"{self.session.origin.session_id}:{signature:x}:{earlier}"
+
+    def _key_of_typed_part(
+        self, typed: str, time: float | None, in_batch: bool, suspect: bool
+    ) -> str | None:
+        """None for a copy. The row may have no mark, so that `_is_copy` has passed over it."""
+        signature = digest("part", typed)
+        copied = self._is_compacted(signature, time, in_batch) or self._inheritance is not None
+        key = self._message_key(signature, copied, suspect)
+        return None if copied else key
+
+    def _add_words_in_result(self, row: Row, reading: Reading, time: float | None) -> None:
+        """Earlier results are not read again, so these go by the call's id and not by a count."""
+        for words in typed_in_result(row):
+            origin, ts = self.session.origin_at(time), timestamp(row.timestamp) or self.default_ts
+            key = f"{origin.session_id}:{digest('result', text(row.tool_call_id), words):x}"
+            reading.events.append(Message(key, origin, ts, "user", words))
+
     def _is_copy(
         self, row: Row, calls: list[StoredCall | None], time: float | None, in_batch: bool
     ) -> bool:
@@ -158,13 +187,12 @@ class Transcript:
             return False
         if self._inheritance and not self._inheritance.covers(mark):
             self._inheritance = None
-        if (
-            self._compactions
-            and time
-            and self._compactions.covers(mark, time, self._batch, in_batch)
-        ):
-            return True
-        return self._inheritance is not None
+        return self._is_compacted(mark, time, in_batch) or self._inheritance is not None
+
+    def _is_compacted(self, mark: int, time: float | None, in_batch: bool) -> bool:
+        if self._compactions is None or not time:
+            return False
+        return self._compactions.covers(mark, time, self._batch, in_batch)
 
     def _open(self, call: StoredCall | None, copied: bool, suspect: bool) -> OpenCall:
         if call is None:
@@ -179,8 +207,8 @@ class Transcript:
         # Across all sessions a digest of 64 bits would be too little, so the id goes with it.
         scope = call.id if is_random else self.session.origin.session_id
         key = f"{scope}:{call.signature:x}:{earlier}"
-        program = call.name if call.name in RUN_A_PROGRAM else ""
-        return OpenCall(call.id, key, program, copied or call.was_cut)
+        tool = FORMER_NAMES.get(call.name, call.name)
+        return OpenCall(call.id, key, tool if tool in KNOWN_TOOLS else "", copied or call.was_cut)
 
     def _count(self, signature: int, copied: bool, suspect: bool) -> int:
         """How many came before. A copy stands for the first, and is noted without counting."""
@@ -202,11 +230,12 @@ class Transcript:
             return
         if not (reading and call.key):
             return
-        if (outcome := outcome_of(call.key, call.program, content_of(row))) is None:
+        if (outcome := outcome_of(call.key, call.tool, content_of(row))) is None:
             return
+        if self._has_call_times and not call.copied:
+            outcome.ended_at = timestamp(row.timestamp)
         if event := self._pending.pop(call.key, None):
-            event.status, event.exit_code = outcome.status, outcome.exit_code
-            event.duration_ms, event.error = outcome.duration_ms, outcome.error
+            event.complete(outcome)
         else:
             outcome.copied = call.copied
             reading.events.append(outcome)

@@ -79,7 +79,8 @@ class Call(Sighting):
     @classmethod
     def of(cls, record: Record) -> "Call":
         return cls(
-            *_shared_fields(record, record["native_tool"]),
+            # The scripts did not look behind a tool through which another was called.
+            *_shared_fields(record, text(record.get("via")) or record["native_tool"]),
             Subject.of(_subject_text(record), may_be_cut=False),
             bytes.fromhex(record["id"]),
             _name(record, "parent_session_id"),
