@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from agentlogd_exporters.claude.prose import texts
+from agentlogd_exporters.claude.messages import texts
 from agentlogd_exporters.claude.records import CONTENT, Arguments, Block, Record
 from agentlogd_exporters.decoding import decode
 from agentlogd_exporters.events import Event, Origin, Outcome, Status, ToolCall
@@ -37,7 +37,7 @@ class EarlyResult(Struct, array_like=True):
     exit_code: int | None
 
 
-class Calls(Struct, array_like=True):
+class CallTracker(Struct, array_like=True):
     """What has to be remembered from line to line. Each table is keyed by call id."""
 
     # Calls that wait for a result: the key, and whether the line was a copy.

@@ -8,11 +8,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
-from agentlogd_exporters.claude.calls import Calls
-from agentlogd_exporters.claude.facts import Facts, Told
+from agentlogd_exporters.claude.calls import CallTracker
 from agentlogd_exporters.claude.lineage import Lineage
+from agentlogd_exporters.claude.messages import queued_prompt, texts, typed_prompt
 from agentlogd_exporters.claude.project import is_subagent, read_object
-from agentlogd_exporters.claude.prose import queued_prompt, texts, typed_prompt
 from agentlogd_exporters.claude.records import (
     IRRELEVANT_TYPES,
     RECORD,
@@ -23,6 +22,7 @@ from agentlogd_exporters.claude.records import (
     Record,
     Tokens,
 )
+from agentlogd_exporters.claude.session_facts import FactFinder, GivenFacts
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, ToolCall, Usage
 from agentlogd_exporters.files import Position, resume_tail
@@ -37,8 +37,8 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 class State(Struct, array_like=True):
     position: Position = field(default_factory=Position)
     lineage: Lineage = field(default_factory=Lineage)
-    calls: Calls = field(default_factory=Calls)
-    told: Told = field(default_factory=Told)
+    calls: CallTracker = field(default_factory=CallTracker)
+    given: GivenFacts = field(default_factory=GivenFacts)
     # The latest of each, for the lines that have none.
     session_id: str = ""
     cwd: str | None = None
@@ -64,7 +64,7 @@ class _Reader:
         self.state = state
         self.reading = reading
         self.events = reading.events
-        self.facts = Facts(source, request, state.told, reading.events)
+        self.facts = FactFinder(source, request, state.given, reading.events)
         self.in_subagent_file = is_subagent(source)
         self.wants_calls = Kind.CALLS in request.kinds
         self.wants_usage = Kind.USAGE in request.kinds

@@ -13,18 +13,20 @@ from agentlogd_exporters.events import Event, Origin, SessionFacts
 from agentlogd_exporters.values import text
 
 
-class Told(Struct, array_like=True):
+class GivenFacts(Struct, array_like=True):
     """The facts given so far."""
 
     origin: Origin | None = None
     named_by_user: bool = False
 
 
-class Facts:
-    def __init__(self, source: Source, request: Request, told: Told, events: list[Event]) -> None:
+class FactFinder:
+    def __init__(
+        self, source: Source, request: Request, given: GivenFacts, events: list[Event]
+    ) -> None:
         self._source = source
         self._request = request
-        self._told = told
+        self._given = given
         self._events = events
 
     @cached_property
@@ -38,21 +40,21 @@ class Facts:
 
     def observe(self, origin: Origin, started_at: str | None, is_reply: bool) -> None:
         """Take in a line of the session's own. Its folder stays the one that it started in."""
-        last = self._told.origin
+        last = self._given.origin
         if last and last.session_id == origin.session_id:
             model = origin.model if is_reply else last.model
             if (model, origin.parent_session_id) == (last.model, last.parent_session_id):
                 return
             origin = Origin(origin.session_id, last.cwd, model, origin.parent_session_id)
             started_at = None
-        self._told.origin = origin
+        self._given.origin = origin
         self._events.append(SessionFacts(origin, started_at=started_at))
 
     def name(self, record: Record, session_id: str, parent: str | None) -> None:
         """Take in a title. One that the user gave outranks any that the model gives later."""
         custom = text(record.custom_title)
-        self._told.named_by_user |= custom is not None
-        if title := custom or (not self._told.named_by_user and text(record.ai_title)):
+        self._given.named_by_user |= custom is not None
+        if title := custom or (not self._given.named_by_user and text(record.ai_title)):
             self._entitle(session_id, title, parent)
 
     def summarize(self, record: Record) -> None:
@@ -71,7 +73,7 @@ class Facts:
 
     def _entitle(self, session_id: str, title: str, parent: str | None = None) -> None:
         """A fork takes over its parent's title, before it has any line of its own."""
-        origin = self._told.origin
+        origin = self._given.origin
         if not origin or origin.session_id != session_id:
             origin = Origin(session_id, self.project_cwd, parent_session_id=parent)
         self._events.append(SessionFacts(origin, title))
