@@ -51,8 +51,14 @@ def _owner(sidecar: Source) -> Origin:
 AGENT = Agent(
     name="claude",
     title="Claude Code",
-    version=1,
-    default_roots=(".claude",),
+    version=2,
+    default_roots=(
+        ".claude",
+        ".config/claude",
+        # Each task of the desktop app has a root of its own.
+        "Library/Application Support/Claude/local-agent-mode-sessions/*/*/local_*/.claude",
+        "Library/Developer/Xcode/CodingAssistant/ClaudeAgentConfig",
+    ),
     variables=(CONFIG_VARIABLE,),
     override_roots=_override_roots,
     layout=LAYOUT,

@@ -4,12 +4,13 @@ import re
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from agentlogd_exporters.claude.messages import texts
-from agentlogd_exporters.claude.records import CONTENT, Arguments, Block, Record
-from agentlogd_exporters.decoding import decode
-from agentlogd_exporters.events import Event, Origin, Outcome, Status, ToolCall
-from agentlogd_exporters.values import error_text, text, timestamp
+from agentlogd_exporters.claude.outcomes import outcome_of, provider_outcome_of
+from agentlogd_exporters.claude.records import Arguments, Block, Record
+from agentlogd_exporters.edits import LineCounts, lines_of_replacement, lines_of_write, sum_of_lines
+from agentlogd_exporters.events import Event, Origin, Outcome, ToolCall
+from agentlogd_exporters.values import subject_of, text, timestamp
 
 MAX_REMEMBERED_CALLS = 256
 
@@ -19,22 +20,16 @@ _NATIVE_TOOLS = {
     "Write": "Write TodoWrite TaskCreate TaskUpdate",
     "Edit": "Edit MultiEdit NotebookEdit",
     "Grep": "Grep Glob",
-    "Browser": "WebFetch WebSearch",
+    "Browser": "WebFetch WebSearch web_fetch web_search",
     "Task": "Task Agent",
     "UserInput": "AskUserQuestion",
 }
 TOOLS = {native: tool for tool, natives in _NATIVE_TOOLS.items() for native in natives.split()}
-STOPPED_BY_USER = ("The user doesn't want to", "[Request interrupted by user")
+# The types of a block that makes a call. All but the first run at the provider.
+CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 
-_EXIT_CODE = re.compile(r"Exit code (-?\d{1,10})\b\s*")
 # Some models behind a gateway number their calls from 0 in each session: `call_0`, `Bash:3`.
 _COUNTED_ID = re.compile(r"(?!toolu_).*[:_.-]\d{1,4}\Z")
-
-
-class EarlyResult(Struct, array_like=True):
-    ts: str
-    status: Status
-    exit_code: int | None
 
 
 class CallTracker(Struct, array_like=True):
@@ -44,8 +39,8 @@ class CallTracker(Struct, array_like=True):
     open: dict[str, tuple[str, bool]] = field(default_factory=dict)
     # Calls that are known only from `call-started` so far, and when they started.
     announced: dict[str, str] = field(default_factory=dict)
-    # Results that came before the assistant line of their call.
-    early: dict[str, EarlyResult] = field(default_factory=dict)
+    # Results that came before the assistant line of their call, without their text.
+    early: dict[str, Outcome] = field(default_factory=dict)
 
     def announce(self, record: Record, origin: Origin, ts: str) -> ToolCall | None:
         """The call of a `call-started` line, unless the assistant line has said it better."""
@@ -70,34 +65,36 @@ class CallTracker(Struct, array_like=True):
                 _trim(self.open)
         call = _describe(key, call_id, block, origin, ts)
         call.copied = copied
+        if block.server_name:
+            call.mcp_server = text(block.server_name)
         return call
 
-    def end(self, block: Block, record: Record, events: list[Event]) -> None:
+    def end(self, block: Block, record: Record, events: list[Event], copied: bool = False) -> None:
         call_id = block.tool_use_id
         if type(call_id) is not str:
             return
         known = self.open.pop(call_id, None)
-        key, copied = known or (call_id, False)
-        outcome = (
-            _failure(key, block, record) if block.is_error is True else Outcome(key, "success")
-        )
-        outcome.copied = copied
+        key, copied = known or (call_id, copied)
+        if record.type == "user":
+            outcome = outcome_of(key, block, record)
+        else:
+            outcome = provider_outcome_of(key, block)
+        outcome.copied, outcome.ended_at = copied, timestamp(record.timestamp)
         announced = self.announced.pop(call_id, None)
         # Ending a call that was only announced would shut out the better fields still to come.
         if known or not announced:
             events.append(outcome)
         if not known:
-            ts = timestamp(record.timestamp) or ""
-            self.early[call_id] = EarlyResult(ts, outcome.status, outcome.exit_code)
+            self.early[call_id] = replace(outcome, error=None)
             _trim(self.early)
 
     def release_early(self, ts: str, events: list[Event]) -> None:
         """After an assistant line: end its calls, and stop waiting for lines that it overtook."""
-        for call_id, result in list(self.early.items()):
-            if call_id in self.open or result.ts < ts:
+        for call_id, outcome in list(self.early.items()):
+            if call_id in self.open or (outcome.ended_at or "") < ts:
                 del self.early[call_id]
-                key, copied = self.open.pop(call_id, (call_id, False))
-                events.append(Outcome(key, result.status, result.exit_code, copied=copied))
+                outcome.key, outcome.copied = self.open.pop(call_id, (call_id, outcome.copied))
+                events.append(outcome)
 
 
 def _trim(table: dict[str, Any]) -> None:
@@ -111,11 +108,14 @@ def _describe(
     name = text(use.name) or "unknown"
     tool = TOOLS.get(name, name)
     call = ToolCall(key, origin, ts, tool, name, call_id)
+    if name.startswith("mcp__"):
+        call.mcp_server = name.split("__")[1] or None
     arguments = use.input
     if not isinstance(arguments, Arguments):
         return call
     if tool == "Bash":
         call.cmd = text(arguments.command)
+        call.background = arguments.run_in_background is True or name == "Monitor"
         return call
     call.file = text(arguments.file_path) or text(arguments.notebook_path)
     call.query = text(arguments.pattern) or text(arguments.query)
@@ -123,25 +123,53 @@ def _describe(
         call.search_root = text(arguments.path)
     elif name == "LS":
         call.file = text(arguments.path)
-    elif name == "WebFetch":
+    elif name in ("WebFetch", "web_fetch"):
         call.query = text(arguments.url)
     elif name == "TodoWrite" and isinstance(arguments.todos, list):
         call.todo_count = len(arguments.todos)
+    elif name == "Skill":
+        call.skill_name = text(arguments.skill) or text(arguments.command)
+    elif tool == "Edit" or name == "Write":
+        call.lines_added, call.lines_removed = _lines_changed(arguments) or (None, None)
+    elif not (call.file or call.query):
+        call.subject = _subject(name, arguments)
+        call.background = tool == "Task" and arguments.run_in_background is True
     return call
 
 
-def _failure(key: str, block: Block, record: Record) -> Outcome:
-    output = "\n".join(texts(decode(CONTENT, block.content)))
-    exited = _EXIT_CODE.match(output)
-    if (
-        output.startswith(STOPPED_BY_USER, exited.end() if exited else 0)
-        or record.tool_denial_kind == "interrupted"
-        or record.tool_denial_by_person
-        or record.tool_call_ended == "stopped_during_run"
-    ):
-        return Outcome(key, "cancelled")
-    if output.startswith("<tool_use_error>"):
-        output = output.removeprefix("<tool_use_error>").removesuffix("</tool_use_error>")
-        # A failed edit goes on to quote the file's content.
-        output = output.partition("\nString: ")[0]
-    return Outcome(key, "error", int(exited[1]) if exited else None, error=error_text(output))
+def _lines_changed(arguments: Arguments) -> LineCounts | None:
+    """For when the result has no patch."""
+    for content in (arguments.content, arguments.new_source):
+        if type(content) is str:
+            return lines_of_write(content)
+    pairs = [(arguments.old_string, arguments.new_string)]
+    if type(arguments.edits) is list:
+        edits = (edit for edit in arguments.edits if type(edit) is dict)
+        pairs = [(edit.get("old_string"), edit.get("new_string")) for edit in edits]
+    counts = [lines_of_replacement(old, new) for old, new in pairs if type(old) is type(new) is str]
+    return sum_of_lines(counts) if counts else None
+
+
+def _subject(name: str, arguments: Arguments) -> str | None:
+    match name:
+        case "Task" | "Agent":
+            return subject_of(arguments.subagent_type, arguments.description)
+        case "AskUserQuestion" if type(arguments.questions) is list:
+            asked = (text(q.get("question")) for q in arguments.questions if type(q) is dict)
+            return " ".join(filter(None, asked)) or None
+        case "TaskCreate":
+            return text(arguments.subject)
+        case "TaskUpdate":
+            return subject_of(arguments.subject or arguments.task_id, arguments.status)
+        case "SendMessage":
+            return subject_of(arguments.to, arguments.summary)
+        case "SlashCommand":
+            return text(arguments.command)
+        case "ExitPlanMode":
+            return title_of_plan(arguments.plan)
+    return None
+
+
+def title_of_plan(plan: object) -> str | None:
+    heading = (text(plan) or "").lstrip().partition("\n")[0]
+    return heading.lstrip("# ").removeprefix("Plan:").strip() or None

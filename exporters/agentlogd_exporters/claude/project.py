@@ -56,6 +56,11 @@ def is_subagent(source: Source) -> bool:
     return os.path.basename(source.path).startswith("agent-")
 
 
+def has_subagent_file(source: Source, session_id: str, agent_id: str) -> bool:
+    folder, name = f"{source.root}/projects/{slug_of(source)}", f"agent-{agent_id}.jsonl"
+    return any(map(os.path.isfile, (f"{folder}/{session_id}/subagents/{name}", f"{folder}/{name}")))
+
+
 def slug_of(source: Source) -> str:
     return source.relative_path.split("/")[1]
 
@@ -66,12 +71,16 @@ def read_object(path: str) -> dict[str, Any]:
 
 
 def oldest_first(sources: list[Source]) -> list[Source]:
-    """Sort by the first reply, which is never earlier in a fork than in its original."""
+    """Sort by the first reply, which is never earlier in a fork than in its original.
 
-    def age(source: Source) -> tuple[str, bool, float, str]:
+    A session that is sent to the background goes on in a copy, whose lines are all marked `bg`.
+    """
+
+    def age(source: Source) -> tuple[str, bool, bool, float, str]:
         reply = None if is_memory(source) else _first_reply(source)
         ts = timestamp(reply and reply.timestamp) or modified_time(source.modified_at)
-        return ts, is_subagent(source), source.modified_at, source.path
+        in_background = reply is not None and reply.session_kind == "bg"
+        return ts, is_subagent(source), in_background, source.modified_at, source.path
 
     return sorted(sources, key=age) if len(sources) > 1 else sources
 

@@ -3,8 +3,10 @@
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentlogd_exporters.agent import Request
+from agentlogd_exporters.claude.calls import title_of_plan
 from agentlogd_exporters.claude.project import endings_nearby, project_cwd
 from agentlogd_exporters.claude.records import Record
 from agentlogd_exporters.decoding import load_object
@@ -12,12 +14,15 @@ from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Event, Origin, SessionFacts
 from agentlogd_exporters.values import text
 
+PLAN_OPENING = "Implement the following plan:"
+
 
 class GivenFacts(Struct, array_like=True):
     """The facts given so far."""
 
     origin: Origin | None = None
     named_by_user: bool = False
+    has_title: bool = False
 
 
 class FactFinder:
@@ -45,7 +50,7 @@ class FactFinder:
             model = origin.model if is_reply else last.model
             if (model, origin.parent_session_id) == (last.model, last.parent_session_id):
                 return
-            origin = Origin(origin.session_id, last.cwd, model, origin.parent_session_id)
+            origin = replace(origin, cwd=last.cwd, model=model)
             started_at = None
         self._given.origin = origin
         self._events.append(SessionFacts(origin, started_at=started_at))
@@ -55,7 +60,17 @@ class FactFinder:
         custom = text(record.custom_title)
         self._given.named_by_user |= custom is not None
         if title := custom or (not self._given.named_by_user and text(record.ai_title)):
+            self._given.has_title = True
             self._entitle(session_id, title, parent)
+
+    def name_after_plan(self, record: Record, prompt: str, session_id: str) -> None:
+        """All sessions that carry out a plan open with the same words."""
+        plan = record.plan_content
+        if not plan and prompt.startswith(PLAN_OPENING):
+            plan = prompt.removeprefix(PLAN_OPENING)
+        if not self._given.has_title and (title := title_of_plan(plan)):
+            self._given.has_title = True
+            self._entitle(session_id, title)
 
     def summarize(self, record: Record) -> None:
         """A `summary` names the session that ended in a given line, usually in another file."""

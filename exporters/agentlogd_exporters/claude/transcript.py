@@ -2,50 +2,71 @@
 
 import os
 import re
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Literal
 
 from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
-from agentlogd_exporters.claude.calls import CallTracker
+from agentlogd_exporters.claude.calls import CALL_BLOCKS, CallTracker
 from agentlogd_exporters.claude.lineage import Lineage
-from agentlogd_exporters.claude.messages import queued_prompt, texts, typed_prompt
-from agentlogd_exporters.claude.project import is_subagent, read_object
+from agentlogd_exporters.claude.messages import (
+    prompt_of,
+    queued_prompt_of,
+    typed_in,
+    typed_in_result,
+)
+from agentlogd_exporters.claude.project import has_subagent_file, is_subagent, read_object
 from agentlogd_exporters.claude.records import (
     IRRELEVANT_TYPES,
     RECORD,
+    RELAYED_RECORD,
     SYNTHETIC_MODEL,
     Block,
     Body,
-    OutputDetails,
+    Content,
+    Progress,
     Record,
     Tokens,
+    line_key,
+    texts,
 )
 from agentlogd_exporters.claude.session_facts import FactFinder, GivenFacts
+from agentlogd_exporters.claude.usage import UsageTracker
+from agentlogd_exporters.decoding import decode
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.events import Kind, Message, Origin, ToolCall, Usage
+from agentlogd_exporters.events import Kind, Message, Origin, ToolCall
 from agentlogd_exporters.files import Position, resume_tail
-from agentlogd_exporters.values import count, modified_time, text, timestamp
+from agentlogd_exporters.values import modified_time, text, timestamp
 
 # The prompt with which version 2.0 primes its sub-agents at each start.
 WARMUP_PROMPT = "Warmup"
+# The types of progress that relay a sub-agent's lines.
+RELAYS = ("agent_progress", "skill_progress")
+MAX_REMEMBERED_QUESTIONS = 8
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class Work(Struct, array_like=True):
+    calls: CallTracker = field(default_factory=CallTracker)
+    usage: UsageTracker = field(default_factory=UsageTracker)
 
 
 class State(Struct, array_like=True):
     position: Position = field(default_factory=Position)
     lineage: Lineage = field(default_factory=Lineage)
-    calls: CallTracker = field(default_factory=CallTracker)
+    work: Work = field(default_factory=Work)
+    relayed_work: Work | None = None
     given: GivenFacts = field(default_factory=GivenFacts)
     # The latest of each, for the lines that have none.
     session_id: str = ""
     cwd: str | None = None
     model: str | None = None
+    branch: str | None = None
     ts: str = ""
-    # The message id and the counts last given, since each line of a message repeats them.
-    spent: tuple[str, tuple[int, ...]] | None = None
+    # The ids of the latest calls that asked the user something.
+    questions: list[str] = field(default_factory=list)
     warming_up: bool = False
 
 
@@ -66,6 +87,7 @@ class _Reader:
         self.events = reading.events
         self.facts = FactFinder(source, request, state.given, reading.events)
         self.in_subagent_file = is_subagent(source)
+        self.has_subagent_file = cache(partial(has_subagent_file, source))
         self.wants_calls = Kind.CALLS in request.kinds
         self.wants_usage = Kind.USAGE in request.kinds
         self.wants_messages = Kind.MESSAGES in request.kinds
@@ -78,7 +100,7 @@ class _Reader:
         # Most lines repeat the one before in these, and then there is nothing to work out.
         self.last_place: tuple[object, ...] = ()
         self.last_timestamp: object = ()
-        self.last_tokens: tuple[object, ...] = ()
+        self.last_body: Body | None = None
 
     @cached_property
     def parent_call_id(self) -> str | None:
@@ -98,6 +120,8 @@ class _Reader:
                 self.locate(record)
             case "call-started":
                 self.call_started(record)
+            case "progress":
+                self.progress(record)
             case "queue-operation":
                 self.state.lineage.note_queued(timestamp(record.timestamp) or "")
             case "custom-title" | "ai-title" | "summary":
@@ -116,6 +140,7 @@ class _Reader:
         place = (
             record.session_id,
             record.cwd,
+            record.git_branch,
             record.version,
             record.is_sidechain,
             record.request_session_id,
@@ -129,14 +154,15 @@ class _Reader:
     def move(self, record: Record) -> None:
         state = self.state
         state.session_id = text(record.session_id) or state.session_id
-        state.cwd = text(record.cwd) or state.cwd
+        self.follow_shell(record)
         owner = state.lineage.copied_from(record, state.session_id, self.ts)
         self.copied = owner is not None
         subagent = self.in_subagent_file or record.is_sidechain is True
         own = not self.copied and not subagent
         cwd = state.cwd or self.facts.project_cwd
         parent = state.lineage.parent if own else None
-        origin = Origin(owner or state.session_id, cwd, state.model, parent, subagent)
+        session_id = owner or state.session_id
+        origin = Origin(session_id, cwd, state.model, parent, subagent, branch=_named(state.branch))
         if origin != self.origin:
             self.origin = origin
         if self.wants_facts and own:
@@ -144,6 +170,12 @@ class _Reader:
             began_here = state.lineage.file_session in (None, state.session_id)
             started_at = self.ts if began_here and not self.approximate else None
             self.facts.observe(origin, started_at, is_reply=record.type == "assistant")
+
+    def follow_shell(self, record: Record) -> None:
+        state = self.state
+        state.cwd = text(record.cwd) or state.cwd
+        if type(record.git_branch) is str:
+            state.branch = record.git_branch
 
     def assistant(self, record: Record) -> None:
         body, state = record.message, self.state
@@ -153,56 +185,117 @@ class _Reader:
         if body.model != state.model and not synthetic:
             state.model = text(body.model) or state.model
         self.locate(record)
+        self.take_reply(state.work, record, body, self.origin, self.ts, self.copied)
+        if self.wants_messages and not synthetic and not state.warming_up:
+            self.say(record, "assistant", "\n\n".join(texts(body.content)).strip())
+            for block in _blocks(body, "tool_use"):
+                if block.name == "AskUserQuestion" and (call_id := text(block.id)):
+                    state.questions = [*state.questions, call_id][-MAX_REMEMBERED_QUESTIONS:]
+
+    def take_reply(
+        self, work: Work, record: Record, body: Body, origin: Origin, ts: str, copied: bool
+    ) -> None:
         if self.wants_calls and type(body.content) is list:
             for index, block in enumerate(body.content):
-                if type(block) is Block and block.type == "tool_use":
-                    self.call(
-                        state.calls.begin(block, index, record, self.origin, self.ts, self.copied)
-                    )
-            if state.calls.early:
-                state.calls.release_early(self.ts, self.events)
-        if synthetic:
-            return
-        if self.wants_usage and type(body.usage) is Tokens:
-            tokens = (body.id or record.uuid, body.usage)
-            if tokens != self.last_tokens:
-                self.last_tokens = tokens
-                self.usage(text(body.id) or self.line_key(record), body.usage)
-        if self.wants_messages and not state.warming_up:
-            self.say(record, "assistant", "\n\n".join(texts(body.content)).strip())
+                if type(block) is not Block:
+                    continue
+                if block.type in CALL_BLOCKS:
+                    self.call(work.calls.begin(block, index, record, origin, ts, copied), record)
+                elif block.tool_use_id:
+                    work.calls.end(block, record, self.events, copied)
+            if work.calls.early:
+                work.calls.release_early(ts, self.events)
+        if self.wants_usage and type(body.usage) is Tokens and body.model != SYNTHETIC_MODEL:
+            usage, last = work.usage, self.last_body
+            # The very next line of the same reply mostly has nothing new.
+            if (
+                usage.saw_result
+                or usage.saw_prompt
+                or not (last and body.id and body.id == last.id and body.usage == last.usage)
+            ):
+                self.last_body = body
+                usage.take(record, body, body.usage, origin, ts, copied, self.events)
+
+    def take_results(self, work: Work, record: Record, body: Body, copied: bool = False) -> bool:
+        """Returns whether the line has any."""
+        has_result = False
+        if type(body.content) is list:
+            for block in body.content:
+                if type(block) is Block and block.type == "tool_result":
+                    has_result = work.usage.saw_result = True
+                    if self.wants_calls:
+                        work.calls.end(block, record, self.events, copied)
+        return has_result
 
     def user(self, record: Record) -> None:
         body, state = record.message, self.state
         if type(body) is not Body:
             raise TypeError("a user line without a message")
-        has_result = False
-        if type(body.content) is list:
-            for block in body.content:
-                if type(block) is Block and block.type == "tool_result":
-                    has_result = True
-                    if self.wants_calls:
-                        state.calls.end(block, record, self.events)
-        if not has_result:
+        if not self.take_results(state.work, record, body):
             self.locate(record)
-        elif record.cwd != state.cwd:  # The call changed it, and `call-started` names none.
-            state.cwd, self.last_place = text(record.cwd) or state.cwd, ()
-        if self.wants_messages and (prompt := typed_prompt(record, body)):
-            if has_result:  # The user added a remark when allowing the call.
-                self.locate(record)
-            state.warming_up = self.origin.subagent and prompt == WARMUP_PROMPT
-            if not state.warming_up:
-                self.say(record, "user", prompt)
+            state.work.usage.saw_prompt |= not record.is_meta
+            if self.wants_facts and not (state.lineage.has_own_reply or self.copied):
+                prompt = "".join(texts(body.content)[:1])
+                self.facts.name_after_plan(record, prompt, state.session_id)
+        elif record.cwd != state.cwd or record.git_branch != state.branch:
+            self.follow_shell(record)  # The call changed it, and `call-started` names neither.
+            self.last_place = ()
+        if self.wants_messages:
+            for block in _blocks(body, "tool_result"):
+                if typed := typed_in_result(block, record, block.tool_use_id in state.questions):
+                    self.locate(record)
+                    self.say(record, "user", typed, f"/{block.tool_use_id}")
+            # Beside a result, it is a remark that the user added when allowing the call.
+            self.prompt(record, prompt_of(record, body))
 
     def attachment(self, record: Record) -> None:
-        if self.wants_messages and (prompt := queued_prompt(record)):
-            self.locate(record)
-            self.say(record, "user", prompt)
+        if self.wants_messages:
+            self.prompt(record, queued_prompt_of(record))
+
+    def prompt(self, record: Record, content: Content) -> None:
+        typed, has_notice = typed_in(content)
+        if not typed and not has_notice:
+            return
+        self.locate(record)
+        if has_notice:  # Version 1 of this reader gave it as the user's words.
+            key = line_key(record, self.origin.session_id, self.ts)
+            self.reading.retracted_messages.append(key)
+        self.state.warming_up = self.origin.subagent and typed == WARMUP_PROMPT
+        if not self.state.warming_up:
+            self.say(record, "user", typed, "/typed" if has_notice else "")
+
+    def progress(self, record: Record) -> None:
+        """A sub-agent's line, relayed. It is a copy, since the sub-agent's file may yet come."""
+        data, state = record.data, self.state
+        if type(data) is not Progress or data.type not in RELAYS:
+            return
+        session_id = state.lineage.prompt_session or text(record.session_id) or state.session_id
+        if not (self.wants_calls or self.wants_usage) or self.has_subagent_file(
+            session_id, str(data.agent_id)
+        ):
+            return
+        line = decode(RELAYED_RECORD, data.message)
+        if type(line) is not Record or type(body := line.message) is not Body:
+            return
+        work = state.relayed_work = state.relayed_work or Work()
+        line.timestamp = timestamp(line.timestamp) or timestamp(record.timestamp)
+        line.parent_call_id = record.parent_call_id
+        if line.type == "user":
+            self.take_results(work, line, body, copied=True)
+        elif line.type == "assistant":
+            cwd = text(record.cwd) or state.cwd or self.facts.project_cwd
+            branch = _named(text(record.git_branch) or state.branch)
+            origin = Origin(session_id, cwd, text(body.model), subagent=True, branch=branch)
+            ts = line.timestamp or state.ts or modified_time(self.source.modified_at)
+            self.approximate, self.last_timestamp = line.timestamp is None, ()
+            self.take_reply(work, line, body, origin, ts, copied=True)
 
     def call_started(self, record: Record) -> None:
         """This line is written at once, so after a kill it may be the only trace of a call."""
         self.locate(record)
-        if self.wants_calls and (call := self.state.calls.announce(record, self.origin, self.ts)):
-            self.call(call)
+        calls = self.state.work.calls
+        if self.wants_calls and (call := calls.announce(record, self.origin, self.ts)):
+            self.call(call, record)
 
     def title(self, record: Record) -> None:
         if not self.wants_facts:
@@ -213,29 +306,27 @@ class _Reader:
             session_id = text(record.session_id) or self.state.session_id
             self.facts.name(record, session_id, self.state.lineage.parent)
 
-    def call(self, call: ToolCall) -> None:
+    def call(self, call: ToolCall, record: Record) -> None:
         call.ts_approximate = self.approximate
-        if self.in_subagent_file:
+        if record.parent_call_id:
+            call.parent_call_id = text(record.parent_call_id)
+        elif self.in_subagent_file:
             call.parent_call_id = self.parent_call_id
         self.events.append(call)
 
-    def usage(self, key: str, tokens: Tokens) -> None:
-        details = tokens.output_tokens_details
-        counts = (
-            count(tokens.input_tokens),
-            count(tokens.cache_read_input_tokens),
-            count(tokens.cache_creation_input_tokens),
-            count(tokens.output_tokens),
-            count(details.thinking_tokens) if type(details) is OutputDetails else 0,
-        )
-        if (key, counts) != self.state.spent and any(counts):
-            self.state.spent = key, counts
-            self.events.append(Usage(key, self.origin, self.ts, *counts, True, self.copied))
-
-    def say(self, record: Record, role: Literal["user", "assistant"], said: str) -> None:
+    def say(
+        self, record: Record, role: Literal["user", "assistant"], said: str, part: str = ""
+    ) -> None:
         if said:
-            key = self.line_key(record)
+            key = line_key(record, self.origin.session_id, self.ts) + part
             self.events.append(Message(key, self.origin, self.ts, role, said, self.copied))
 
-    def line_key(self, record: Record) -> str:
-        return text(record.uuid) or f"{self.origin.session_id}@{self.ts}/{record.type}"
+
+def _blocks(body: Body, kind: str) -> list[Block]:
+    content = body.content if type(body.content) is list else ()
+    return [block for block in content if type(block) is Block and block.type == kind]
+
+
+def _named(branch: str | None) -> str | None:
+    """Claude Code writes `HEAD` where no branch is checked out."""
+    return None if branch in ("", "HEAD") else branch
