@@ -379,7 +379,8 @@ def logged_input(home):
 
 
 @pytest.mark.parametrize("message_id", ["relay", "msg_relay", "chatcmpl-0000000000000000"])
-def test_replies_that_share_one_id_each_count_once(home, message_id):
+@pytest.mark.parametrize("second_file", ["own.jsonl", f"{OTHER}.jsonl"], ids=["own", "copied"])
+def test_replies_that_share_one_id_each_count_once(home, message_id, second_file):
     def turns(first, *amounts):
         for number, amount in enumerate(amounts):
             second = first + 4 * number
@@ -392,7 +393,7 @@ def test_replies_that_share_one_id_each_count_once(home, message_id):
     write(root, *turns(0, 100))
     assert logged_input(home) == 100
     write(root, *turns(0, 100, 200, 300))
-    write(root, *turns(20, 150, 200), name=f"{OTHER}.jsonl")
+    write(root, *turns(20, 150, 200), name=second_file)
     assert logged_input(home) == 950
     write(root, *turns(0, 100, 200, 300), name="fork.jsonl")
     assert logged_input(home) == 950

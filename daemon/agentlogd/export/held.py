@@ -30,6 +30,7 @@ class Held(msgspec.Struct):
     copied: bool = False
     # What a copy says about the outcome. It can be false, so it is the last resort.
     copied_outcome: dict[str, Any] | None = None
+    former_series: bytes | None = None  # Of a copied running total.
 
     @property
     def has_ended(self) -> bool:
@@ -57,6 +58,7 @@ class Waitlist(msgspec.Struct):
         self.serial += 1
         if earlier is None:
             self.held[name] = earlier = Held(record, since, [key], entry.copied)
+            earlier.former_series = entry.former_series
         elif entry.copied:
             if not entry.pending and not earlier.has_ended:
                 earlier.copied_outcome = outcome_of(record)

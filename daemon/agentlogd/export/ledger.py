@@ -157,6 +157,7 @@ class Ledger:
             entry = entry_of(held.settled())
             if series := held.record.get("series"):
                 entry.series, entry.total = bytes.fromhex(series), total_of(held.record)
+                entry.former_series = held.former_series
                 self._write_growth(entry, already_written=self._has(entry))
             elif self.write_if_new(entry):
                 self.report.pending += not held.has_ended
