@@ -67,7 +67,9 @@ def timestamp(value: object) -> str | None:
             moment = datetime.fromtimestamp(seconds, UTC)
         else:
             return None
-        return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        # Several times quicker than `isoformat`. It gives six decimals or none.
+        exact: str = msgspec.to_builtins(moment.astimezone(UTC))
+        return f"{exact[:-1]}.000"[:23] + "Z"
     except (ValueError, OverflowError, OSError):
         return None
 

@@ -105,8 +105,8 @@ def _size(row: Row) -> int:
     content, calls = row.content, row.tool_calls
     return (
         ROW_OVERHEAD_BYTES
-        + (len(content) if isinstance(content, str | bytes) else UNREAD_CONTENT_BYTES)
-        + (len(calls) if isinstance(calls, str | bytes) else 0)
+        + (len(content) if isinstance(content, (str, bytes)) else UNREAD_CONTENT_BYTES)
+        + (len(calls) if isinstance(calls, (str, bytes)) else 0)
     )
 
 

@@ -76,7 +76,7 @@ def calls_of(row: Row) -> list[StoredCall | None]:
     if row.role != "assistant" or not entries:
         return []
     try:
-        if isinstance(entries, str | bytes):
+        if isinstance(entries, (str, bytes)):
             entries = loads(entries) or []
     except SHAPE_ERRORS:
         return [None]
@@ -170,4 +170,4 @@ def mark_of(row: Row, calls: list[StoredCall | None]) -> int | None:
 
 
 def seconds(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and abs(value) < 1e15 else None
+    return float(value) if isinstance(value, (float, int)) and -1e15 < value < 1e15 else None

@@ -5,8 +5,6 @@ that signature before it, with the session's id unless the call's own id is rand
 counted in the same way. Every store, and every way of slicing one, thus gives the same keys.
 """
 
-from collections import Counter
-
 from msgspec import Struct
 
 from agentlogd_exporters.agent import Reading
@@ -91,7 +89,7 @@ class Transcript:
         self._compactions = Compactions() if in_database else None
         self._has_call_times = has_call_times
         self._remembered = frozenset(self.memory.counts)
-        self._call_ids: Counter[str] = Counter()
+        self._call_ids: set[str] = set()
         self._batch = 0
         self._pending: dict[str, ToolCall] = {}
 
@@ -202,8 +200,8 @@ class Transcript:
         if copied and not is_random:
             return OpenCall(call.id)  # Its key would not be that of its original.
         if not copied:
-            self._call_ids[call.id] += 1
-            self.reuses_ids |= not is_random or self._call_ids[call.id] > 1
+            self.reuses_ids |= not is_random or call.id in self._call_ids
+            self._call_ids.add(call.id)
         # Across all sessions a digest of 64 bits would be too little, so the id goes with it.
         scope = call.id if is_random else self.session.origin.session_id
         key = f"{scope}:{call.signature:x}:{earlier}"
