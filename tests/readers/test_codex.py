@@ -1,15 +1,19 @@
 import json
 import shutil
+import zlib
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from agentlogd_exporters import load_agent
+from agentlogd_exporters.agent import Request
 from agentlogd_exporters.discovery import discover
 from agentlogd_exporters.events import Kind, Message, Origin, Outcome, SessionFacts, ToolCall, Usage
 from tests.agents.base import append
 from tests.agents.codex import TOKENS, Simulator, completed
+from tests.exporting import export
 from tests.readers.reading import read_root
 
 SAMPLE = Path(__file__).parents[1] / "fixtures/codex/.codex"
@@ -27,7 +31,7 @@ def paired(found, session=""):
         if isinstance(event, ToolCall):
             calls.setdefault(event.key, event)
         elif isinstance(event, Outcome) and (call := calls[event.key]).status == "pending":
-            call.status, call.exit_code, call.error = event.status, event.exit_code, event.error
+            call.complete(event)
     return [call for call in calls.values() if call.origin.session_id.startswith(session)]
 
 
@@ -52,10 +56,10 @@ class Rollout:
     def new_id(self):
         return f"call_{self.codex.new_uuid()}"
 
-    def call(self, name, output=None, call_id=None, **arguments):
+    def call(self, name, output=None, call_id=None, namespace=None, **arguments):
         call_id = self.new_id() if call_id is None else call_id
         request = {"name": name, "call_id": call_id, "arguments": json.dumps(arguments)}
-        self.write("response_item", type="function_call", **request)
+        self.write("response_item", type="function_call", namespace=namespace, **request)
         if output is not None:
             self.result(call_id, output)
         return call_id
@@ -74,6 +78,13 @@ class Rollout:
         item = {"type": kind, "id": call_id or f"exec-{self.codex.new_uuid()}"} | fields
         self.write("event_msg", **completed(item, thread or self.session.id, None))
 
+    def goal_turn(self):
+        """Its id is random, and sorts before that of any thread."""
+        turn = f"00000000-0000-4000-8000-{len(self.session.private['lines']):012}"
+        began = int(self.codex.now.timestamp())
+        self.write("event_msg", type="task_started", turn_id=turn, started_at=began)
+        self.write("turn_context", turn_id=turn)
+
     def total(self, responses):
         total = {kind: count * responses for kind, count in TOKENS.items()}
         info = {"total_token_usage": total, "last_token_usage": TOKENS}
@@ -87,6 +98,14 @@ class Rollout:
 
     def statuses(self):
         return [call.status for call in self.calls()]
+
+    def outcomes(self):
+        """Each call's status, with its reason or with why it is unclear."""
+        return [" ".join(filter(None, (c.status, c.reason, c.unclear))) for c in self.calls()]
+
+    def said(self):
+        found = self.read(kinds=Kind.MESSAGES, budget=1).of(Message)
+        return [message.text for message in {m.key: m for m in found}.values()]
 
 
 @pytest.fixture
@@ -177,25 +196,340 @@ def test_a_nested_call_names_its_cell_only_if_there_is_no_doubt(rollout):
     assert images == [("/a b.png", first), ("/c.png", None)]
 
 
+def rejected(words, command=""):
+    quoted = json.dumps(f"Rejected({json.dumps(words)})")
+    return f"exec_command failed{command}: CreateProcess {{ message: {quoted} }}"
+
+
+def old_result(code, output):
+    return json.dumps({"output": output, "metadata": {"exit_code": code}})
+
+
+def parts(*texts):
+    return [{"type": "input_text", "text": words} for words in texts]
+
+
+BLOCKED, DECLINED = "error blocked", "cancelled declined"
+INTERRUPTED, TIMEOUT = "cancelled interrupted", "error timeout"
+UNRECOGNIZED, INCONCLUSIVE = "unknown unrecognized", "unknown inconclusive"
+RULE = "`/bin/bash -lc 'rm a'` rejected: policy forbids commands starting with `rm`"
+RISKY = "This action was rejected due to unacceptable risk.\nReason: it deletes work"
+LATE = "command timed out after 300 milliseconds\n"
+TIMED = "Wall time: 0.1 seconds\nOutput:"
+PICTURE = [{"type": "input_image", "image_url": "A" * 200_000}]
+SENTENCES = {
+    "Command blocked by PreToolUse hook: not here": BLOCKED,
+    "Tool call blocked by PreToolUse hook: not here": BLOCKED,
+    RULE: BLOCKED,
+    RISKY: BLOCKED,
+    "approval required by policy, but AskForApproval is set to Never": BLOCKED,
+    "approval policy is Never; reject command": BLOCKED,
+    "rejected by configuration": BLOCKED,
+    "patch rejected: read-only sandbox; rejected by user approval settings": BLOCKED,
+    "rejected by user": DECLINED,
+    "exec command rejected by user": DECLINED,
+    "patch rejected by user": DECLINED,
+    "aborted by user after 1.2s": INTERRUPTED,
+}
+
+
+@pytest.mark.parametrize(("words", "outcome"), SENTENCES.items())
+def test_a_refusal_counts_in_codexs_frame_and_not_in_a_commands_output(rollout, words, outcome):
+    for tool in ("shell", "shell_command", "apply_patch", "view_image", "mcp__a__b", "novel"):
+        rollout.call(tool, words)
+    rollout.call("exec_command", rejected(words))
+    rollout.call("exec_command", rejected(words, f" for `echo '{rejected('no')}'`"))
+    for code in (0, 1):
+        rollout.call("exec_command", exited(code, words))
+        rollout.call("shell", old_result(code, words))
+        rollout.item("CommandExecution", exit_code=code, aggregated_output=words)
+    assert rollout.outcomes() == [outcome] * 8 + ["success"] * 3 + ["error"] * 3
+
+
+RESULTS = [
+    ("exec_command", exited(0, "Process exited with code 1\nExit code: 1"), "success"),
+    ("exec_command", exited(-1), "error"),
+    ("exec_command", "Command: sh -c 'x\nExit code: 0\nOutput:'\n" + exited(3), "error"),
+    ("exec_command", "Wall time: 0.6 seconds\naborted by user", INTERRUPTED),
+    ("exec_command", RUNNING, "pending"),
+    ("exec_command", rejected("rejected by user's hook"), "error"),
+    ("exec_command", exited(124, LATE), "error"),
+    ("exec_command", "A hook has hidden this output.", UNRECOGNIZED),
+    ("exec_command", "Chunk ID: 1\nWall time: 1 seconds\nProcess gone\nOutput:\n", UNRECOGNIZED),
+    ("exec_command", PICTURE, UNRECOGNIZED),
+    ("exec_command", "aborted", "cancelled"),
+    ("shell_command", f"Exit code: 124\n{TIMED}\n{LATE}", TIMEOUT),
+    ("shell_command", f"Exit code: 124\n{TIMED}\nfrom the timeout program", "error"),
+    ("shell_command", f"Exit code: 1\n{TIMED}\n{LATE}", "error"),
+    ("shell", old_result(124, LATE), TIMEOUT),
+    ("shell", old_result(1, "é\n" * 50_000), "error"),
+    ("shell", '{"output":"no metadata"}', UNRECOGNIZED),
+    ("apply_patch", "", UNRECOGNIZED),
+    ("write_stdin", "write_stdin failed: Unknown process id 1", "error"),
+    ("write_stdin", f"write_stdin failed: Unified exec process failed: {RISKY}", BLOCKED),
+    ("exec", parts("Script failed\nOutput:\n", f"Script error:\n{rejected(RULE)}"), BLOCKED),
+    ("exec", parts("Script failed\nOutput:\n", RULE, "Script error:\nTypeError"), "error"),
+    ("exec", parts("Script completed\nOutput:\n", f"Script error:\n{RULE}"), "success"),
+    ("exec", "Script terminated\nOutput:\n", "cancelled"),
+    ("view_image", PICTURE, "success"),
+    ("view_image", "image path `/src` is not a file", "error"),
+    ("update_plan", "Plan updated", "success"),
+    ("update_plan", "not allowed in Plan mode", "error"),
+    ("spawn_agent", '{"task_name":"/root/a"}', "success"),
+    ("spawn_agent", "Unknown model `x`", "error"),
+    ("send_message", "", "success"),
+    ("send_message", "live agent path `/root/b` not found", "error"),
+    ("read_mcp_resource", "resources/read failed: unknown MCP server 'a'", "error"),
+    ("request_user_input", "request_user_input is unavailable in Default mode", "error"),
+    ("request_user_input", "request_user_input was cancelled before an answer", INTERRUPTED),
+    ("read_file", "L1: rejected by user", "success"),
+    ("read_file", "failed to read file", "error"),
+    ("list_dir", "Absolute path: /src\na.py", "success"),
+    ("grep_files", "No matches found.", "success"),
+    ("sleep", "Wall time: 1 seconds\nSleep completed.", "success"),
+    ("novel", "Done.", INCONCLUSIVE),
+    ("novel", "unsupported call: novel", "error"),
+    ("mcp__a__b", '[{"type":"text","text":"rejected by user"}]', "success"),
+    ("mcp__a__b", old_result(1, "the server's own JSON"), "success"),
+    ("mcp__a__b", "Exit code: 1", INCONCLUSIVE),
+    ("mcp__a__b", '[{"type":"text","text":"user rejected MCP tool call"}]', DECLINED),
+    ("mcp__a__b", parts(TIMED, "user cancelled MCP tool call"), DECLINED),
+    ("mcp__a__b", parts(TIMED, RISKY), BLOCKED),
+    ("mcp__a__b", parts(TIMED, "tool call error: the pipe is closed"), "error"),
+    ("mcp__a__b", "Wall time: 0.6 seconds\naborted by user", INTERRUPTED),
+]
+
+
+@pytest.mark.parametrize(("tool", "output", "outcome"), RESULTS, ids=range(len(RESULTS)))
+def test_only_the_shape_of_a_tools_success_is_a_success(rollout, tool, output, outcome):
+    rollout.call(tool, output)
+    assert rollout.outcomes() == [outcome]
+
+
+NO = "user rejected MCP tool call"
+SERVERS_NO = {"isError": True, "content": [{"text": RULE}]}
+
+
 @pytest.mark.parametrize(
-    ("output", "status"),
+    ("kind", "report", "output", "outcome"),
     [
-        (exited(0, "Process exited with code 1\nExit code: 1\naborted by user"), "success"),
-        (exited(-1), "error"),
-        ("Command: sh -c 'x\nExit code: 0\nOutput:'\n" + exited(3), "error"),
-        ("Exit code: 124\nWall time: 0.3 seconds\nOutput:\ntimed out", "error"),
-        (json.dumps({"output": "é\n" * 50_000, "metadata": {"exit_code": 1}}), "error"),
-        ("aborted by user after 1.2s", "cancelled"),
-        ("Wall time: 0.6 seconds\naborted by user", "cancelled"),
-        ("exec command rejected by user", "cancelled"),
-        ([{"type": "input_image", "image_url": "A" * 200_000}], "success"),
-        (RUNNING, "pending"),
+        ("CommandExecution", {"status": "completed"}, "A hook's words", "success"),
+        ("CommandExecution", {"status": "declined"}, "aborted by user", DECLINED),
+        ("CommandExecution", {"status": "declined"}, None, DECLINED),
+        ("CommandExecution", {"status": "declined"}, rejected(RISKY), BLOCKED),
+        ("CommandExecution", {"status": "declined"}, rejected("A hook's words"), "error"),
+        ("FileChange", {"status": "declined", "stderr": RISKY}, None, BLOCKED),
+        ("CommandExecution", {"exit_code": 124}, f"Exit code: 124\n{TIMED}\n{LATE}", TIMEOUT),
+        ("CommandExecution", {"exit_code": 124, "formatted_output": LATE}, None, TIMEOUT),
+        ("CommandExecution", {"exit_code": 124}, "A hook's words", "error"),
+        ("CommandExecution", {"status": "vetoed"}, None, UNRECOGNIZED),
+        ("McpToolCall", {"status": "failed", "error": {"message": NO}}, None, DECLINED),
+        ("McpToolCall", {"status": "failed"}, NO, DECLINED),
+        ("McpToolCall", {"result": {"Err": NO}}, None, DECLINED),
+        ("McpToolCall", {"result": SERVERS_NO}, RULE, "error"),
+        ("McpToolCall", {"status": "completed"}, NO, "success"),
     ],
-    ids=range(10),
 )
-def test_the_outcome_is_read_from_the_header_of_a_result(rollout, output, status):
-    rollout.call("exec_command", output, cmd="make")
-    assert rollout.statuses() == [status]
+def test_a_report_gives_the_outcome_and_the_result_may_add_the_cause(
+    rollout, kind, report, output, outcome
+):
+    call_id = rollout.call("mcp__a__b" if kind == "McpToolCall" else "shell_command")
+    rollout.item(kind, call_id, **report)
+    if output:
+        rollout.result(call_id, output)
+    rollout.write("event_msg", type="turn_aborted")
+    assert rollout.outcomes() == [outcome]
+
+
+def test_a_hosted_call_succeeds_only_if_it_finished(rollout):
+    rollout.write("response_item", type="web_search_call", status="searching")
+    rollout.write("response_item", type="web_search_call", status="failed")
+    rollout.write("response_item", type="image_generation_call", status="generating", result="AA")
+    assert rollout.outcomes() == [INCONCLUSIVE, "error", "success"]
+
+
+READ_ONLY = "touch: cannot touch '/opt/x': Read-only file system"
+
+
+def printed(code, output, chunk="1"):
+    return {"chunk_id": chunk, "wall_time_seconds": 0, "exit_code": code, "output": output}
+
+
+def script(*values, header="Script completed\nOutput:\n"):
+    return parts(header, *map(json.dumps, values), "not JSON")
+
+
+@pytest.mark.parametrize(
+    ("values", "reports", "error"),
+    [
+        ([printed(1, READ_ONLY)], 0, READ_ONLY),
+        ([[{"status": "fulfilled", "value": printed(1, READ_ONLY)}]], 0, READ_ONLY),
+        ([printed(1, READ_ONLY), printed(1, READ_ONLY, "2")], 1, READ_ONLY),
+        ([printed(1, READ_ONLY), printed(1, READ_ONLY)], 1, None),
+        ([printed(0, READ_ONLY), printed(2, "no such file", "2")], 0, None),
+        ([printed(0, json.dumps(printed(1, READ_ONLY)))], 0, None),
+    ],
+)
+def test_a_cell_fails_for_a_denied_command_that_has_no_record(rollout, values, reports, error):
+    cell = rollout.cell("")
+    for _ in range(reports):
+        rollout.item("CommandExecution", exit_code=1, aggregated_output=f"first\n{READ_ONLY}\n")
+    rollout.result(cell, script(*values))
+    call = rollout.calls()[0]
+    assert (call.status, call.reason, call.error) == ("error" if error else "success", None, error)
+
+
+def test_a_denial_before_a_cell_yields_fails_it_at_its_end(rollout):
+    rollout.result(rollout.cell(""), script(printed(1, READ_ONLY), header=YIELDED))
+    assert rollout.statuses() == ["pending"]
+    rollout.call("wait", script(), cell_id="7")
+    assert rollout.statuses() == ["error", "error"]
+
+
+def test_a_long_error_keeps_its_end(rollout):
+    output = "first\n" + "dots\n" * 50_000 + "KeyError: 'tenant'"
+    rollout.call("exec_command", exited(1, output))
+    rollout.item("CommandExecution", exit_code=1, aggregated_output=output)
+    ends = [(call.error[:5], call.error[-18:]) for call in rollout.calls()]
+    assert ends == [("first", "KeyError: 'tenant'")] * 2
+
+
+def test_every_generation_names_the_mcp_server():
+    for session in (BARE, ARGV, EXTENDED, CELLS, DIRECT):
+        calls = sample(session)
+        servers = {(call.native_tool.endswith("lookup"), call.mcp_server) for call in calls}
+        assert servers == {(True, "notes"), (False, None)}
+
+
+def test_a_bare_header_gives_the_branch(rollout):
+    header = {"id": rollout.session.id, "timestamp": "2025-03-01T10:00:00Z", "git": {"branch": "b"}}
+    rollout.session.path.write_text(json.dumps(header) + "\n")
+    assert [fact.origin.branch for fact in rollout.read().of(SessionFacts)] == ["b"]
+
+
+def test_an_mcp_tool_is_not_judged_as_codexs_own_of_that_name(rollout):
+    rollout.call("send_message", parts(TIMED, "Sent."), namespace="mcp__chat")
+    rollout.call("read_mcp_resource", "{}", server="docs")
+    rollout.call("web__run", "Found.")
+    found = [(call.mcp_server, call.status) for call in rollout.calls()]
+    assert found == [("chat", "success"), ("docs", "success"), (None, "unknown")]
+
+
+def test_the_branch_does_not_follow_a_thread_to_another_folder(tmp_path):
+    rollout = Rollout(tmp_path, git={"branch": "fix"})
+    rollout.turn()
+    rollout.total(1)
+    rollout.write("session_meta", id=rollout.session.id, git={"branch": "renamed"})
+    rollout.total(2)
+    rollout.write("turn_context", cwd="/work/other")
+    rollout.total(3)
+    assert [used.origin.branch for used in rollout.read().of(Usage)] == ["fix", "renamed", None]
+
+
+def test_a_tier_holds_until_the_threads_next_settings(rollout):
+    own, other = rollout.session.id, rollout.codex.new_uuid()
+    changes = [(own, "priority"), (other, "flex"), (own, "default"), (None, "flex"), (own, None)]
+    for number, (thread, tier) in enumerate(changes, 1):
+        settings = {"thread_id": thread, "thread_settings": {"service_tier": tier}}
+        rollout.write("event_msg", type="thread_settings_applied", **settings)
+        rollout.total(number)
+    tiers = [used.tier for used in rollout.read(budget=1).of(Usage)]
+    assert tiers == ["priority", "priority", None, "flex", None]
+
+
+def test_a_spawn_and_a_question_have_a_subject(rollout):
+    rollout.call("spawn_agent", "{}", agent_type="explorer", message="Find the leak\nLook in src")
+    rollout.call("spawn_agent", "{}", task_name="leak", message="gAAAAABpZ2VuY3J5cHRlZA==")
+    rollout.call("request_user_input", questions=[{"question": "Tabs?"}, {"question": "Width?"}])
+    rollout.call("request_user_input_async", questions=[{"title": "Ship it?"}, 7])
+    assert [(call.subject, call.background) for call in rollout.calls()] == [
+        ("explorer: Find the leak", True),
+        ("leak", True),
+        ("Tabs? Width?", False),
+        ("Ship it?", False),
+    ]
+
+
+def test_a_patch_counts_its_lines_and_those_of_a_deleted_file_if_reported(rollout):
+    for session in (EXTENDED, LEGACY_CELLS, CELLS, DIRECT):
+        patch = next(call for call in sample(session) if call.files)
+        assert (patch.lines_added, patch.lines_removed) == (2, 2)
+    patch = "*** Begin Patch\n*** Update File: a\n@@\n same\n--- x\n+y\n+z\n*** Delete File: b\n"
+    rollout.call("apply_patch", input=patch)
+    rollout.call("shell", command=["apply_patch", patch])
+    assert [(call.lines_added, call.lines_removed) for call in rollout.calls()] == [(2, 1)] * 2
+
+
+def test_a_call_ends_when_its_result_is_stored_and_not_when_that_is_copied(rollout):
+    rollout.turn()
+    rollout.call("exec_command", exited(0))
+    stored_at = rollout.session.private["lines"][-1]["timestamp"]
+    rollout.codex.fork(rollout.session)
+    assert [outcome.ended_at for outcome in rollout.read().of(Outcome)] == [stored_at, None]
+    assert {call.ended_at for call in sample(BARE)} == {None}
+
+
+def test_a_goals_turn_is_the_forks_own_and_a_copy_in_the_next_fork(rollout):
+    codex, threads = rollout.codex, [rollout.session]
+    for number in (1, 2, 3):
+        rollout.goal_turn()
+        rollout.call("exec_command", exited(0), cmd=str(number))
+        rollout.total(number)
+        codex.now += timedelta(seconds=2)
+        rollout.session = codex.fork(rollout.session)
+        threads.append(rollout.session)
+    owners = [thread.id for thread in threads[:3]]
+    found = rollout.read(budget=1)
+    assert [used.origin.session_id for used in found.of(Usage)] == owners
+    assert [c.origin.session_id for c in found.of(ToolCall) if not c.copied] == owners
+    assert {(c.cmd, c.origin.session_id) for c in found.of(ToolCall)} == set(
+        zip("123", owners, strict=True)
+    )
+
+
+def test_answers_and_a_goal_are_the_users_words(rollout):
+    def answers(*words):
+        return json.dumps({"answers": {"q": {"answers": words}}})
+
+    def set_goal(objective, **more):
+        goal = {"threadId": rollout.session.id, "objective": objective}
+        rollout.write("event_msg", type="thread_goal_updated", goal=goal, **more)
+
+    rollout.turn()
+    rollout.call("request_user_input", answers("Tabs", "user_note: of four"), questions=[{}])
+    rollout.call("request_user_input", answers("hunter2"), questions=[{"isSecret": True}])
+    rollout.call("mcp__polls__read", answers("A stranger's"))
+    set_goal("Ship it")
+    set_goal("Ship it")
+    set_goal("The model's own", turnId=rollout.codex.new_uuid())
+    rollout.codex.fork(rollout.session)
+    assert rollout.said() == ["Tabs\nof four", "Ship it"]
+    assert rollout.read().of(Message) == rollout.read(kinds=Kind.MESSAGES).of(Message)
+
+
+def test_notices_and_the_frame_of_a_reply_are_taken_back(rollout):
+    tag = "send_user_message_question_reply"
+    reply = f'<{tag}>\n[{{"question":"Tabs?","answer":"No"}}]\n</{tag}>'
+    sent = ["<hook_prompt>Run the tests</hook_prompt>", reply, f"<{tag}> is a tag"]
+    for words in sent:
+        rollout.write("event_msg", type="user_message", message=words)
+    assert rollout.said() == ["No", sent[2]]
+    (source,) = discover(CODEX.layout, str(rollout.root)).sources
+    lines = rollout.session.private["lines"][1:3]
+    assert CODEX.read(source, b"", Request(Kind.MESSAGES)).retracted_messages == [
+        f"{rollout.session.id}:{line['timestamp']}:user:{zlib.crc32(words.encode()):08x}"
+        for line, words in zip(lines, sent, strict=False)
+    ]
+
+
+def test_xcodes_folder_is_read_by_default(home):
+    codex = home.agent("codex")
+    codex.run(codex.start(), "xcodebuild")
+    assistant = home.path / "Library/Developer/Xcode/CodingAssistant"
+    assistant.mkdir(parents=True)
+    (home.path / ".codex").rename(assistant / "codex")
+    export("codex")
+    assert home.commands() == ["xcodebuild"]
 
 
 @pytest.mark.parametrize("shift", range(12))

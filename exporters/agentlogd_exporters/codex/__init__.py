@@ -44,8 +44,8 @@ def allowed_names(index: bytes, is_allowed: IsAllowed) -> bytes:
 AGENT = Agent(
     name="codex",
     title="Codex",
-    version=1,
-    default_roots=(".codex",),
+    version=2,
+    default_roots=(".codex", "Library/Developer/Xcode/CodingAssistant/codex"),
     variables=("CODEX_HOME",),
     override_roots=override_roots,
     layout=Layout(

@@ -4,14 +4,41 @@ import zlib
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
-from agentlogd_exporters.codex.cells import Cell, add_cell, cells_at, changed_paths, end_cells
-from agentlogd_exporters.codex.records import Line, Report, ResponseItem
-from agentlogd_exporters.codex.reports import STATUSES, describe_report, judge_report, reported_tool
-from agentlogd_exporters.codex.results import PLACEHOLDER, Result, handle, judge, result_text
+from agentlogd_exporters.codex.cells import (
+    Cell,
+    add_cell,
+    cells_at,
+    changed_paths,
+    denial_mark,
+    end_cells,
+    unreported_denial,
+)
+from agentlogd_exporters.codex.records import Line, Report, ResponseItem, head
+from agentlogd_exporters.codex.reports import (
+    describe_report,
+    judge_report,
+    judge_status,
+    reported_tool,
+)
+from agentlogd_exporters.codex.results import (
+    PLACEHOLDER,
+    TIMEOUT_CODE,
+    Result,
+    handle,
+    judge,
+    result_text,
+)
 from agentlogd_exporters.codex.thread import Thread, is_random
-from agentlogd_exporters.codex.tools import COMMON_NAMES, describe, describe_files
+from agentlogd_exporters.codex.tools import (
+    COMMON_NAMES,
+    RESOURCE_TOOLS,
+    describe,
+    describe_files,
+    mcp_server,
+)
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Outcome, ToolCall
 from agentlogd_exporters.values import text, timestamp
@@ -38,6 +65,11 @@ class OpenCall(Struct, array_like=True, gc=False):
     follows: str | None = None
     # A terminal echoes keystrokes, so the output of such a process is not kept as an error.
     typed_into: bool = False
+    is_mcp: bool = False
+    # Its report, without the text, if that left the cause for the result to tell.
+    provisional: Result | None = None
+    # The sandbox stopped a command in this cell, which went on running.
+    denied: bool = False
 
 
 class CallState(Struct):
@@ -46,6 +78,8 @@ class CallState(Struct):
     # By process or cell, the call that began it.
     running: dict[str, OpenCall] = {}
     cells: list[Cell] = []
+    # The marks of this turn's denied commands that have a report, and so a record of their own.
+    reported_denials: list[int] = []
     # Where calls without a random id are being counted, and how many there were.
     scope: str = ""
     counted: int = 0
@@ -61,9 +95,18 @@ class Calls:
     def start_turn(self, line: Line) -> None:
         """Forget what a killed turn left open, where it could be mistaken for something new."""
         state = self._state
+        self.end_turn(None, line)
+        state.reported_denials = []
         state.waiting = {id_: calls for id_, calls in state.waiting.items() if is_random(id_)}
         state.hosted_id = None
         end_cells(state.cells, self._thread.time(line))
+
+    def end_turn(self, event: object, line: Line) -> None:
+        """No result will add to a report any more."""
+        for calls in self._state.waiting.values():
+            if calls[0].provisional and not calls[0].reported:
+                calls[0].reported = True
+                self._end(calls[0], calls[0].provisional, line)
 
     def read_request(self, item: ResponseItem, line: Line) -> None:
         state = self._state
@@ -72,7 +115,10 @@ class Calls:
         key = call_id if is_random(call_id) else self._positional_key(call_id, item)
         call = self._new_call(key, call_id, name, line)
         opened = OpenCall(key, call_id, name)
-        if name in COMMON_NAMES or name in FOLLOW_UPS:
+        if item.namespace or "__" in name:
+            call.mcp_server = mcp_server(name, text(item.namespace), self._thread.state.release)
+            opened.is_mcp = bool(call.mcp_server)
+        if name in COMMON_NAMES or name in FOLLOW_UPS or name in RESOURCE_TOOLS:
             arguments = _arguments(item)
             describe(call, arguments)
             if name in FOLLOW_UPS:
@@ -92,7 +138,10 @@ class Calls:
         call = self._new_call(key, call_id or self._state.hosted_id, item.type, line)
         self._state.hosted_id = None
         describe(call, _arguments(item))
-        call.status = STATUSES.get(text(item.status), "success")
+        # A finished image may still be stored as `generating`.
+        has_image = isinstance(item, Report) and head(item.result)
+        result = Result("success") if has_image else judge_status(item.status)
+        call.complete(self._outcome(key, result, line))
         self._thread.emit(call)
 
     def read_result(self, item: ResponseItem, line: Line) -> None:
@@ -109,11 +158,17 @@ class Calls:
             call = OpenCall(call_id, call_id, "")  # The request may be in another file.
         else:
             return
-        if call.reported:
+        if call.reported or (self._thread.state.copied and _is_made_up(call, item.output)):
             return
-        words = result_text(item.output)
-        if not (self._thread.state.copied and _is_made_up(call, words)):
-            self._apply(call, Result("error") if item.status == "failed" else judge(words), line)
+        if item.status == "failed" or item.type == "tool_search_output":
+            result = judge_status(item.status)
+        else:
+            result = judge(call.name, call.is_mcp, item.output)
+        if call.provisional:
+            result = _reconciled(call.provisional, result)
+        elif call.name in (CELL_TOOL, "wait") and result.status == "success":
+            self._look_for_denial(call, result, item.output)
+        self._apply(call, result, line)
 
     def read_report(self, report: Report, line: Line) -> None:
         if report.source in NOT_CALLS:
@@ -122,8 +177,11 @@ class Calls:
         if calls := self._state.waiting.get(call_id):
             # Reports come in any order, so one cannot be matched to calls that share an id.
             if len(calls) == 1 and not calls[0].reported:
-                calls[0].reported = True
-                self._end(calls[0], judge_report(report), line)
+                if _leaves_cause_open(result := judge_report(report)):
+                    calls[0].provisional = replace(result, error=None)
+                else:
+                    calls[0].reported = True
+                    self._end(calls[0], result, line)
         elif call_id.startswith(NESTED_ID_PREFIX):
             self._read_lone_report(call_id, report, line, nested=True)
         elif call := self._stop_running(call_id):
@@ -146,8 +204,9 @@ class Calls:
         if len(cells) == 1:
             call.parent_call_id = cells[0].call_id
         result = judge_report(report)
-        call.status, call.exit_code = result.status, result.exit_code
-        call.duration_ms, call.error = result.duration_ms, result.error
+        call.complete(self._outcome(call.key, result, line))
+        if nested and result.exit_code and (mark := denial_mark(result.error)) is not None:
+            self._state.reported_denials = [*self._state.reported_denials, mark][-MAX_OPEN_CALLS:]
         # Most likely the call has ended already. This stands in only if its request was lost.
         call.copied |= not nested
         self._thread.emit(call)
@@ -184,6 +243,14 @@ class Calls:
         if first := self._state.running.get(call.follows):
             call.typed_into = first.typed_into = call.typed_into or first.typed_into
 
+    def _look_for_denial(self, call: OpenCall, result: Result, output: Raw) -> None:
+        """A cell fails in place of a command in it that would else leave no sign of failure."""
+        cell = self._state.running.get(call.follows or "", call)
+        error = unreported_denial(output, self._state.reported_denials)
+        cell.denied |= bool(error)
+        if cell.denied and result.final:
+            result.status, result.error = "error", error
+
     def _apply(self, call: OpenCall, result: Result, line: Line) -> None:
         running = self._state.running
         if result.running and not call.follows:
@@ -203,21 +270,52 @@ class Calls:
 
     def _end(self, call: OpenCall, result: Result, line: Line) -> None:
         thread = self._thread
-        error = None if call.typed_into else result.error
-        copied = thread.state.copied
-        thread.emit(
-            Outcome(call.key, result.status, result.exit_code, result.duration_ms, error, copied)
-        )
+        outcome = self._outcome(call.key, result, line)
+        if call.typed_into:
+            outcome.error = None
+        thread.emit(outcome)
         if call.name == CELL_TOOL:
             end_cells(self._state.cells, thread.time(line), call.call_id)
+
+    def _outcome(self, key: str, result: Result, line: Line) -> Outcome:
+        copied = self._thread.state.copied
+        outcome = Outcome(
+            key,
+            result.status,
+            result.exit_code,
+            result.duration_ms,
+            result.error,
+            copied,
+            result.reason,
+            result.unclear,
+            None if copied else timestamp(line.timestamp),  # A copy has the time of the fork.
+        )
+        if result.lines:
+            outcome.lines_added, outcome.lines_removed = result.lines
+        return outcome
+
+
+def _leaves_cause_open(reported: Result) -> bool:
+    """A report can say `declined` of a rule's refusal, and need not tell of a time-out."""
+    if reported.status == "error" and not reported.reason:
+        return reported.exit_code == TIMEOUT_CODE or not (reported.exit_code or reported.error)
+    return reported.reason == "declined"
+
+
+def _reconciled(reported: Result, result: Result) -> Result:
+    """The result tells the cause, and cannot turn a report's bad news into good."""
+    if result.status == "error" or result.reason == "declined":
+        return result
+    return reported
 
 
 def _arguments(item: ResponseItem) -> dict[str, Any]:
     return load_object(item.arguments) or load_object(item.action) or {"input": item.input}
 
 
-def _is_made_up(call: OpenCall, words: str) -> bool:
+def _is_made_up(call: OpenCall, output: Raw) -> bool:
     """A fork invents results for calls that were still open, such as the one that spawned it."""
+    words = result_text(output)
     return words == PLACEHOLDER or (call.name == "spawn_agent" and not words.startswith("{"))
 
 

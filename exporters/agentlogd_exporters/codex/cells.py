@@ -1,18 +1,20 @@
 """Code mode: the model sends a cell of JavaScript, and the real tools run inside it.
 
 The report of such a call does not name its cell, and that of a patch has lost the order of its
-files. A little is remembered of the last cells, to give both back.
+files. A little is remembered of the last cells, to give both back. A command that the sandbox
+stops at once has no report at all, and shows only in what the cell printed.
 """
 
 import posixpath
 import re
 import zlib
+from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from agentlogd_exporters.codex.records import Report, head
-from agentlogd_exporters.decoding import load_object
-from agentlogd_exporters.values import text
+from agentlogd_exporters.codex.records import Report, head, text_parts, whole
+from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
+from agentlogd_exporters.values import error_text, integer, text
 
 MAX_CELLS = 16
 MAX_PATCH_HEADERS = 256
@@ -20,6 +22,13 @@ MAX_PATCH_HEADERS = 256
 # In JavaScript source, a patch's line may end in an escape or at the end of a string.
 _PATCH_HEADER = re.compile(r"\*\*\* (?:Add|Update|Delete) File: ([^\\\n\"`]+?)(?:',|[\\\n\"`])")
 _LISTED_PATH = re.compile(r"^[AMD] (.+)$", re.MULTILINE)
+# In the undecoded output, where a printed result is JSON inside a JSON string.
+_FAILED_EXIT = re.compile(rb'exit_code\\": ?[-1-9]')
+# The words by which Codex itself takes a failure for the sandbox's doing.
+_DENIAL = re.compile(
+    "operation not permitted|permission denied|read-only file system|failed to write file"
+    "|sandbox|seccomp|landlock"
+)
 
 
 class Cell(Struct, array_like=True, gc=False):
@@ -47,6 +56,47 @@ def cells_at(cells: list[Cell], moment: str) -> list[Cell]:
     """The cells that may have begun a call then: those running, or else the last one before."""
     begun = [cell for cell in cells if cell.started_at <= moment]
     return [cell for cell in begun if not cell.ended_at or moment <= cell.ended_at] or begun[-1:]
+
+
+def denial_mark(error: str | None) -> int | None:
+    """If a failure reads like the sandbox's, a checksum of the line that does."""
+    lowered = (error or "").lower()
+    if not (denial := _DENIAL.search(lowered)):
+        return None
+    before, after = lowered[: denial.start()], lowered[denial.start() :]
+    return zlib.crc32((before.rpartition("\n")[2] + after.partition("\n")[0]).strip().encode())
+
+
+def unreported_denial(output: Raw, reported: list[int]) -> str | None:
+    """The error of a denied command that the cell printed. Uses up the marks that it matches."""
+    if not _FAILED_EXIT.search(memoryview(output)):
+        return None
+    errors: dict[object, str | None] = {}
+    for part in text_parts(output):
+        try:
+            errors.update(_failed_commands(loads(whole(part))))
+        except SHAPE_ERRORS:
+            continue  # A cell can print anything.
+    unreported = None
+    for error in errors.values():
+        if (mark := denial_mark(error)) in reported:
+            reported.remove(mark)
+        elif mark is not None:
+            unreported = unreported or error
+    return unreported
+
+
+def _failed_commands(printed: object) -> Iterator[tuple[object, str | None]]:
+    """The chunk id and the output of each, wherever in a printed value it stands."""
+    match printed:
+        case {"exit_code": code, "output": str(output), "wall_time_seconds": _}:
+            if integer(code):
+                yield load_object(printed).get("chunk_id") or output, error_text(output)
+        case dict():
+            yield from _failed_commands(list(printed.values()))
+        case list():
+            for value in printed:
+                yield from _failed_commands(value)
 
 
 def changed_paths(report: Report, cells: list[Cell]) -> list[str]:

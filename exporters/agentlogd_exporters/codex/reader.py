@@ -23,6 +23,7 @@ Handler = Callable[[Any, Line], None]
 
 REQUESTS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
+TURN_ENDS = ("task_complete", "turn_aborted", "turn_complete")
 
 
 class Checkpoint(Struct):
@@ -82,7 +83,7 @@ def _start_again(source: Source, old: ThreadState | None) -> ThreadState:
 def _router(
     state: Checkpoint, thread: Thread, kinds: Kind, reading: Reading
 ) -> Callable[[Line], None]:
-    handlers = _handlers(state, thread, kinds)
+    handlers = _handlers(state, thread, kinds, reading)
     context, tokens = thread.state, state.tokens
 
     def route(line: Line) -> None:
@@ -119,15 +120,17 @@ def _read_bare(line: Line) -> tuple[Any, Line | Report | None]:
     if line.type in ("event_msg", "response_item"):
         return None, None
     if line.type is None and line.id and line.timestamp:
-        return "session_meta", Payload(id=line.id)
+        return "session_meta", Payload(id=line.id, git=line.git)
     return line.type or line.record_type, line
 
 
-def _handlers(state: Checkpoint, thread: Thread, kinds: Kind) -> dict[str, Handler | None]:
+def _handlers(
+    state: Checkpoint, thread: Thread, kinds: Kind, reading: Reading
+) -> dict[str, Handler | None]:
     """Every known type of record, and what reads it if its kind is wanted."""
     calls = Calls(state.calls, thread)
     tokens = Tokens(state.tokens, thread)
-    messages = Messages(state.messages, thread)
+    messages = Messages(state.messages, thread, reading)
     wants_messages = Kind.MESSAGES in kinds
 
     def start_turn(event: Payload, line: Line) -> None:
@@ -147,11 +150,19 @@ def _handlers(state: Checkpoint, thread: Thread, kinds: Kind) -> dict[str, Handl
             **dict.fromkeys(HOSTED_TOOLS, calls.read_hosted_call),
             **dict.fromkeys(RESULTS, calls.read_result),
             **dict.fromkeys(REPORTED_TOOLS, calls.read_report),
+            **dict.fromkeys(TURN_ENDS, calls.end_turn),
         },
-        Kind.USAGE: {"token_usage_record": tokens.read_record, "token_count": tokens.read_total},
+        Kind.USAGE: {
+            "token_usage_record": tokens.read_record,
+            "token_count": tokens.read_total,
+            "thread_settings_applied": tokens.read_settings,
+        },
         Kind.MESSAGES: {
             **dict.fromkeys(("user_message", "agent_message"), messages.read_event),
             **dict.fromkeys(("UserMessage", "AgentMessage"), messages.read_item),
+            "function_call": messages.read_request,
+            "function_call_output": messages.read_result,
+            "thread_goal_updated": messages.read_goal,
         },
         Kind.SESSIONS: {"thread_name_updated": thread.read_name},
     }
@@ -164,5 +175,16 @@ def _handlers(state: Checkpoint, thread: Thread, kinds: Kind) -> dict[str, Handl
         "message": read_message,
     }
     for kind, readers in by_kind.items():
-        handlers.update(readers if kind in kinds else dict.fromkeys(readers))
+        for name, read in readers.items():
+            first = handlers.setdefault(name, None)
+            if kind in kinds:
+                handlers[name] = _both(first, read) if first else read
     return handlers
+
+
+def _both(first: Handler, second: Handler) -> Handler:
+    def read(record: object, line: Line) -> None:
+        first(record, line)
+        second(record, line)
+
+    return read

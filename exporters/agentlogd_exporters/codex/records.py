@@ -16,7 +16,7 @@ from agentlogd_exporters.values import text
 NULL = Raw(b"null")
 NotAnObject = str | float | bool | list[Any] | None
 
-# Enough for the header of any result, and for all that is kept of an error.
+# Enough for the header of any result.
 HEAD_BYTES = 64 << 10
 LONGEST_ESCAPE = len(r"\u0000")
 
@@ -58,12 +58,7 @@ IRRELEVANT_TYPES = frozenset(
         "exited_review_mode",
         "guardian_assessment",
         "sub_agent_activity",
-        "task_complete",
-        "thread_goal_updated",
         "thread_rolled_back",
-        "thread_settings_applied",
-        "turn_aborted",
-        "turn_complete",
         "undo_completed",
         # Completed items
         "ContextCompaction",
@@ -85,6 +80,7 @@ class ResponseItem(Struct, gc=False):
     id: Any = None
     call_id: Any = None
     name: Any = None
+    namespace: Any = None
     arguments: Any = None
     input: Any = None
     action: Any = None
@@ -101,12 +97,14 @@ class Report(ResponseItem, gc=False):
     source: Any = None
     cwd: Any = None
     aggregated_output: Raw = NULL
+    formatted_output: Raw = NULL
     exit_code: Any = None
     duration: Any = None
     changes: Raw = NULL
     stdout: Raw = NULL
     stderr: Raw = NULL
     success: Any = None
+    server: Any = None
     tool: Any = None
     invocation: Any = None
     result: Raw = NULL
@@ -116,10 +114,11 @@ class Report(ResponseItem, gc=False):
     kind: Any = None
 
 
-class Payload(Report, gc=False):
+class Payload(Report, gc=False, rename={"goal_turn_id": "turnId"}):
     thread_id: Any = None
     turn_id: Any = None
     item: Report | NotAnObject = None
+    started_at: Any = None
     started_at_ms: Any = None
     message: Raw = NULL
     info: Raw = NULL
@@ -131,7 +130,11 @@ class Payload(Report, gc=False):
     forked_from_id: Any = None
     parent_thread_id: Any = None
     history_base: Any = None
+    git: Any = None
     thread_name: Any = None
+    thread_settings: Raw = NULL
+    goal: Any = None
+    goal_turn_id: Any = None
 
 
 class Line(ResponseItem, gc=False):
@@ -140,6 +143,7 @@ class Line(ResponseItem, gc=False):
     timestamp: Any = None
     payload: Payload | None = None
     record_type: Any = None
+    git: Any = None
 
 
 class _Part(Struct, gc=False):
@@ -156,6 +160,11 @@ def text_parts(content: Raw) -> list[Raw]:
     except SHAPE_ERRORS:
         return []
     return [part.text for part in parts if isinstance(part, _Part) and part.text != NULL]
+
+
+def whole(value: Raw) -> str:
+    """A JSON string, or "" for any other value."""
+    return str(loads(value)) if bytes(memoryview(value)[:1]) == b'"' else ""
 
 
 def head(value: Raw) -> str:

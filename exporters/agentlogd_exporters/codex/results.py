@@ -1,42 +1,113 @@
-"""How a call ended, going by the text that the model was sent. It carries no flag for success."""
+"""How a call ended, going by the text that the model was sent. It carries no flag for success.
+
+What ran is answered with a header, JSON or an image. What did not is answered with a bare sentence.
+"""
 
 import re
 from typing import Any
 
 from msgspec import Raw, Struct
 
-from agentlogd_exporters.codex.records import head, text_parts
-from agentlogd_exporters.decoding import load_object, loads
-from agentlogd_exporters.events import Status
+from agentlogd_exporters.codex.records import HEAD_BYTES, head, text_parts, whole
+from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.edits import LineCounts
+from agentlogd_exporters.events import STATUS_OF_REASON, Reason, Status, Unclear
 from agentlogd_exporters.values import error_text, integer, text
 
 HEADER_STARTS = ("Chunk ID: ", "Wall time", "Exit code: ", "Process ", "Script ", "Command: ")
 JSON_STARTS = ('{"output"', '{"metadata"')
-CANCELLATIONS = (
-    "aborted by user",
+SCRIPT_ENDS: dict[str, Status] = {
+    "Script completed": "success",
+    "Script failed": "error",
+    "Script terminated": "cancelled",
+}
+SCRIPT_ERROR = "Script error:\n"
+TIMEOUT_CODE = 124
+TIMEOUT_NOTICE = "command timed out after"
+# What Codex puts in for a result that is missing from a history.
+PLACEHOLDER = "aborted"
+# Stands for a result that has parts, and no text in them.
+IMAGE = "\ufffc"
+
+MCP_DECLINES = ("user rejected MCP tool call", "user cancelled MCP tool call")
+DECLINES = (
+    "rejected by user",
     "exec command rejected by user",
     "patch rejected by user",
-    "user cancelled MCP tool call",
-    "user rejected MCP tool call",
+    *MCP_DECLINES,
 )
+INTERRUPTIONS = ("aborted by user", "request_user_input was cancelled")
+REVIEWERS_REFUSAL = "This action was rejected due to"
+BLOCKS = (
+    "Command blocked by PreToolUse hook",
+    "Tool call blocked by",
+    "approval policy is ",
+    "approval required by policy",
+    "patch rejected: ",
+    "rejected by configuration",
+    REVIEWERS_REFUSAL,
+)
+MCP_FAILURES = ("err: ", "tool call error: ")
 FAILURES = (
     "apply_patch verification failed",
     "exec_command failed",
     "execution error: ",
     "failed in sandbox",
     "failed to parse function arguments",
+    "invalid agent id",
     "patch rejected",
-    "unable to locate image",
+    "unknown MCP server",
     "unsupported call",
     "unsupported custom tool call",
     "write_stdin failed",
+    *MCP_FAILURES,
 )
-# What Codex puts in for a result that is missing from a history.
-PLACEHOLDER = "aborted"
-HEADER_LINES: dict[str, Status] = {
-    "Script completed": "success",
-    "Script failed": "error",
-    "Script terminated": "cancelled",
+
+# A hook can put its own words in place of these tools' output, so a strange text proves nothing.
+TOOLS_WITH_HEADER = frozenset(
+    {
+        "apply_patch",
+        "container.exec",
+        "exec",
+        "exec_command",
+        "local_shell_call",
+        "shell",
+        "shell_command",
+        "write_stdin",
+    }
+)
+_JSON_TOOLS = (
+    "close_agent",
+    "create_goal",
+    "get_goal",
+    "interrupt_agent",
+    "list_agent_models",
+    "list_agents",
+    "list_mcp_resource_templates",
+    "list_mcp_resources",
+    "read_mcp_resource",
+    "report_agent_job_result",
+    "request_permissions",
+    "request_user_input",
+    "request_user_input_async",
+    "resume_agent",
+    "send_input",
+    "spawn_agent",
+    "spawn_agents_on_csv",
+    "update_goal",
+    "wait",
+    "wait_agent",
+)
+# By tool, how its success begins. Any other text of these tools says why they failed.
+SUCCESSES = {
+    **dict.fromkeys(_JSON_TOOLS, re.compile(r"[{\[]|Warning: truncated output|Total output lines")),
+    **dict.fromkeys(("followup_task", "send_message"), re.compile(r"\{|\Z")),
+    "grep_files": re.compile(r"/|[A-Za-z]:\\|No matches found"),
+    "list_dir": re.compile(r"Absolute path: "),
+    "read_file": re.compile(r"L\d+: |\Z"),
+    "sleep": re.compile(r"(?:Wall time.*\n)?Sleep "),
+    "update_plan": re.compile(r"Plan updated"),
+    "view_image": re.compile(rf"{IMAGE}|<image|attached local image path"),
 }
 
 _HEADER_FIELD = re.compile(
@@ -48,13 +119,22 @@ _HEADER_FIELD = re.compile(
     r"|(?P<aborted>aborted by user))",
     re.MULTILINE,
 )
+# The sentence inside another. The command that may stand first is followed by an unescaped quote.
+_WRAPPED = re.compile(
+    r'exec_command failed.*CreateProcess \{ message: "Rejected\(\\"(?P<quoted>.*)'
+    r"|write_stdin failed: Unified exec process failed: (?P<plain>.*)",
+    re.DOTALL,
+)
 
 
 class Result(Struct, gc=False):
-    status: Status = "success"
+    status: Status
     exit_code: int | None = None
     duration_ms: int | None = None
     error: str | None = None
+    reason: Reason | None = None
+    unclear: Unclear | None = None
+    lines: LineCounts | None = None
     # The process or cell that goes on running, as `handle` names it.
     running: str | None = None
     # True if a process or cell has ended, and not only the call that asked about it.
@@ -65,34 +145,74 @@ def handle(kind: str, number: object) -> str:
     return f"{kind} {number}"[:80]
 
 
-def result_text(output: Raw) -> str:
+def stopped_by(reason: Reason, words: str = "") -> Result:
+    status = STATUS_OF_REASON[reason]
+    return Result(status, error=error_text(words) if status == "error" else None, reason=reason)
+
+
+def result_text(output: Raw, to_the_end: bool = False) -> str:
     """Enough of an output to judge it. A script's error is the last of its parts."""
-    if words := head(output):
+    read = whole if to_the_end else head
+    if words := read(output):
         # In this layout the exit code stands at the end.
-        return str(loads(output)) if words.startswith(JSON_STARTS) else words
+        return whole(output) if words.startswith(JSON_STARTS) else words
     if parts := text_parts(output):
-        return "\n".join(map(head, parts if len(parts) <= 2 else (parts[0], parts[-1])))
+        return "\n".join(map(read, parts if len(parts) <= 2 else (parts[0], parts[-1])))
+    if bytes(memoryview(output)[:2]) == b"[{":
+        return IMAGE
     return text(load_object(output).get("content")) or ""
 
 
-def judge(words: str) -> Result:
-    if words.startswith(HEADER_STARTS):
-        return _judge_header(words)
-    if words.startswith("{"):
-        return _judge_json(load_object(words))
-    if words.startswith(CANCELLATIONS) or words == PLACEHOLDER:
-        return Result("cancelled")
+def judge(tool: str, is_mcp: bool, output: Raw) -> Result:
+    words = result_text(output)
+    if is_mcp:
+        return _judge_mcp(words)
+    result = _judge_text(tool, words)
+    if result.error and len(output) > HEAD_BYTES:  # The cause is mostly at the end.
+        return _judge_text(tool, result_text(output, to_the_end=True))
+    return result
+
+
+def judge_sentence(words: str) -> Result | None:
+    """The meaning of what Codex says in place of a tool's output, if it is known."""
+    sentence = words
+    if wrapped := _WRAPPED.match(words):
+        sentence = wrapped["plain"] or (wrapped["quoted"] or "").removesuffix('\\")" }')
+    if sentence in DECLINES:
+        return stopped_by("declined")
+    if sentence.startswith(INTERRUPTIONS):
+        return stopped_by("interrupted")
+    if sentence.startswith(BLOCKS) or (sentence.startswith("`") and "` rejected: " in sentence):
+        return stopped_by("blocked", words)
+    if words.startswith(TIMEOUT_NOTICE):
+        return stopped_by("timeout", words)
     if words.startswith(FAILURES):
         return Result("error", error=error_text(words))
-    return Result()
+    return Result("cancelled") if words == PLACEHOLDER else None
 
 
-def _judge_header(words: str) -> Result:
+def _judge_text(tool: str, words: str) -> Result:
+    if words.startswith(HEADER_STARTS) and (result := _judge_header(words)):
+        return result
+    if words.startswith("{") and tool not in SUCCESSES and (result := _judge_json(words)):
+        return result
+    if result := judge_sentence(words):
+        return result
+    if success := SUCCESSES.get(tool):
+        if success.match(words):
+            return Result("success")
+        if words:
+            return Result("error", error=error_text(words))
+    has_shapes = success or tool in TOOLS_WITH_HEADER
+    return Result("unknown", unclear="unrecognized" if has_shapes else "inconclusive")
+
+
+def _judge_header(words: str) -> Result | None:
     """Only what stands above `Output:` counts, since a command can print the same words."""
     if words.startswith("Command: "):
         words = words[words.find("\nChunk ID: ") + 1 :]
     header, _, body = words.partition("\nOutput:")
-    result = Result()
+    result = Result("unknown")
     for field in _HEADER_FIELD.finditer(header):
         match field.lastgroup:
             case "seconds":
@@ -101,20 +221,51 @@ def _judge_header(words: str) -> Result:
                 result.exit_code = int(field["code"])
                 result.status, result.final = "error" if result.exit_code else "success", True
             case "process" | "cell" as kind:
-                result.running = handle(kind, field[kind])
-            case "script" if field[0] in HEADER_LINES:
-                result.status, result.final = HEADER_LINES[field[0]], True
+                result.status, result.running = "success", handle(kind, field[kind])
+            case "script" if field[0] in SCRIPT_ENDS:
+                result.status, result.final = SCRIPT_ENDS[field[0]], True
             case "aborted":
-                result.status = "cancelled"
+                result.status, result.reason = "cancelled", "interrupted"
     if result.status == "error":
         result.error = error_text(body)
-    return result
+        if header.startswith("Exit code: "):
+            result.reason = timeout_reason(result.exit_code, body)
+        elif header.startswith("Script failed"):
+            thrown = judge_sentence(body.rpartition(SCRIPT_ERROR)[2])
+            result.reason = "blocked" if thrown and thrown.reason == "blocked" else None
+    return None if result.status == "unknown" else result
 
 
-def _judge_json(output: dict[str, Any]) -> Result:
+def _judge_json(words: str) -> Result | None:
+    output: dict[str, Any] = load_object(words)
     metadata = load_object(output.get("metadata"))
     code, seconds = integer(metadata.get("exit_code")), metadata.get("duration_seconds")
     duration = integer(round(seconds * 1000)) if isinstance(seconds, int | float) else None
-    if code:
-        return Result("error", code, duration, error_text(output.get("output")))
-    return Result("success", code, duration)
+    if not code:
+        return None if code is None else Result("success", code, duration)
+    error = error_text(output.get("output"))
+    return Result("error", code, duration, error, timeout_reason(code, error or ""))
+
+
+def timeout_reason(exit_code: int | None, output: str) -> Reason | None:
+    """The code alone is not enough: the `timeout` program exits with it too."""
+    timed_out = exit_code == TIMEOUT_CODE and output.lstrip().startswith(TIMEOUT_NOTICE)
+    return "timeout" if timed_out else None
+
+
+def _judge_mcp(words: str) -> Result:
+    """The text shows that the server answered, and not whether it flagged its answer as failed."""
+    timed = words.startswith("Wall time")
+    if timed and (stop := _judge_header(words)):
+        return stop
+    if not (timed or words.startswith(("[", "{", IMAGE))):
+        return judge_sentence(words) or Result("unknown", unclear="inconclusive")
+    # Codex also dresses up its own refusals as an answer.
+    answer = words.partition("\nOutput:")[2].lstrip() if timed else words
+    if answer.startswith("[{") and answer.endswith("}]"):
+        answer = text(load_object(answer[1:-1]).get("text")) or ""
+    refusal = answer.startswith((*MCP_DECLINES, *MCP_FAILURES, REVIEWERS_REFUSAL))
+    result = (judge_sentence(answer) if refusal else None) or Result("success")
+    if timed and (field := _HEADER_FIELD.match(words)):
+        result.duration_ms = round(float(field["seconds"]) * 1000)
+    return result

@@ -12,7 +12,7 @@ from agentlogd_exporters.codex.records import Line, Payload
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Origin, SessionFacts
-from agentlogd_exporters.values import modified_time, text, timestamp
+from agentlogd_exporters.values import count, modified_time, text, timestamp
 
 UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-(?P<version>[0-9a-f])[0-9a-f]{3}-[-0-9a-f]{17}")
 SHORTEST_RANDOM_ID = 20
@@ -43,6 +43,8 @@ class ThreadState(Struct):
     has_base: bool = False
     ancestors: list[str] = []
     turn: str | None = None
+    # Where the turn's start sorts among UUIDs of version 7, if that is known.
+    turn_order: str | None = None
     copied: bool = False
 
 
@@ -93,18 +95,24 @@ class Thread:
             self._add_ancestor(thread_id)
             state.copied = True
             self.time(line)
+        elif thread_id == state.own.session_id and (branch := _branch(header)):
+            state.own = replace(state.own, branch=branch)
         self._update(state.own)
 
     def read_turn(self, turn: Payload, line: Line) -> None:
         state = self.state
         # Migration makes up ids such as `rollout-7`, which must not change any key.
         if turn_id := UUID.fullmatch(text(turn.turn_id) or ""):
-            state.turn = turn_id[0]
-            state.copied = bool(state.ancestors) and self._began_earlier(turn_id, line)
+            if turn_id[0] != state.turn:
+                state.turn = turn_id[0]
+                state.turn_order = turn_id[0] if turn_id["version"] == "7" else None
+            state.turn_order = state.turn_order or _order_of_second(count(turn.started_at))
+            state.copied = bool(state.ancestors) and self._began_earlier(line)
         own = state.own
-        self._update(
-            replace(own, cwd=text(turn.cwd) or own.cwd, model=text(turn.model) or own.model)
-        )
+        cwd = text(turn.cwd) or own.cwd
+        # The header's branch is that of the header's folder.
+        branch = own.branch if own.cwd in (cwd, None) else None
+        self._update(replace(own, cwd=cwd, model=text(turn.model) or own.model, branch=branch))
 
     def read_name(self, event: Payload, line: Line) -> None:
         if self.is_own(event):
@@ -135,6 +143,7 @@ class Thread:
             cwd=text(header.cwd),
             parent_session_id=spawned_by or forked_from,
             subagent=bool(subagent or spawned_by),
+            branch=_branch(header),
         )
         if self._wants_facts:
             self.emit(SessionFacts(state.own, started_at=state.started_at))
@@ -148,11 +157,11 @@ class Thread:
         if thread_id not in ancestors and len(ancestors) < MAX_ANCESTORS:
             ancestors.append(thread_id)
 
-    def _began_earlier(self, turn_id: re.Match[str], line: Line) -> bool:
+    def _began_earlier(self, line: Line) -> bool:
         """Whether the turn is older than the thread. UUIDs of version 7 sort by time."""
         thread_id = UUID.fullmatch(self.state.own.session_id)
-        if thread_id and thread_id["version"] == turn_id["version"] == "7":
-            return turn_id[0] < thread_id[0]
+        if thread_id and thread_id["version"] == "7" and self.state.turn_order:
+            return self.state.turn_order < thread_id[0]
         if self.state.copied:
             self.watch_for_end_of_copy(line)
         return self.state.copied
@@ -169,5 +178,18 @@ class Thread:
         if not state.copied:
             return state.own
         # The best guess at the owner of a copy: the youngest ancestor that is older than the turn.
-        older = [thread for thread in state.ancestors if state.turn and thread < state.turn]
+        older = [thread for thread in state.ancestors if thread < (state.turn_order or "")]
         return Origin(max(older, default=state.ancestors[0]), state.own.cwd, state.own.model)
+
+
+def _branch(header: Payload) -> str | None:
+    return text(load_object(header.git).get("branch"))
+
+
+def _order_of_second(epoch_seconds: int) -> str | None:
+    """For a goal's turn, whose id is random: how a UUID made at the end of that second begins.
+
+    So a turn of the fork's own second is the fork's. Were it the parent's, it would hold no work.
+    """
+    digits = f"{(epoch_seconds + 1) * 1000:012x}"
+    return f"{digits[:8]}-{digits[8:]}" if epoch_seconds else None

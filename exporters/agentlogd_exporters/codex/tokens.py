@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from agentlogd_exporters.codex.records import Line, Payload
 from agentlogd_exporters.codex.thread import Thread, is_random
-from agentlogd_exporters.decoding import decode
+from agentlogd_exporters.decoding import decode, load_object
 from agentlogd_exporters.events import Origin, Usage
 from agentlogd_exporters.values import LARGEST_INTEGER, text
 
 FIRST_RELEASE_WITH_RECORDS = (0, 153, 4)
 MODEL_OUTPUT = ("function_call", "custom_tool_call", "reasoning", "AgentMessage")
+STANDARD_TIERS = ("auto", "default")
 
 Count = Annotated[int, Meta(ge=0, lt=LARGEST_INTEGER)]
 
@@ -43,12 +44,20 @@ class TokenState(Struct):
     total: int = 0
     # The model has answered in this file, or a total has been seen.
     under_way: bool = False
+    tier: str | None = None
 
 
 class Tokens:
     def __init__(self, state: TokenState, thread: Thread) -> None:
         self._state = state
         self._thread = thread
+
+    def read_settings(self, event: Payload, line: Line) -> None:
+        """The tier holds until the next settings, and a fork takes over its parent's."""
+        context = self._thread.state
+        if event.thread_id in (None, context.own.session_id, *context.ancestors):
+            tier = text(load_object(event.thread_settings).get("service_tier"))
+            self._state.tier = None if tier in STANDARD_TIERS else tier
 
     def read_record(self, record: Payload, line: Line) -> None:
         thread = self._thread
@@ -89,6 +98,6 @@ class Tokens:
             read, written = used.cached_input_tokens or 0, used.cache_write_input_tokens or 0
             fresh = max(used.input_tokens - read - written, 0)
             output, reasoning = used.output_tokens, used.reasoning_output_tokens or 0
-            self._thread.emit(
-                Usage(key, origin, ts, fresh, read, written, output, reasoning, False, copied)
-            )
+            usage = Usage(key, origin, ts, fresh, read, written, output, reasoning, False, copied)
+            usage.tier = self._state.tier
+            self._thread.emit(usage)

@@ -3,8 +3,10 @@
 import posixpath
 from typing import Any
 
+from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.edits import lines_of_diff
 from agentlogd_exporters.events import ToolCall
-from agentlogd_exporters.values import patch_paths, text
+from agentlogd_exporters.values import patch_paths, subject_of, text
 
 COMMON_NAMES = {
     "exec_command": "Bash",
@@ -30,17 +32,32 @@ COMMON_NAMES = {
 }
 SHELLS = frozenset({"bash", "dash", "fish", "ksh", "sh", "zsh"})
 PATCH_PROGRAMS = ("apply_patch", "applypatch")
+MCP_PREFIX = "mcp__"
+FIRST_RELEASE_WITH_MCP_PREFIX = (0, 50)
+RESOURCE_TOOLS = ("list_mcp_resource_templates", "list_mcp_resources", "read_mcp_resource")
+# OpenAI's models send the message for a sub-agent encrypted, as a Fernet token.
+CIPHERTEXT_START = "gAAAAA"
+
+
+def mcp_server(name: str, namespace: str | None, release: tuple[int, ...]) -> str | None:
+    """From `SERVER__TOOL`, the later `mcp__SERVER__TOOL`, or today's namespace `mcp__SERVER`."""
+    qualified = namespace or name
+    if qualified.startswith(MCP_PREFIX):
+        return qualified.removeprefix(MCP_PREFIX).partition("__")[0] or None
+    if "__" in name and release < FIRST_RELEASE_WITH_MCP_PREFIX:
+        return name.partition("__")[0] or None
+    return None
 
 
 def describe(call: ToolCall, arguments: dict[str, Any]) -> None:
-    """Fill in the call's fields. Keystrokes, patch bodies and prompts are left behind."""
+    """Fill in the call's fields. Keystrokes and patch bodies are left behind."""
     get = arguments.get
     match call.tool:
         case "Bash":
             describe_command(call, get("cmd") or get("command"))
             call.workdir = text(get("workdir") or get("working_directory"))
         case "Edit":
-            describe_files(call, patch_paths(text(get("input")) or ""))
+            _describe_patch(call, text(get("input")) or "")
         case "Read":
             call.file = text(get("path") or get("file_path") or get("dir_path"))
         case "Write":
@@ -51,6 +68,34 @@ def describe(call: ToolCall, arguments: dict[str, Any]) -> None:
             queries = get("queries")
             first = queries[0] if isinstance(queries, list) and queries else None
             call.query = text(get("query") or first or get("url"))
+        case "Task":
+            task = _first_line(get("message") or get("instruction"))
+            call.subject = subject_of(get("agent_type"), get("task_name"), task)
+            call.background = call.native_tool == "spawn_agent"
+        case "UserInput":
+            asked = (
+                text(each.get("question") or each.get("title")) for each in questions(arguments)
+            )
+            call.subject = " ".join(filter(None, asked)) or None
+        case tool if tool in RESOURCE_TOOLS:
+            call.mcp_server = call.mcp_server or text(get("server"))
+
+
+def questions(arguments: dict[str, Any]) -> list[dict[str, Any]]:
+    asked = arguments.get("questions")
+    return list(map(load_object, asked)) if isinstance(asked, list) else []
+
+
+def _first_line(message: object) -> str | None:
+    if not isinstance(message, str) or message.startswith(CIPHERTEXT_START):
+        return None
+    return message.lstrip().partition("\n")[0]
+
+
+def _describe_patch(call: ToolCall, patch: str) -> None:
+    describe_files(call, patch_paths(patch))
+    if call.file:
+        call.lines_added, call.lines_removed = lines_of_diff(patch)
 
 
 def describe_command(call: ToolCall, command: object) -> None:
@@ -58,7 +103,7 @@ def describe_command(call: ToolCall, command: object) -> None:
         case str():
             call.cmd = command or None
         case [str(program), str(patch), *_] if program in PATCH_PROGRAMS:
-            describe_files(call, patch_paths(patch))
+            _describe_patch(call, patch)
         case [str(shell), "-lc" | "-c", str(script)] if posixpath.basename(shell) in SHELLS:
             call.cmd = script or None
         case list():
