@@ -181,7 +181,8 @@ def _is_cancelled(output: str, record: Record) -> bool:
 
 
 def _decision(record: Record) -> object:
-    return load_object(record.permission_decision).get("decision")
+    decision = record.permission_decision
+    return None if decision is NULL else load_object(decision).get("decision")
 
 
 def _was_allowed(record: Record) -> bool:

@@ -58,7 +58,7 @@ class UsageTracker(Struct, array_like=True):
         request_id, last = text(record.request_id), self.given
         if last is None or message_id != self.message_id:
             self.message_id, self.first_line, last = message_id, line, None
-            if message_id != line and _is_makeshift(message_id):
+            if len(message_id) < MIN_RANDOM_ID_LENGTH and _is_makeshift(message_id, line):
                 self._key_by_line(usage)
         elif self._is_another_reply(last, usage, request_id):
             if not last.former_key:  # It went under the bare id, which other sessions share.
@@ -70,7 +70,7 @@ class UsageTracker(Struct, array_like=True):
         self.request_id, self.saw_result, self.saw_prompt = request_id, False, False
         if last is None or replace(usage, origin=last.origin, ts=last.ts) != last:
             self.given = usage
-            events.append(replace(usage))  # The caller may change it.
+            events.append(usage)
         if tokens.iterations is not NULL:
             events += _separate_iterations(usage, tokens)
 
@@ -91,8 +91,8 @@ class UsageTracker(Struct, array_like=True):
         return has_other_input and (is_certain or (last.output > 1 and not request_id))
 
 
-def _is_makeshift(message_id: str) -> bool:
-    return len(message_id) < MIN_RANDOM_ID_LENGTH and not message_id.startswith("msg_")
+def _is_makeshift(short_id: str, line: str) -> bool:
+    return short_id != line and not short_id.startswith("msg_")
 
 
 def _input_of(usage: Usage) -> tuple[int, int, int]:
