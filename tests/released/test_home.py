@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.home import PROGRAM, snapshot
-from tests.released.make_home import AGENTS, FORGOTTEN_WORD, GONE_WORD, HELD, SECRET
+from tests.released.make_home import AGENTS, BLOCKED, FORGOTTEN_WORD, GONE_WORD, HELD, SECRET
 from tests.released.packed_home import PLACE, PRIVATE_NAMESPACES, moved_home, private_place, unpack
 
 ARCHIVED_LOG = "sessions/laptop/orchestrator"
@@ -164,3 +164,44 @@ def test_a_held_call_whose_source_is_gone_is_still_written(old):
 
     held = [record["tool_status"] for record in old.records() if record["cmd"] == HELD]
     assert held == ["pending"]
+
+
+def advises_correction(home):
+    status = " ".join(home.run("status", code=1).stdout.split())  # 1, since no daemon runs.
+    return "--once --all` will correct older records" in status
+
+
+def outcomes_of_blocked(calls):
+    blocked = (call for call in calls if call.get("cmd") in BLOCKED)
+    return [(call["tool_status"], call.get("reason")) for call in blocked]
+
+
+def test_status_advises_a_run_that_corrects_the_log_the_index_and_the_archive(old):
+    before, session = old.answers["before"], old.answers["words"][AGENTS["codex"][1]]
+    head = old.in_remote("rev-parse", "HEAD").strip()
+    wrong, right = [("success", None)] * 2, [("error", "blocked")] * 2
+    assert advises_correction(old)
+    old.run("archive", "sync")
+    assert outcomes_of_blocked(old.records()) == outcomes_of_blocked(archived_records(old)) == wrong
+    assert advises_correction(old)
+
+    old.run("--once", "--all")
+
+    assert not advises_correction(old)
+    records = all_records(old)
+    assert outcomes_of_blocked(records) == right
+    assert ids(records) == ids(before["records"])
+    assert (old.output / "codex/session_20250301.jsonl.gz").exists()
+    shown = old.json("show", session)
+    assert outcomes_of_blocked(shown["steps"]) == right
+    assert shown["failures"] == before["shown"][session]["failures"] + len(BLOCKED)
+    assert cut_down(old.json("usage", "--by", "provider"), before["usage"]) == before["usage"]
+
+    old.run("archive", "sync")
+
+    archived = archived_records(old)
+    assert outcomes_of_blocked(archived) == right
+    assert ids(archived) == ids(records)
+    assert head in old.in_remote("rev-list", "HEAD").split()
+    assert not advises_correction(old)
+    assert_no_fault(old)
