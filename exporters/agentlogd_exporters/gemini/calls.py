@@ -5,7 +5,7 @@ import re
 from msgspec import Raw
 
 from agentlogd_exporters.events import Status, ToolCall
-from agentlogd_exporters.gemini.records import Arguments, Call, Response, ResultPart, value_of
+from agentlogd_exporters.gemini.records import Arguments, Response, ResultPart, StoredCall, value_of
 from agentlogd_exporters.values import error_text, text
 
 TOOLS = {
@@ -73,7 +73,7 @@ def describe(event: ToolCall, args: Arguments) -> None:
             event.query = text(args.objective or args.question)
 
 
-def conclude(event: ToolCall, call: Call) -> None:
+def conclude(event: ToolCall, call: StoredCall) -> None:
     """Fill in the outcome. A result beside an open status was made up on resuming."""
     event.status = FINAL_STATUSES.get(call.status, "pending")
     if event.status == "error":
@@ -84,7 +84,7 @@ def conclude(event: ToolCall, call: Call) -> None:
         _read_trailer(event, _response(call).output)
 
 
-def _response(call: Call) -> Response:
+def _response(call: StoredCall) -> Response:
     """The call's own response: after a resume, `result` holds those of its whole batch."""
     for part in call.result if isinstance(call.result, list) else [call.result]:
         answer = part.function_response if isinstance(part, ResultPart) else None

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from agentlogd_exporters.gemini.records import Entry, value_of
+from agentlogd_exporters.gemini.records import StoredMessage, value_of
 from agentlogd_exporters.values import text
 
 CONTEXT = "<session_context>"
@@ -19,7 +19,7 @@ INLINED_FILES = "--- Content from referenced files ---"
 RESTATING_TIME = timedelta(seconds=1)
 
 
-def text_parts(entry: Entry) -> list[str]:
+def text_parts(entry: StoredMessage) -> list[str]:
     """The visible texts of a message. Those beside a tool's response are the tool's too."""
     content = value_of(entry.display_content) or value_of(entry.content)
     texts = []

@@ -62,7 +62,7 @@ class ResultPart(Struct, rename="camel", gc=False):
     function_response: FunctionResponse | None = None
 
 
-class Call(Struct, gc=False):
+class StoredCall(Struct, gc=False):
     id: str | None = None
     name: str | None = None
     args: Arguments | None = None
@@ -71,7 +71,7 @@ class Call(Struct, gc=False):
     timestamp: str | float | None = None
 
 
-class Entry(Struct, rename="camel", gc=False):
+class StoredMessage(Struct, rename="camel", gc=False):
     """A message of the conversation."""
 
     id: str | None = None
@@ -80,11 +80,11 @@ class Entry(Struct, rename="camel", gc=False):
     content: Raw = ABSENT
     tokens: Tokens | None = None
     model: str | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[StoredCall] | None = None
     display_content: Raw = ABSENT
 
 
-class Record(Entry, rename="camel", gc=False):
+class Record(StoredMessage, rename="camel", gc=False):
     """A line of a JSONL file (a message, a header or a change), or all of a JSON file."""
 
     session_id: str | None = None
@@ -92,7 +92,7 @@ class Record(Entry, rename="camel", gc=False):
     start_time: str | float | None = None
     kind: str | None = None
     summary: str | None = None
-    messages: list[Entry] | None = None
+    messages: list[StoredMessage] | None = None
     update: "Record | None" = field(default=None, name="$set")
     patch: Raw = field(default=ABSENT, name="$patch")
     rewind_to: Raw = field(default=ABSENT, name="$rewindTo")
@@ -109,9 +109,9 @@ class Record(Entry, rename="camel", gc=False):
 _RECORD = Decoder(Record)
 _NESTED: dict[str, type[Struct]] = {
     "$set": Record,
-    "messages": Entry,
+    "messages": StoredMessage,
     "tokens": Tokens,
-    "toolCalls": Call,
+    "toolCalls": StoredCall,
 }
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', re.DOTALL)
 

@@ -21,9 +21,9 @@ from agentlogd_exporters.files import Position, resume_tail
 from agentlogd_exporters.gemini import projects, prose
 from agentlogd_exporters.gemini.calls import TOOLS, conclude, describe
 from agentlogd_exporters.gemini.records import (
-    Call,
-    Entry,
     Record,
+    StoredCall,
+    StoredMessage,
     Tokens,
     content,
     read_line,
@@ -162,7 +162,7 @@ class _Session:
         if self.wants_facts and state.has_conversation:
             self.emit(SessionFacts(self.origin, state.summary, state.started_at))
 
-    def take_entries(self, entries: list[Entry], is_new: bool) -> None:
+    def take_entries(self, entries: list[StoredMessage], is_new: bool) -> None:
         # A sub-agent with no folder borrows its parent's id (0.33), and must not speak for it.
         borrows_id = self.origin.subagent and not self.parent_id
         wants_prose = is_new and not borrows_id and (self.wants_messages or self.wants_facts)
@@ -172,7 +172,7 @@ class _Session:
             except SHAPE_ERRORS:
                 self.reading.skip("malformed")
 
-    def take_entry(self, entry: Entry, wants_prose: bool) -> None:
+    def take_entry(self, entry: StoredMessage, wants_prose: bool) -> None:
         state = self.state
         if entry.type not in MESSAGE_TYPES:
             self.reading.skip("unknown_type" if entry.type else "malformed", entry.type or "")
@@ -206,7 +206,13 @@ class _Session:
             )
 
     def take_call(
-        self, call: Call, message_key: str, index: int, written: str | None, ts: str, copied: bool
+        self,
+        call: StoredCall,
+        message_key: str,
+        index: int,
+        written: str | None,
+        ts: str,
+        copied: bool,
     ) -> None:
         name = call.name
         if not name:
@@ -230,7 +236,7 @@ class _Session:
             self.reading.skip("malformed")  # Its output is damaged; its status is not.
         self.emit(event)
 
-    def take_prose(self, entry: Entry, key: str, ts: str, copied: bool) -> None:
+    def take_prose(self, entry: StoredMessage, key: str, ts: str, copied: bool) -> None:
         state = self.state
         if entry.type == "user":
             parts = prose.text_parts(entry)

@@ -7,8 +7,8 @@ from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_small_file
-from agentlogd_exporters.pi.family import LAYOUT, oldest_first
 from agentlogd_exporters.pi.session import read_session
+from agentlogd_exporters.pi.session_files import LAYOUT, oldest_first
 from agentlogd_exporters.values import text
 
 DEFAULT_ROOT = ".pi/agent"

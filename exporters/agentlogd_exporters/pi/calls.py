@@ -10,9 +10,9 @@ from agentlogd_exporters.pi.entries import (
     NESTED_CALLS,
     Arguments,
     Block,
-    Body,
     NestedCall,
     NestedCalls,
+    StoredMessage,
 )
 from agentlogd_exporters.values import LARGEST_INTEGER, error_text, text
 
@@ -75,7 +75,7 @@ def nested_outcome(key: str, call: NestedCall, copied: bool) -> Outcome | None:
     return outcome(key, failure, call.duration_ms, copied)
 
 
-def nested_calls(result: Body) -> list[NestedCall]:
+def nested_calls(result: StoredMessage) -> list[NestedCall]:
     """The calls that a tool made itself. A script's `details` fill the gaps of a capped list."""
     listed = result.nested_calls
     calls = _calls_in(listed)

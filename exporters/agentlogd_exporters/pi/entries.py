@@ -83,7 +83,7 @@ class Tokens(Struct, rename="camel", gc=False):
     reasoning: Any = None
 
 
-class Body(Struct, rename="camel", gc=False):
+class StoredMessage(Struct, rename="camel", gc=False):
     role: Any = None
     content: list[Block | Other] | dict[str, Raw] | str | float | bool | None = None
     timestamp: Any = None
@@ -112,7 +112,7 @@ class Body(Struct, rename="camel", gc=False):
 class Entry(Struct, rename="camel", gc=False):
     type: Any = None
     timestamp: Any = None
-    message: Body | Other = None
+    message: StoredMessage | Other = None
     # Of the header.
     id: Any = None
     cwd: Any = None

@@ -13,14 +13,14 @@ from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, Usage
 from agentlogd_exporters.files import Position, resume_tail
-from agentlogd_exporters.pi import calls, family
+from agentlogd_exporters.pi import calls, session_files
 from agentlogd_exporters.pi.entries import (
     ENTRY,
     IRRELEVANT_ROLES,
     IRRELEVANT_TYPES,
     Block,
-    Body,
     Entry,
+    StoredMessage,
     Tokens,
 )
 from agentlogd_exporters.values import count, modified_time, text, timestamp
@@ -43,7 +43,7 @@ class OpenCall(Struct, array_like=True, gc=False):
 class State(Struct, array_like=True):
     position: Position = field(default_factory=Position)
     # This session's header, then those of the sessions that it was forked from.
-    lineage: list[family.Header] = field(default_factory=list)
+    lineage: list[session_files.Header] = field(default_factory=list)
     launcher: str | None = None
     model: str | None = None
     open_calls: list[OpenCall] = field(default_factory=list)
@@ -75,7 +75,7 @@ class _Reader:
             case "message":
                 self.message(entry)
             case "session":
-                self.begin(family.parse_header(entry, self.source.path))
+                self.begin(session_files.parse_header(entry, self.source.path))
             case "model_change":
                 self.use_model(entry.model_id)
             case "session_info" | "title" | "title_change":
@@ -87,7 +87,7 @@ class _Reader:
 
     def message(self, entry: Entry) -> None:
         body = entry.message
-        if not isinstance(body, Body):
+        if not isinstance(body, StoredMessage):
             raise TypeError("a message entry without a message")
         match body.role:
             case "assistant":
@@ -100,10 +100,13 @@ class _Reader:
             case other if other not in IRRELEVANT_ROLES:
                 self.reading.skip("unknown_type", f"message/{text(other)}")
 
-    def begin(self, header: family.Header) -> None:
+    def begin(self, header: session_files.Header) -> None:
         state = self.state
-        state.lineage = [header, *family.ancestors(self.source, header, self.request.known_folders)]
-        state.launcher = family.launcher(self.source)
+        state.lineage = [
+            header,
+            *session_files.ancestors(self.source, header, self.request.known_folders),
+        ]
+        state.launcher = session_files.launcher(self.source)
         self.origins.clear()
         if self.wants_facts:
             self.events.append(SessionFacts(self.own(), state.title, header.started_at or None))
@@ -112,7 +115,7 @@ class _Reader:
     def locate(self, written_at: str, model: str | None) -> tuple[Origin, str, bool]:
         """The origin and `ts` of an entry, and whether it is a copy: older than the header."""
         if not self.state.lineage:
-            self.begin(family.guess_header(self.source.path, self.request.known_folders))
+            self.begin(session_files.guess_header(self.source.path, self.request.known_folders))
         lineage = self.state.lineage
         ts = written_at or lineage[0].started_at or modified_time(self.source.modified_at)
         generation = 0
@@ -145,7 +148,7 @@ class _Reader:
         else:
             self.state.title = self.request.redact(title)
 
-    def assistant(self, body: Body, written_at: str) -> None:
+    def assistant(self, body: StoredMessage, written_at: str) -> None:
         if body.model != self.state.model:
             self.use_model(body.model)
         if self.wants_messages:
@@ -154,7 +157,7 @@ class _Reader:
             self.open_calls(body, written_at)
         self.spend(body.usage, written_at, text(body.response_id) or "assistant")
 
-    def open_calls(self, body: Body, written_at: str) -> None:
+    def open_calls(self, body: StoredMessage, written_at: str) -> None:
         state = self.state
         opened: list[OpenCall] = []
         for index, block in enumerate(body.content if isinstance(body.content, list) else ()):
@@ -170,7 +173,7 @@ class _Reader:
         state.open_calls[:0] = opened
         del state.open_calls[max(MAX_OPEN_CALLS, len(opened)) :]
 
-    def result(self, entry: Entry, body: Body) -> None:
+    def result(self, entry: Entry, body: StoredMessage) -> None:
         call_id = text(body.tool_call_id)
         if body.usage is not None:
             self.spend(body.usage, _written_at(entry, body), call_id or "toolResult")
@@ -189,7 +192,7 @@ class _Reader:
         if body.nested_calls is not None or body.tool_name == "codemode":
             self.nested(body, call)
 
-    def nested(self, body: Body, outer: OpenCall) -> None:
+    def nested(self, body: StoredMessage, outer: OpenCall) -> None:
         origin, ts, copied = self.locate(outer.written_at, outer.model)
         for index, inner in enumerate(calls.nested_calls(body)):
             key = f"{outer.key}/{text(inner.id) or index}"
@@ -230,11 +233,11 @@ class _Reader:
             self.events.append(Message(key, origin, ts, role, said, copied))
 
 
-def _written_at(entry: Entry, body: Body) -> str:
+def _written_at(entry: Entry, body: StoredMessage) -> str:
     return timestamp(entry.timestamp) or timestamp(body.timestamp) or ""
 
 
-def _typed(body: Body) -> str:
+def _typed(body: StoredMessage) -> str:
     if body.role == "bashExecution":
         return f"!{body.command}" if text(body.command) else ""
     prompt, start = body.text(), 0
