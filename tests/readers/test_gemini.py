@@ -18,6 +18,13 @@ START = "2025-03-01T10:00:00.000Z"
 LATER = "2025-03-01T10:00:30.000Z"
 HEADER = {"sessionId": "s", "projectHash": project_hash(CWD), "startTime": START, "kind": "main"}
 PGID = "\nProcess Group PGID: 7"
+SHORTENED = "Output too large. For full output see: /tmp/out\n"
+TIMED_OUT = "Command was automatically cancelled because it exceeded the timeout"
+DENIED, STOPPED = "Reason: User denied execution.", "Reason: User cancelled operation"
+
+
+def wrapped(output):
+    return f"<untrusted_context>\n{output}\n</untrusted_context>"
 
 
 def user(message_id, *texts, ts=START):
@@ -85,12 +92,17 @@ def test_events_do_not_depend_on_where_reads_stop():
         ("Output: a\nExit Code: 1" + PGID + PGID, "success", 0),
         ("Output: a\nExit Code: 0\nExit Code: 3" + PGID, "error", 3),
         ("Output: a\nExit Code: 3\nBackground PIDs: 8, 9" + PGID, "error", 3),
-        ("Output: a\nSignal: 15" + PGID, "success", None),
+        ("Output: a\nSignal: 15" + PGID, "error", None),
+        ("Output: Signal: 15" + PGID, "success", 0),
+        ("Output: a\nError: (none)\nExit Code: 0\nSignal: 9" + PGID, "error", None),
+        ("Output: no process id", "success", None),
+        ("Output: no process id\nExit Code: 4", "error", 4),
+        (wrapped("Output: ok" + PGID) + "\n\n<hook_context>Note</hook_context>", "success", 0),
+        (SHORTENED + wrapped("Output: 1\n...\n99" + PGID), "success", 0),
         (f"Cut short.\n99\nExit Code: 7{PGID}\n</untrusted_context>", "error", 7),
         ("Error: (none)\nExit Code: 0\nSignal: 0\nBackground PIDs: (none)" + PGID, "success", 0),
         ("Error: (none)\nExit Code: 2\nSignal: 0\nBackground PIDs: (none)" + PGID, "error", 2),
-        ("Moved to the background.", "success", None),
-        ("Moved to the background: a\\nProcess Group PGID: 7", "success", None),
+        ("Command moved to background: a\\nProcess Group PGID: 7", "success", None),
     ],
 )
 def test_the_exit_code_is_read_from_the_trailer_alone(tmp_path, output, status, exit_code):
@@ -98,6 +110,148 @@ def test_the_exit_code_is_read_from_the_trailer_alone(tmp_path, output, status, 
     (call,) = calls(tmp_path)
     assert (call.status, call.exit_code) == (status, exit_code)
     assert (call.error is not None) == (status == "error")
+
+
+def only_call(root, name, args=None, status="success", stored=None, **response):
+    write(root, reply("m", tool_call("c", name, args or {}, status, **response) | (stored or {})))
+    (call,) = calls(root)
+    return call
+
+
+@pytest.mark.parametrize(
+    ("output", "status", "why"),
+    [
+        (TIMED_OUT, "error", "timeout"),
+        (wrapped(f"{TIMED_OUT}:\nOutput: ok{PGID}"), "error", "timeout"),
+        (SHORTENED + wrapped(TIMED_OUT), "error", "timeout"),
+        ("Command injection detected: $()", "error", "blocked"),
+        ("Command was cancelled by user before it could complete.", "cancelled", "interrupted"),
+        ("Command was cancelled by user before it could start.", "cancelled", "skipped"),
+        (f"Output: {TIMED_OUT}{PGID}", "success", None),
+        (f"Output: Command injection detected\nExit Code: 1{PGID}", "error", None),
+        ("Some new wording", "unknown", "unrecognized"),
+        ("Some new wording" + PGID, "unknown", "unrecognized"),
+        (SHORTENED + "the end is gone", "unknown", "inconclusive"),
+        ("Output: a\nExit Code: (none)\nSignal: (none)" + PGID, "unknown", "inconclusive"),
+    ],
+)
+def test_a_command_stored_as_a_success_is_judged_by_its_frame(tmp_path, output, status, why):
+    call = only_call(tmp_path, "run_shell_command", output=output)
+    assert (call.status, call.reason or call.unclear) == (status, why)
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "status", "reason"),
+    [
+        ("invoke_agent", "Subagent 'a' finished.\nTermination Reason: GOAL", "success", None),
+        ("cli_help", "Subagent 'a' finished.\nTermination Reason: TIMEOUT", "error", "timeout"),
+        ("mine", "Subagent 'mine' finished.\nTermination Reason: MAX_TURNS", "error", None),
+        ("generalist", "Subagent 'a' failed. Error: quota", "error", None),
+        ("read_file", "Subagent 'a' failed. Error: quota", "success", None),
+        ("mcp_notes_find", "Subagent 'a' failed. Error: quota", "success", None),
+        ("ask_user", "User dismissed ask_user dialog", "cancelled", "declined"),
+        ("exit_plan_mode", "Plan rejected. No feedback provided.", "cancelled", "declined"),
+        ("grep_search", "Error during grep search operation: no rg", "error", None),
+        ("read_file", TIMED_OUT, "success", None),
+    ],
+)
+def test_other_tools_store_failures_as_successes_too(tmp_path, name, output, status, reason):
+    call = only_call(tmp_path, name, output=output)
+    assert (call.status, call.reason) == (status, reason)
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        ("Tool execution blocked: not here", "blocked"),
+        ("Tool execution denied by policy.", "blocked"),
+        ("Agent execution stopped by hook: enough", "blocked"),
+        ("Path not in workspace: /etc", "blocked"),
+        ("File path '/a/.env' is ignored by configured ignore patterns.", "blocked"),
+        ("Command 'rm' is blocked by configuration", "blocked"),
+        ("Tool result blocked: it ran", None),
+        ('Tool "write_file" not found.', None),
+        ("File not found: Path not in workspace", None),
+    ],
+)
+def test_a_refusal_is_told_from_a_failure_by_how_it_begins(tmp_path, error, reason):
+    call = only_call(tmp_path, "read_file", status="error", error=error)
+    assert (call.status, call.reason, call.error) == ("error", reason, error)
+
+
+@pytest.mark.parametrize(
+    ("texts", "reasons"),
+    [
+        ([STOPPED], ["interrupted"]),
+        ([DENIED, STOPPED, STOPPED], ["declined", "skipped", "skipped"]),
+        ([STOPPED, DENIED], [None, "declined"]),
+        ([STOPPED, STOPPED, STOPPED], ["interrupted", None, "skipped"]),
+        ([DENIED, "User cancelled tool execution."], ["declined", "interrupted"]),
+        (["Reason: User did not allow tool call"], ["declined"]),
+        (["Reason: Tool call cancelled by user."], ["skipped"]),
+    ],
+)
+def test_a_cancelled_call_gets_its_reason_from_its_batch(tmp_path, texts, reasons):
+    batch = []
+    for n, words in enumerate(texts):
+        args, error = {"wait_for_previous": n == 2}, f"[Operation Cancelled] {words}"
+        batch.append(tool_call(str(n), "write_file", args, "cancelled", error=error))
+    write(tmp_path, reply("m", shell("ran"), *batch))
+    found = [(call.status, call.reason) for call in calls(tmp_path)[1:]]
+    assert found == [("cancelled", reason) for reason in reasons]
+
+
+COUNTED = {"resultDisplay": {"diffStat": {"model_added_lines": 1, "model_removed_lines": 4}}}
+REPLACED = {"old_string": "a\nb", "new_string": "a\nc\nd", "expected_replacements": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "stored", "expected"),
+    [
+        ("activate_skill", {"name": "tidy"}, {}, {"skill_name": "tidy"}),
+        ("invoke_agent", {"agent_name": "scout", "prompt": "Look"}, {}, {"subject": "scout: Look"}),
+        ("generalist", {"request": "Count"}, {}, {"subject": "generalist: Count"}),
+        ("ask_user", {"questions": [{"question": "Red?"}, 7]}, {}, {"subject": "Red?"}),
+        ("mcp_a_b_find", {}, {"displayName": "find (a_b MCP Server)"}, {"mcp_server": "a_b"}),
+        ("mcp_notes_find", {"name": "x"}, {}, {"mcp_server": "notes", "skill_name": None}),
+        ("write_file", {"content": "a\nb\n"}, {}, {"lines_added": 2, "lines_removed": 0}),
+        ("write_file", {"content": "a\nb\n"}, COUNTED, {"lines_added": 1, "lines_removed": 4}),
+        ("replace", REPLACED, {}, {"lines_added": 4, "lines_removed": 2}),
+        ("replace", {"old_string": 7}, {}, {"lines_added": None, "status": "success"}),
+        ("glob", {}, {"timestamp": LATER}, {"ended_at": LATER}),
+        ("glob", {}, {"timestamp": LATER, "status": "scheduled"}, {"ended_at": None}),
+        ("glob", {}, {"status": "novel"}, {"status": "unknown", "unclear": "unrecognized"}),
+        ("run_shell_command", {}, {}, {"status": "unknown", "unclear": None}),
+        (
+            "run_shell_command",
+            {},
+            shell("c", wrapped("Command moved to background (PID: 6).")),
+            {"status": "success", "background": True},
+        ),
+    ],
+)
+def test_a_call_says_what_it_was_about(tmp_path, name, args, stored, expected):
+    call = only_call(tmp_path, name, args, stored=stored)
+    assert {field: getattr(call, field) for field in expected} == expected
+
+
+def test_answers_and_steering_are_the_users_words_and_notices_are_not(tmp_path):
+    answers = '{"answers": {"0": "Red", "1": "Large"}}'
+    feedback = "Plan rejected. User feedback: Test first\n\nThe plan is stored at: /p"
+    steering = "User steering update:\n<user_input>\nUse tabs\n</user_input>\nInternal instruction"
+    write(
+        tmp_path,
+        reply("a", tool_call("c", "ask_user", {}, output=answers)),
+        reply("b", tool_call("c", "exit_plan_mode", {}, output=feedback)),
+        reply("c", tool_call("c", "read_file", {}, output=answers)),
+        user("d") | {"content": [{"text": steering}, *shell("c")["result"]]},
+        user("e", "System: Potential loop detected."),
+    )
+    (source,) = discover(AGENT.layout, str(tmp_path)).sources
+    reading = AGENT.read(source, b"", Request(Kind.MESSAGES))
+    assert [said.text for said in reading.events] == ["Red\nLarge", "Test first", "Use tabs"]
+    assert reading.retracted_messages == ["d", "e"]
+    assert not {said.key for said in reading.events} & {"d", "e"}
 
 
 def test_a_call_takes_its_own_result_out_of_a_batch(tmp_path):

@@ -53,7 +53,7 @@ def _retention(root: Path) -> timedelta | None:
 AGENT = Agent(
     name="gemini",
     title="Gemini CLI",
-    version=1,
+    version=2,
     default_roots=ROOTS,
     variables=(HOME_VARIABLE,),
     override_roots=_override_roots,

@@ -1,12 +1,12 @@
-"""What a Gemini tool call was about, and how it ended."""
+"""What a Gemini tool call was about."""
 
 import re
 
-from msgspec import Raw
-
-from agentlogd_exporters.events import Status, ToolCall
-from agentlogd_exporters.gemini.records import Arguments, Response, ResultPart, StoredCall, value_of
-from agentlogd_exporters.values import error_text, text
+from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.edits import LineCounts, lines_of_replacement, lines_of_write
+from agentlogd_exporters.events import ToolCall
+from agentlogd_exporters.gemini.records import Arguments, StoredCall, text_of, value_of
+from agentlogd_exporters.values import count, subject_of, text
 
 TOOLS = {
     "run_shell_command": "Bash",
@@ -27,30 +27,14 @@ TOOLS = {
     "generalist": "Task",
     "invoke_agent": "Task",
 }
-FINAL_STATUSES: dict[str | None, Status] = {
-    "success": "success",
-    "error": "error",
-    "cancelled": "cancelled",
-}
-TRAILER_END = "\nProcess Group PGID: "
-TRAILER_LINES = 4
-QUIET_END_BYTES = 64
+EDITING_TOOLS = ("write_file", "replace")
 
-_NO_RESPONSE = Response()
-# The lines above TRAILER_END. From 0.33 each is there only if it has something to say.
-_TRAILER = re.compile(
-    r"(?=\n)(?:\nError: \(none\))?(?:\nExit Code: (?P<code>-?[0-9]{1,10}|\(none\)))?"
-    r"(?:\nSignal: (?P<signal>[0-9A-Z]+|\(none\)))?(?:\nBackground PIDs: .*[0-9)])?\Z"
-)
-# The same end, still as JSON text, after a character that none of those lines can end in.
-# Most commands succeed like this, and their output need not be decoded at all.
-_QUIET_END = re.compile(
-    rb'\\n(?<=[^0-9A-Z)\\]\\n)Process Group PGID: [0-9]+(?:\\n</untrusted_context>)?"\Z'
-)
+_MCP_DISPLAY_NAME = re.compile(r"[^(]* \((.+) MCP Server\)")
+_MCP_NAME = re.compile(r"mcp_([^_]+)_.")
 
 
 def describe(event: ToolCall, args: Arguments) -> None:
-    """Fill in the command, path or query. Other tools' arguments may mean anything."""
+    """Fill in the command, path, query or subject. Other tools' arguments may mean anything."""
     match event.tool:
         case "Bash":
             event.cmd = text(args.command)
@@ -71,53 +55,36 @@ def describe(event: ToolCall, args: Arguments) -> None:
             event.query = text(args.query or args.prompt)
         case "ToolSearch":
             event.query = text(args.objective or args.question)
+        case "Task":
+            kind = event.native_tool if args.request else args.agent_name
+            event.subject = subject_of(kind, args.request or args.prompt)
+        case "activate_skill":
+            event.skill_name = text(args.name)
+        case "update_topic":
+            event.subject = text(args.title)
+        case "ask_user" if isinstance(args.questions, list):
+            asked = (text(q.get("question")) for q in args.questions if isinstance(q, dict))
+            event.subject = " ".join(filter(None, asked)) or None
 
 
-def conclude(event: ToolCall, call: StoredCall) -> None:
-    """Fill in the outcome. A result beside an open status was made up on resuming."""
-    event.status = FINAL_STATUSES.get(call.status, "pending")
-    if event.status == "error":
-        response = _response(call)
-        error = value_of(response.error) or value_of(response.output)
-        event.error = error_text(error.get("message") if isinstance(error, dict) else error)
-    elif event.status == "success" and event.tool == "Bash":
-        _read_trailer(event, _response(call).output)
+def mcp_server(call: StoredCall) -> str | None:
+    """The display name is exact. The tool's own name does not show where the server's ends."""
+    displayed = _MCP_DISPLAY_NAME.fullmatch(text_of(call.display_name))
+    named = displayed or _MCP_NAME.match(call.name or "")
+    return named[1] if named else None
 
 
-def _response(call: StoredCall) -> Response:
-    """The call's own response: after a resume, `result` holds those of its whole batch."""
-    for part in call.result if isinstance(call.result, list) else [call.result]:
-        answer = part.function_response if isinstance(part, ResultPart) else None
-        if answer and (answer.id == call.id or not answer.id or not call.id):
-            return answer.response or _NO_RESPONSE
-    return _NO_RESPONSE
-
-
-def _read_trailer(event: ToolCall, raw: Raw) -> None:
-    """A command that failed is stored as a success; only the end of its output tells."""
-    if _QUIET_END.search(raw, len(raw) - QUIET_END_BYTES):
-        event.exit_code = 0
-        return
-    output = value_of(raw)
-    if not isinstance(output, str) or (end := output.rfind(TRAILER_END)) < 0:
-        return  # Moved to the background, so there is no exit code.
-    trailer = _TRAILER.search(output, _lines_above(output, end), end)
-    if trailer is None or not (trailer["code"] or trailer["signal"]):
-        event.exit_code = 0
-    elif trailer["code"] not in (None, "(none)"):
-        event.exit_code = int(trailer["code"])
-    if trailer and event.exit_code:
-        event.status = "error"
-        event.error = error_text(_printed(output[: trailer.start()]))
-
-
-def _lines_above(output: str, end: int) -> int:
-    for _ in range(TRAILER_LINES):
-        end = max(output.rfind("\n", 0, end), 0)
-    return end
-
-
-def _printed(output: str) -> str:
-    """What the command printed, without the heading that Gemini puts before it."""
-    _, label, printed = f"\n{output}".partition("\nOutput: ")
-    return (printed if label else output).removeprefix("(empty)")
+def lines_changed(call: StoredCall) -> LineCounts | tuple[None, None]:
+    """Gemini's own count, or for versions that store none, what the arguments give."""
+    counted = load_object(call.result_display).get("diffStat")
+    if isinstance(counted, dict) and "model_added_lines" in counted:
+        return count(counted["model_added_lines"]), count(counted.get("model_removed_lines"))
+    args = call.args or Arguments()
+    if isinstance(content := value_of(args.content), str):
+        return lines_of_write(content)
+    old, new = value_of(args.old_string), value_of(args.new_string)
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return None, None
+    added, removed = lines_of_replacement(old, new)
+    times = count(args.expected_replacements) or 1
+    return count(added * times), count(removed * times)

@@ -1,6 +1,7 @@
 """The shapes in Gemini's files, and decoding them so that one bad value costs only itself."""
 
 import re
+import zlib
 from typing import Annotated, Any
 
 import msgspec
@@ -11,7 +12,7 @@ from agentlogd_exporters.agent import Reading
 from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, loads, salvage
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.files import BLANK, open_file, read_document
-from agentlogd_exporters.values import LARGEST_INTEGER
+from agentlogd_exporters.values import LARGEST_INTEGER, text
 
 # Far below the parsers' limits, and far above anything that is exported.
 MAX_DEPTH = 64
@@ -29,8 +30,8 @@ class Tokens(Struct, gc=False):
     tool: Count = 0
 
 
-class Arguments(Struct, gc=False):
-    """Stored as the model sent them, so any type is possible and none is damage."""
+class KeyArguments(Struct, gc=False):
+    """The arguments in the key of a call that has no id. No field may come, go or move."""
 
     command: Any = None
     file_path: Any = None
@@ -48,6 +49,21 @@ class Arguments(Struct, gc=False):
     todos: Any = None
 
 
+class Arguments(KeyArguments, gc=False):
+    """Stored as the model sent them, so any type is possible and none is damage."""
+
+    name: Any = None
+    agent_name: Any = None
+    request: Any = None
+    questions: Any = None
+    title: Any = None
+    content: Raw = ABSENT
+    old_string: Raw = ABSENT
+    new_string: Raw = ABSENT
+    expected_replacements: Any = None
+    wait_for_previous: Any = None
+
+
 class Response(Struct, gc=False):
     output: Raw = ABSENT
     error: Raw = ABSENT
@@ -62,13 +78,30 @@ class ResultPart(Struct, rename="camel", gc=False):
     function_response: FunctionResponse | None = None
 
 
-class StoredCall(Struct, gc=False):
+class StoredCall(Struct, rename="camel", gc=False):
     id: str | None = None
     name: str | None = None
     args: Arguments | None = None
     result: list[ResultPart | str] | ResultPart | str | None = None
     status: str | None = None
     timestamp: str | float | None = None
+    display_name: Raw = ABSENT
+    result_display: Raw = ABSENT
+
+    def response(self) -> Response:
+        """The call's own: after a resume, `result` holds the responses of its whole batch."""
+        for part in self.result if isinstance(self.result, list) else [self.result]:
+            answer = part.function_response if isinstance(part, ResultPart) else None
+            if answer and (answer.id == self.id or not answer.id or not self.id):
+                return answer.response or Response()
+        return Response()
+
+    def key(self, index: int) -> str:
+        """What tells the call from the others of its message."""
+        if self.id:
+            return self.id
+        args = self.args and {n: getattr(self.args, n) for n in KeyArguments.__struct_fields__}
+        return f"{index}:{self.name}:{zlib.crc32(msgspec.json.encode(args)):x}"
 
 
 class StoredMessage(Struct, rename="camel", gc=False):
@@ -144,6 +177,10 @@ def read_line(line: bytes, reading: Reading) -> list[Record]:
 
 def value_of(raw: Raw) -> object:
     return loads(raw) if raw else None
+
+
+def text_of(raw: Raw) -> str:
+    return text(value_of(raw)) or ""
 
 
 def plain_value(data: bytes) -> Any:

@@ -5,12 +5,10 @@ whose calls did run. Every message counts where it is first written.
 """
 
 import re
-import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-import msgspec
 from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
@@ -19,7 +17,14 @@ from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.files import Position, resume_tail
 from agentlogd_exporters.gemini import projects, prose
-from agentlogd_exporters.gemini.calls import TOOLS, conclude, describe
+from agentlogd_exporters.gemini.calls import (
+    EDITING_TOOLS,
+    TOOLS,
+    describe,
+    lines_changed,
+    mcp_server,
+)
+from agentlogd_exporters.gemini.outcomes import conclude, explain_cancelled
 from agentlogd_exporters.gemini.records import (
     Record,
     StoredCall,
@@ -189,8 +194,13 @@ class _Session:
             state.last_counted = key
             self.take_tokens(entry.tokens, key, ts, copied)
         if entry.tool_calls and self.wants_calls:
+            cancelled = []
             for index, call in enumerate(entry.tool_calls):
-                self.take_call(call, key, index, written, ts, copied)
+                event = self.take_call(call, key, index, written, ts, copied)
+                if event and call.status == "cancelled":
+                    cancelled.append((event, call))
+            if cancelled:
+                explain_cancelled(cancelled)
         if wants_prose and (self.wants_messages or not state.has_conversation):
             self.take_prose(entry, key, ts, copied)
 
@@ -213,12 +223,12 @@ class _Session:
         written: str | None,
         ts: str,
         copied: bool,
-    ) -> None:
+    ) -> ToolCall | None:
         name = call.name
         if not name:
             self.reading.skip("malformed")
-            return
-        own_key = call.id or f"{index}:{name}:{zlib.crc32(msgspec.json.encode(call.args)):x}"
+            return None
+        own_key = call.key(index)
         # The message's time is when the call was made, and the call's is when it ended.
         if not written or ("-" in own_key and _OLD_CALL_ID.search(own_key)):
             written = timestamp(call.timestamp) or written
@@ -231,10 +241,15 @@ class _Session:
         if call.args:
             describe(event, call.args)
         try:
+            if name not in TOOLS:
+                event.mcp_server = mcp_server(call)
             conclude(event, call)
+            if name in EDITING_TOOLS and event.status == "success":
+                event.lines_added, event.lines_removed = lines_changed(call)
         except SHAPE_ERRORS:
             self.reading.skip("malformed")  # Its output is damaged; its status is not.
         self.emit(event)
+        return event
 
     def take_prose(self, entry: StoredMessage, key: str, ts: str, copied: bool) -> None:
         state = self.state
@@ -242,6 +257,10 @@ class _Session:
             parts = prose.text_parts(entry)
             if prose.opens_restatement(parts):
                 state.restating_since = ts
+            if prose.has_notice(parts):
+                # Version 1 of this reader gave the notice as the user's words, under this key.
+                self.reading.retracted_messages.append(key)
+                key += ":typed"
             words = "" if prose.is_restated(ts, state.restating_since) else prose.typed(parts)
         elif entry.model:  # Without one, the CLI made the reply up or is repeating an old one.
             state.restating_since = None
@@ -254,3 +273,11 @@ class _Session:
         if words and self.wants_messages:
             role: Literal["user", "assistant"] = "user" if entry.type == "user" else "assistant"
             self.emit(Message(key, self.origin, ts, role, words, copied))
+        if entry.tool_calls and self.wants_messages:
+            self.take_answers(entry.tool_calls, key, ts, copied)
+
+    def take_answers(self, calls: list[StoredCall], key: str, ts: str, copied: bool) -> None:
+        for index, call in enumerate(calls):
+            if words := prose.answered(call):
+                answer_key, at = f"{key}:{call.key(index)}", timestamp(call.timestamp) or ts
+                self.emit(Message(answer_key, self.origin, at, "user", words, copied))
