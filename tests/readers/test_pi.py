@@ -1,13 +1,16 @@
+import hashlib
 import json
 from pathlib import Path
 
 import pytest
 
+from agentlogd_exporters.agent import Request
 from agentlogd_exporters.discovery import discover
-from agentlogd_exporters.events import Message, Origin, Outcome, SessionFacts, ToolCall, Usage
+from agentlogd_exporters.events import Kind, Message, Origin, Outcome, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.pi import AGENT
 from tests.agents.base import append
 from tests.agents.pi import Simulator
+from tests.exporting import export
 from tests.readers.reading import FIXTURES, read_root
 
 SAMPLE = FIXTURES / "pi/.pi/agent"
@@ -112,20 +115,124 @@ def test_a_file_that_lost_its_header_still_gives_its_calls(tmp_path):
     assert [each.origin.session_id for each in scan(tmp_path).of(ToolCall)] == ["named"]
 
 
+def completed(session, use, ended):
+    found = session(message("assistant", [use]), ended)
+    (made,), (outcome,) = found.of(ToolCall), found.of(Outcome)
+    made.complete(outcome)
+    return made
+
+
 @pytest.mark.parametrize(
-    ("output", "status", "exit_code"),
+    ("tool", "output", "status", "reason"),
     [
-        ("boom\n\nCommand exited with code 2", "error", 2),
-        ("Command aborted\n\nCommand timed out after 1 seconds", "error", None),
-        ("partial\n\nCommand aborted", "cancelled", None),
+        ("bash", "Command aborted\n\nCommand timed out after 1 seconds", "error", "timeout"),
+        ("bash", "partial\n\nCommand aborted", "cancelled", "interrupted"),
+        ("read", "Operation aborted", "cancelled", "skipped"),
+        ("write", "Tool execution was blocked", "error", "blocked"),
+        ("write", "Skipped due to queued user message.", "cancelled", "skipped"),
+        ("edit", 'Tool call "edit" was not executed: too long', "cancelled", "skipped"),
+        ("codemode", "Script failed\nScript error:\nScript timed out: 5 ms", "error", "timeout"),
+        ("bash", "An extension's own words", "error", None),
+        ("edit", "Not found:\nCommand aborted", "error", None),
+        ("read", "ENOENT: Operation aborted", "error", None),
+        # Oh My Pi.
+        ("bash", "[Command timed out after 5 seconds]\npartial", "error", "timeout"),
+        ("bash", "[Command cancelled]\npartial", "cancelled", "interrupted"),
+        ("bash", "Tool call denied by user: bash", "cancelled", "declined"),
+        ("bash", 'Tool "bash" is blocked by user policy.', "error", "blocked"),
+        ("bash", "Tool call was not executed because the turn ended", "cancelled", "skipped"),
     ],
 )
-def test_the_last_line_of_a_failure_says_how_it_ended(session, output, status, exit_code):
-    (ended,) = session(message("assistant", [call()]), result(output, True, durationMs=7)).of(
-        Outcome
+def test_a_failure_says_how_it_ended_unless_a_command_printed_it(
+    tmp_path, tool, output, status, reason
+):
+    exited = result(f"{output}\n\nCommand exited with code 2", True)
+    results = [(tool, result(output, True)), ("bash", result(output)), ("bash", exited)]
+    pairs = ((message("assistant", [call(name)]), ended) for name, ended in results)
+    save(tmp_path / FILE, header(), *(each for pair in pairs for each in pair))
+    assert [(o.status, o.reason, o.exit_code, o.error) for o in scan(tmp_path).of(Outcome)] == [
+        (status, reason, None, output if status == "error" else None),
+        ("success", None, None, None),
+        ("error", None, 2, output),
+    ]
+
+
+EDIT = {"oldText": "a\nb", "newText": "a\nc\nd"}
+TASKS = [{"agent": "scout", "task": "Look"}, {"agent": "coder", "task": "Fix"}]
+SKIPPED = "Skipped due to a message. Do not count this skipped result as done."
+
+
+@pytest.mark.parametrize(
+    ("use", "ended", "expected"),
+    [
+        (call(), result(), {"ended_at": "2025-03-01T10:00:09.000Z", "background": False}),
+        (call(), result(failed=None), {"status": "unknown", "unclear": "unrecognized"}),
+        (call(), result(details={"async": {"state": "running"}}), {"background": True}),
+        (call("subagent"), result(details={"asyncId": "r"}), {"background": True}),
+        (
+            call(),
+            result(SKIPPED, True, details={"execution": "started"}),
+            {"reason": "interrupted"},
+        ),
+        (
+            call("read"),
+            result("Operation aborted", True, durationMs=7),
+            {"reason": "interrupted", "duration_ms": 7},
+        ),
+        (call("write", content="a\nb\n"), result(), {"lines_added": 2, "lines_removed": 0}),
+        (call("write", content=[1]), result(), {"lines_added": None}),
+        (call("edit", **EDIT), result(), {"lines_added": 2, "lines_removed": 1}),
+        (call("edit", edits=[EDIT, EDIT]), result(), {"lines_added": 4, "lines_removed": 2}),
+        (call("edit", input="other"), result(), {"lines_added": None}),
+        (
+            call("edit", **EDIT),
+            result(details={"diff": " 1 a\n-2 b\n-3 c\n+2 d"}),
+            {"lines_added": 1, "lines_removed": 2},
+        ),
+        (call("read", path="/skills/tidy/SKILL.md"), result(), {"skill_name": "tidy"}),
+        (call("read", path="skill://tidy"), result(), {"skill_name": "tidy"}),
+        (call("edit", path="/skills/tidy/SKILL.md"), result(), {"skill_name": None}),
+        (call("mcp__my_notes__find"), result(), {"mcp_server": "my_notes"}),
+        (call("subagent", **TASKS[0]), result(), {"subject": "scout: Look"}),
+        (call("task", tasks=TASKS), result(), {"subject": "scout: Look; coder: Fix"}),
+        (call("ask", questions=[{"question": "Red?"}]), result(), {"subject": "Red?"}),
+    ],
+)
+def test_a_call_says_what_it_was_about(session, use, ended, expected):
+    made = completed(session, use, ended)
+    assert {field: getattr(made, field) for field in expected} == expected
+
+
+@pytest.mark.parametrize(("total", "cost"), [(0.25, 0.25), (0, None), ("free", None)])
+def test_usage_has_the_reported_cost_and_the_hour_long_cache(session, total, cost):
+    spent = {"cacheWrite": 9, "cacheWrite1h": 4, "cost": {"total": total}}
+    found = session(message("assistant", [], usage=spent), entry("compaction", usage=spent))
+    assert [(u.reported_cost_usd, u.cache_write_1h) for u in found.of(Usage)] == [(cost, 4)] * 2
+
+
+@pytest.mark.parametrize(("file", "tokens"), [(f"/h/{STEM}/r/run-0/session.jsonl", 0), (None, 5)])
+def test_a_result_does_not_count_what_its_subagents_files_hold(session, file, tokens):
+    details = {"results": [{"sessionFile": file}]}
+    (usage,) = session(result(usage={"input": 5}, details=details)).of(Usage)
+    assert usage.input == tokens
+
+
+def test_answers_are_the_users_words_and_an_agents_prompts_are_not(tmp_path):
+    answer = {"selectedOptions": ["Red"], "customInput": "but darker"}
+    unanswered = {"selectedOptions": ["Default"], "timedOut": True}
+    prompt = message("user", "Go on")
+    save(tmp_path / "a" / FILE, header(), prompt)
+    save(
+        tmp_path / FILE,
+        header(),
+        message("user", "Go on", synthetic=True),
+        result(toolName="ask", details={"results": [answer, unanswered]}),
+        result(toolName="read", details=answer),
     )
-    assert (ended.status, ended.exit_code, ended.duration_ms) == (status, exit_code, 7)
-    assert ended.error == (output if status == "error" else None)
+    (source,) = discover(AGENT.layout, str(tmp_path)).sources
+    reading = AGENT.read(source, b"", Request(Kind.MESSAGES))
+    assert [said.text for said in reading.events] == ["Red\nbut darker"]
+    assert reading.retracted_messages == [said.key for said in scan(tmp_path / "a").of(Message)]
 
 
 @pytest.mark.parametrize("stop", ["error", "aborted"])
@@ -205,6 +312,50 @@ def test_oh_my_pi_has_its_title_first_and_its_subagents_in_a_folder(tmp_path):
     parent, child = scan(tmp_path).of(SessionFacts)
     assert (parent.origin.session_id, parent.title) == ("own", "Tidy")
     assert child.origin == Origin("child", "/work/demo", None, "own", subagent=True)
+
+
+def test_subagents_are_read_at_any_depth_under_the_nearest_session(tmp_path):
+    folder = tmp_path / FILE.removesuffix(".jsonl")
+    save(tmp_path / FILE, header())
+    for second, (name, path) in enumerate(
+        [("run", "3f/run-0/session"), ("scout", "scout"), ("helper", "scout/tasks/helper")], 1
+    ):
+        save(folder / f"{path}.jsonl", header(name, second))
+    for name in ["subagent-artifacts/copy", "local/data"]:
+        save(folder / f"{name}.jsonl", header("unwanted"))
+    save(folder / "3f/events.jsonl", {"type": "run.started"})
+    found = scan(tmp_path)
+    origins = [facts.origin for facts in found.of(SessionFacts)]
+    assert [(each.session_id, each.parent_session_id, each.subagent) for each in origins] == [
+        ("own", None, False),
+        ("run", "own", True),
+        ("scout", "own", True),
+        ("helper", "scout", True),
+    ]
+    assert not found.skipped
+
+
+HASHED = f"abs-demo-{hashlib.sha256(b'/work/demo').hexdigest()}"
+
+
+@pytest.mark.parametrize("root", [".omp/agent", ".omp/profiles/job/agent"])
+@pytest.mark.parametrize("project", ["-demo", HASHED])
+def test_oh_my_pi_is_read_unasked_and_its_forks_are_traced(home, root, project):
+    folder = home.path / root / "sessions" / project
+    fork = header("fork", 5, parentSession=f"/moved/sessions/{project}/{STEM}.jsonl")
+    save(folder / f"{STEM}.jsonl", header())
+    save(folder / STEM / "forks/a.jsonl", fork, message("assistant", [call()]), result())
+    export("pi", settle_after=0)
+    assert [record["session_id"] for record in home.records()] == ["own"]
+
+
+@pytest.mark.parametrize(("project", "cwd"), [(HASHED, "/work/demo"), ("-demo", "~/demo")])
+def test_a_folders_name_gives_the_project_of_a_file_without_a_header(home, project, cwd):
+    cwd = cwd.replace("~", str(home.path))
+    save(home.path / f"sessions/{project}/{STEM}/a/b.jsonl", message("assistant", [call()]))
+    (source,) = discover(AGENT.layout, str(home.path)).sources
+    (made,) = AGENT.read(source, b"", Request(Kind.CALLS, known_folders=("/other", cwd))).events
+    assert made.origin.cwd == cwd
 
 
 def test_a_session_folder_may_be_shared_with_other_files(tmp_path):

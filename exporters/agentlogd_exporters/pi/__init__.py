@@ -12,6 +12,7 @@ from agentlogd_exporters.pi.session_files import LAYOUT, oldest_first
 from agentlogd_exporters.values import text
 
 DEFAULT_ROOT = ".pi/agent"
+OH_MY_PI_ROOTS = (".omp/agent", ".omp/profiles/*/agent")
 AGENT_VARIABLE = "PI_CODING_AGENT_DIR"
 SESSION_VARIABLE = "PI_CODING_AGENT_SESSION_DIR"
 
@@ -44,8 +45,8 @@ def _resume_command(origin: Origin) -> list[str] | None:
 AGENT = Agent(
     name="pi",
     title="pi",
-    version=1,
-    default_roots=(DEFAULT_ROOT,),
+    version=2,
+    default_roots=(DEFAULT_ROOT, *OH_MY_PI_ROOTS),
     variables=(AGENT_VARIABLE, SESSION_VARIABLE),
     override_roots=_override_roots,
     layout=LAYOUT,

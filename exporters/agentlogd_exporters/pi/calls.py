@@ -1,10 +1,18 @@
-"""Turning pi's calls and results into events."""
+"""What pi's calls were about, and how they ended."""
 
 import re
 from contextlib import suppress
+from typing import Any, cast
 
-from agentlogd_exporters.decoding import SHAPE_ERRORS, decode
-from agentlogd_exporters.events import Origin, Outcome, ToolCall
+from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, load_object, loads
+from agentlogd_exporters.edits import (
+    LineCounts,
+    lines_of_diff,
+    lines_of_replacement,
+    lines_of_write,
+    sum_of_lines,
+)
+from agentlogd_exporters.events import Origin, Outcome, Reason, ToolCall, stopped
 from agentlogd_exporters.pi.entries import (
     ARGUMENTS,
     NESTED_CALLS,
@@ -14,7 +22,7 @@ from agentlogd_exporters.pi.entries import (
     NestedCalls,
     StoredMessage,
 )
-from agentlogd_exporters.values import LARGEST_INTEGER, error_text, text
+from agentlogd_exporters.values import LARGEST_INTEGER, error_text, subject_of, text
 
 TOOLS = {
     "bash": "Bash",
@@ -31,48 +39,181 @@ TOOLS = {
     "task": "Task",
     "web_search": "Browser",
 }
+QUESTION_TOOLS = ("ask", "question", "questionnaire")
+# The tools whose `details` add to a success: an edit's diff, or that work was only started.
+DETAILED_TOOLS = ("Edit", "Bash", "Task")
+ABORTED = "Operation aborted"
+SCRIPT_ERROR = "\nScript error:\n"
 
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,10})\Z")
+# In these three, each group is named after a reason. First, how a call's whole text begins.
+_STOPPED_CALL = re.compile(
+    r"(?P<blocked>Tool execution was blocked(?: by an extension| by a hook)?\Z"
+    r'|Tool "[^"]*" (?:is blocked by (?:tool|user) policy|requires approval but no interactive))'
+    r"|(?P<declined>Tool call denied by user: |Ask tool was cancelled by the user\Z)"
+    r"|(?P<skipped>Skipped due to (?:queued user message\.|.*\. Do not count this skipped result)"
+    r'|Tool (?:call (?:"[^"]*" )?)?was not executed|Tool execution was aborted)'
+)
+# A command's last line. Oh My Pi adds brackets, and may put such a line first.
+_STOPPED_COMMAND = re.compile(
+    r"\[?Command (?:(?P<timeout>timed out(?: after [\d.]+ seconds)?)"
+    r"|(?P<interrupted>aborted|cancelled(?=\])))\]?"
+)
+_STOPPED_SCRIPT = re.compile(r"Script (?:(?P<timeout>timed out)|(?P<interrupted>aborted)): ")
 
 
 def describe(key: str, use: Block | NestedCall, origin: Origin, ts: str) -> ToolCall:
     name = text(use.name) or "unknown"
     call = ToolCall(key, origin, ts, TOOLS.get(name, name), name, text(use.id))
-    if isinstance(arguments := use.arguments, Arguments):
-        if call.tool == "Bash":
-            call.cmd = text(arguments.command)
-        elif call.tool == "Grep":
-            call.query, call.search_root = text(arguments.pattern), text(arguments.path)
-        else:
-            call.query, call.file = text(arguments.query), text(arguments.path)
+    if name.startswith("mcp__"):
+        server, _, tool = name.removeprefix("mcp__").partition("__")
+        call.mcp_server = server if server and tool else None
+    if not isinstance(arguments := use.arguments, Arguments):
+        return call
+    if call.tool == "Bash":
+        call.cmd = text(arguments.command)
+    elif call.tool == "Grep":
+        call.query, call.search_root = text(arguments.pattern), text(arguments.path)
+    else:
+        call.query, call.file = text(arguments.query), text(arguments.path)
+        if name == "read":
+            call.skill_name = _skill_in(call.file or "")
+        elif call.tool in ("Write", "Edit"):
+            with suppress(*SHAPE_ERRORS):  # Damaged text costs the count, and not the call.
+                call.lines_added, call.lines_removed = _lines_changed(call.tool, arguments)
+        elif call.tool == "Task":
+            call.subject = _delegated(arguments)
+        elif name in QUESTION_TOOLS:
+            asked = [q.get("question") or q.get("prompt") for q in _objects(arguments.questions)]
+            call.subject = " ".join(filter(None, map(text, [arguments.question, *asked]))) or None
     return call
 
 
-def outcome(key: str, failure: str | None, duration: object, copied: bool) -> Outcome:
-    """`failure` is the output of a call that failed. Only its last words say how."""
-    ended = Outcome(key, "success", copied=copied)
-    if isinstance(duration, (int, float)) and 0 <= duration < LARGEST_INTEGER:
-        ended.duration_ms = round(duration)
-    if failure is None:
-        return ended
-    last_line = failure.rstrip().rpartition("\n")[2]
-    if last_line.endswith("Command aborted"):
-        ended.status = "cancelled"
-        return ended
-    ended.status, ended.error = "error", error_text(failure)
-    if exited := _EXIT_CODE.search(last_line):
-        ended.exit_code = int(exited[1])
+def _skill_in(path: str) -> str | None:
+    """pi loads a skill by reading its file, and Oh My Pi by reading an address."""
+    if path.startswith("skill://"):
+        return path.removeprefix("skill://").partition("/")[0] or None
+    if path.endswith(("/SKILL.md", "\\SKILL.md")):
+        return path.replace("\\", "/").split("/")[-2].strip(".") or None
+    return None
+
+
+def _lines_changed(tool: str, arguments: Arguments) -> LineCounts | tuple[None, None]:
+    if tool == "Write":
+        content = loads(arguments.content)
+        return lines_of_write(content) if isinstance(content, str) else (None, None)
+    listed = [(e.get("oldText"), e.get("newText")) for e in _objects(loads(arguments.edits))]
+    counts = [
+        lines_of_replacement(old, new)
+        for old, new in listed or [(loads(arguments.old_text), loads(arguments.new_text))]
+        if isinstance(old, str) and isinstance(new, str)
+    ]
+    return sum_of_lines(counts) if counts else (None, None)
+
+
+def _delegated(arguments: Arguments) -> str | None:
+    """The kind and task of the sub-agent, or of each of several."""
+    several = (
+        subject_of(
+            each.get("agent") or arguments.agent, each.get("description") or each.get("task")
+        )
+        for each in _objects(arguments.tasks or arguments.chain)
+    )
+    one = subject_of(arguments.agent, arguments.description or arguments.task)
+    return "; ".join(filter(None, several)) or one
+
+
+def outcome(key: str, tool: str, result: StoredMessage) -> Outcome:
+    if result.is_error is False:
+        ended = Outcome(key, "success")
+        if tool in DETAILED_TOOLS and len(result.details) > len(b"null"):
+            _add_details(ended, load_object(result.details))
+    elif result.is_error is True:
+        ended = _failure(key, tool, result.text(), result.duration_ms is not None)
+        # Oh My Pi also calls it skipping when a new message cuts a running call short.
+        if ended.reason == "skipped" and load_object(result.details).get("execution") == "started":
+            ended.reason = "interrupted"
+    else:
+        ended = Outcome(key, "unknown", unclear="unrecognized")
+    ended.duration_ms = _milliseconds(result.duration_ms)
     return ended
 
 
-def nested_outcome(key: str, call: NestedCall, copied: bool) -> Outcome | None:
+def nested_outcome(key: str, tool: str, call: NestedCall) -> Outcome | None:
     """None for a call that was still running when the outer one ended."""
-    if call.status == "cancelled":
-        return Outcome(key, "cancelled", copied=copied)
-    if call.status not in ("ok", "error"):
-        return None
-    failure = None if call.status == "ok" else text(call.error) or ""
-    return outcome(key, failure, call.duration_ms, copied)
+    match call.status:
+        case "unfinished" | "running" | None:
+            return None
+        case "ok":
+            ended = Outcome(key, "success")
+        case "error":
+            ended = _failure(key, tool, text(call.error) or "", call.duration_ms is not None)
+        case "cancelled":
+            ended = Outcome(key, "cancelled")
+        case _:
+            ended = Outcome(key, "unknown", unclear="unrecognized")
+    ended.duration_ms = _milliseconds(call.duration_ms)
+    return ended
+
+
+def _add_details(ended: Outcome, details: dict[str, Any]) -> None:
+    if diff := text(details.get("diff")):
+        ended.lines_added, ended.lines_removed = lines_of_diff(diff)
+    job = load_object(details.get("async"))
+    ended.background = job.get("state") == "running" or bool(details.get("asyncId"))
+
+
+def _failure(key: str, tool: str, output: str, has_started: bool) -> Outcome:
+    output = output.rstrip()
+    above, _, last_line = output.rpartition("\n")
+    # A command that exited can have printed any of the words below.
+    if exited := _EXIT_CODE.match(last_line):
+        printed = "" if above == "(no output)\n" else above
+        return Outcome(key, "error", int(exited[1]), error=error_text(printed))
+    if output == ABORTED:
+        return stopped(key, "interrupted" if has_started else "skipped")
+    stop = None
+    if tool == "Bash":
+        stop = _STOPPED_COMMAND.fullmatch(last_line)
+        if not stop and output.startswith("["):
+            stop = _STOPPED_COMMAND.fullmatch(output.partition("\n")[0])
+    elif tool == "codemode":
+        stop = _STOPPED_SCRIPT.match(output.rpartition(SCRIPT_ERROR)[2])
+    if stop := stop or _STOPPED_CALL.match(output):
+        return stopped(key, cast(Reason, stop.lastgroup), error_text(output))
+    return Outcome(key, "error", error=error_text(output))
+
+
+def _milliseconds(duration: object) -> int | None:
+    if isinstance(duration, int | float) and 0 <= duration < LARGEST_INTEGER:
+        return round(duration)
+    return None
+
+
+def answered(result: StoredMessage) -> str:
+    """What the user chose or typed for a question, which only the call's result holds."""
+    if result.tool_name not in QUESTION_TOOLS:
+        return ""
+    details = load_object(result.details)
+    words = []
+    for answer in [details, *_objects(details.get("results") or details.get("answers"))]:
+        # Oh My Pi chooses for a user who lets the question time out.
+        if isinstance(chosen := answer.get("selectedOptions"), list) and not answer.get("timedOut"):
+            words += chosen
+        words += [answer.get(name) for name in ("customInput", "answer", "label")]
+    return "\n".join(filter(None, map(text, words)))
+
+
+def subagent_files(result: StoredMessage) -> list[str]:
+    """The session file of each sub-agent that a result reports on; empty for one without."""
+    details = load_object(result.details)
+    runs = [details, *_objects(details.get("completions"))]
+    children = [child for run in runs for child in _objects(run.get("results"))]
+    return [text(child.get("sessionFile")) or "" for child in children]
+
+
+def _objects(listed: object) -> list[dict[str, Any]]:
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
 def nested_calls(result: StoredMessage) -> list[NestedCall]:

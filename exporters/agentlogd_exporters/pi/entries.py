@@ -5,13 +5,14 @@ Every field takes any JSON value, and is checked where it is used.
 
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
 from agentlogd_exporters.decoding import loads
 from agentlogd_exporters.values import text
 
 Other = list[Raw] | str | float | bool | None
+NULL = Raw(b"null")
 
 IRRELEVANT_TYPES = frozenset(
     {
@@ -45,16 +46,29 @@ IRRELEVANT_ROLES = frozenset(
 )
 
 
-class Arguments(Struct, gc=False):
+class Arguments(Struct, rename="camel", gc=False):
     command: Any = None
     path: Any = None
     pattern: Any = None
     query: Any = None
+    # Of a write or an edit.
+    content: Raw = NULL
+    old_text: Raw = NULL
+    new_text: Raw = NULL
+    edits: Raw = NULL
+    # Of a sub-agent or a question.
+    agent: Any = None
+    task: Any = None
+    description: Any = None
+    tasks: Any = None
+    chain: Any = None
+    question: Any = None
+    questions: Any = None
 
 
 class Block(Struct, gc=False):
     type: Any = None
-    text: Raw = Raw(b"null")
+    text: Raw = NULL
     id: Any = None
     name: Any = None
     arguments: Arguments | Other = None
@@ -75,12 +89,19 @@ class NestedCalls(Struct, gc=False):
     complete: Any = None
 
 
+class Cost(Struct, gc=False):
+    total: Any = None
+
+
 class Tokens(Struct, rename="camel", gc=False):
     input: Any = None
     cache_read: Any = None
     cache_write: Any = None
     output: Any = None
     reasoning: Any = None
+    reasoning_tokens: Any = None  # Oh My Pi's name for it.
+    cache_write_1h: Any = field(default=None, name="cacheWrite1h")
+    cost: Cost | Other = None
 
 
 class StoredMessage(Struct, rename="camel", gc=False):
@@ -98,7 +119,10 @@ class StoredMessage(Struct, rename="camel", gc=False):
     is_error: Any = None
     duration_ms: Any = None
     nested_calls: NestedCalls | Other = None
-    details: Raw = Raw(b"null")
+    details: Raw = NULL
+    # Of a prompt that Oh My Pi may have written itself.
+    synthetic: Any = None
+    attribution: Any = None
     # Of the user's own shell command.
     command: Any = None
 

@@ -19,11 +19,12 @@ from agentlogd_exporters.pi.entries import (
     IRRELEVANT_ROLES,
     IRRELEVANT_TYPES,
     Block,
+    Cost,
     Entry,
     StoredMessage,
     Tokens,
 )
-from agentlogd_exporters.values import count, modified_time, text, timestamp
+from agentlogd_exporters.values import count, dollars, modified_time, text, timestamp
 
 MAX_OPEN_CALLS = 512
 # The calls of a response that ended like this are saved, but never ran.
@@ -38,6 +39,7 @@ class OpenCall(Struct, array_like=True, gc=False):
     key: str
     written_at: str
     model: str | None
+    tool: str = ""
 
 
 class State(Struct, array_like=True):
@@ -55,6 +57,8 @@ def read_session(source: Source, checkpoint: bytes, request: Request) -> Reading
     reading = Reading()
     with resume_tail(source, checkpoint, State(), reading) as (tail, state):
         tail.feed(ENTRY, _Reader(source, state, request, reading).handle, request.budget_bytes)
+        if not state.lineage and session_files.may_be_foreign(source):
+            reading.skipped.clear()
     return reading
 
 
@@ -96,7 +100,7 @@ class _Reader:
                 self.result(entry, body)
             case "user" | "bashExecution":
                 if self.wants_messages:
-                    self.say("user", _typed(body), _written_at(entry, body))
+                    self.prompt(body, _written_at(entry, body))
             case other if other not in IRRELEVANT_ROLES:
                 self.reading.skip("unknown_type", f"message/{text(other)}")
 
@@ -148,6 +152,14 @@ class _Reader:
         else:
             self.state.title = self.request.redact(title)
 
+    def prompt(self, body: StoredMessage, written_at: str) -> None:
+        said = _typed(body)
+        # A sub-agent's prompt is always an agent's, and is its task.
+        if body.synthetic is True or (body.attribution == "agent" and not self.state.launcher):
+            self.reading.retracted_messages.append(_message_key("user", said, written_at))
+        else:
+            self.say("user", said, written_at)
+
     def assistant(self, body: StoredMessage, written_at: str) -> None:
         if body.model != self.state.model:
             self.use_model(body.model)
@@ -168,31 +180,36 @@ class _Reader:
                 call = calls.describe(key, block, origin, ts)
                 call.copied, call.ts_approximate = copied, not written_at
                 self.events.append(call)
-                opened.append(OpenCall(call.call_id, key, written_at, state.model))
+                opened.append(OpenCall(call.call_id, key, written_at, state.model, call.tool))
         # The newest come first, so that a call that was killed cannot take the result of a later.
         state.open_calls[:0] = opened
         del state.open_calls[max(MAX_OPEN_CALLS, len(opened)) :]
 
     def result(self, entry: Entry, body: StoredMessage) -> None:
         call_id = text(body.tool_call_id)
-        if body.usage is not None:
-            self.spend(body.usage, _written_at(entry, body), call_id or "toolResult")
+        ended_at = _written_at(entry, body)
+        if body.usage is not None and self.wants_usage:
+            files = calls.subagent_files(body)
+            is_sum = bool(files) and all(map(session_files.is_session_path, files))
+            self.spend(body.usage, ended_at, call_id or "toolResult", counted_elsewhere=is_sum)
+        if self.wants_messages:
+            self.say("user", calls.answered(body), ended_at)
         if not self.wants_calls:
             return
         for index, call in enumerate(self.state.open_calls):
             if call.call_id == call_id:
                 del self.state.open_calls[index]
-                failure = body.text() if body.is_error is True else None
-                copied = "" < call.written_at < self.state.lineage[0].started_at
-                self.events.append(calls.outcome(call.key, failure, body.duration_ms, copied))
+                ended = calls.outcome(call.key, call.tool, body)
+                ended.copied = "" < call.written_at < self.state.lineage[0].started_at
+                ended.ended_at = ended_at or None
+                self.events.append(ended)
                 break
         else:  # The assistant's line was damaged, but the calls made inside still ran.
-            written_at = _written_at(entry, body)
-            call = OpenCall(call_id, f"{call_id}@{written_at}", written_at, self.state.model)
+            call = OpenCall(call_id, f"{call_id}@{ended_at}", ended_at, self.state.model)
         if body.nested_calls is not None or body.tool_name == "codemode":
-            self.nested(body, call)
+            self.nested(body, call, ended_at)
 
-    def nested(self, body: StoredMessage, outer: OpenCall) -> None:
+    def nested(self, body: StoredMessage, outer: OpenCall, ended_at: str) -> None:
         origin, ts, copied = self.locate(outer.written_at, outer.model)
         for index, inner in enumerate(calls.nested_calls(body)):
             key = f"{outer.key}/{text(inner.id) or index}"
@@ -200,37 +217,48 @@ class _Reader:
             call.parent_call_id = (call.call_id or "").rpartition("/")[0] or outer.call_id
             call.copied, call.ts_approximate = copied, not outer.written_at
             self.events.append(call)
-            if ended := calls.nested_outcome(key, inner, copied):
+            if ended := calls.nested_outcome(key, call.tool, inner):
+                ended.copied, ended.ended_at = copied, ended_at or None
                 self.events.append(ended)
 
-    def spend(self, tokens: object, written_at: str, request: str, model: object = None) -> None:
+    def spend(
+        self,
+        tokens: object,
+        written_at: str,
+        request: str,
+        model: object = None,
+        counted_elsewhere: bool = False,
+    ) -> None:
         if not self.wants_usage or not isinstance(tokens, Tokens):
             return
         fresh, output = count(tokens.input), count(tokens.output)
         read, written = count(tokens.cache_read), count(tokens.cache_write)
-        if fresh or read or written or output:
-            # Not every request has an id, so the counts help to tell two of one instant apart.
-            key = f"{request}@{written_at}/{fresh}/{read}/{written}/{output}"
-            origin, ts, copied = self.locate(written_at, text(model) or self.state.model)
-            self.events.append(
-                Usage(
-                    key,
-                    origin,
-                    ts,
-                    fresh,
-                    read,
-                    written,
-                    output,
-                    count(tokens.reasoning),
-                    copied=copied,
-                )
-            )
+        cost = dollars(tokens.cost.total) if isinstance(tokens.cost, Cost) else None
+        if not (fresh or read or written or output or cost):
+            return
+        # Not every request has an id, so the counts help to tell two of one instant apart.
+        key = f"{request}@{written_at}/{fresh}/{read}/{written}/{output}"
+        origin, ts, copied = self.locate(written_at, text(model) or self.state.model)
+        if counted_elsewhere:
+            # Older logs have these tokens under this key. An empty record lets `--all` undo that.
+            self.events.append(Usage(key, origin, ts, copied=copied))
+            return
+        reasoning = count(tokens.reasoning or tokens.reasoning_tokens)
+        usage = Usage(key, origin, ts, fresh, read, written, output, reasoning, False, copied)
+        usage.reported_cost_usd = cost
+        if tokens.cache_write_1h:
+            usage.cache_write_1h = min(count(tokens.cache_write_1h), written)
+        self.events.append(usage)
 
     def say(self, role: Literal["user", "assistant"], said: str, written_at: str) -> None:
         if said:
             origin, ts, copied = self.locate(written_at, self.state.model)
-            key = f"{role}@{written_at}/{zlib.crc32(said.encode()):08x}"
+            key = _message_key(role, said, written_at)
             self.events.append(Message(key, origin, ts, role, said, copied))
+
+
+def _message_key(role: str, said: str, written_at: str) -> str:
+    return f"{role}@{written_at}/{zlib.crc32(said.encode()):08x}"
 
 
 def _written_at(entry: Entry, body: StoredMessage) -> str:

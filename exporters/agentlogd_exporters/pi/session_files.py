@@ -1,5 +1,6 @@
 """Where session files lie, and how one descends from another."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -21,8 +22,14 @@ MAX_LINES_BEFORE_HEADER = 4
 MAX_GENERATIONS = 32
 
 _STEM = r"\d{4}-\d\d-\d\dT[\d-]+Z_[^/]+"
-_PROJECT = r"(?:sessions/-[^/]*|--[^/]*--)"
-_SUBAGENTS = rf"(?:{_PROJECT}/)?{_STEM}"
+# Oh My Pi 17.2.5 to 17.2.8 named a project's folder like this.
+_HASHED = r"(?:home|tmp|abs)-[^/]*-[0-9a-f]{64}"
+_PROJECT = rf"(?:sessions/-[^/]*|--[^/]*--|(?:sessions/)?{_HASHED})"
+# Sub-agents lie at any depth under a session's folder. So do second copies of their transcripts
+# in another format, and the model's scratch files.
+_SUBAGENTS = rf"(?:{_PROJECT}/)?{_STEM}(?:/(?!\.|(?:subagent-artifacts|local)(?:/|\Z))[^/]+)*"
+_SESSION_NAME = re.compile(_STEM)
+_PROJECT_NAME = re.compile(rf"-.*|{_HASHED}", re.DOTALL)
 _TIME_IN_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)-(\d\d)-(\d\d)-(\d{3})Z_")
 
 # A root is pi's own folder or one named for sessions. The latter may hold anything else too, so
@@ -53,8 +60,8 @@ def parse_header(entry: Entry, path: str) -> Header:
 
 def guess_header(path: str, known_folders: Iterable[str]) -> Header:
     """What the path alone tells, for a file that is gone or has lost its first line."""
-    project = os.path.basename(os.path.dirname(path))
-    cwd = next((folder for folder in known_folders if _project_name(folder) == project), None)
+    project = _from_project_on(path).partition("/")[0]
+    cwd = next((folder for folder in known_folders if _is_named(folder, project)), None)
     return Header(_id_in_name(path), cwd)
 
 
@@ -73,31 +80,59 @@ def oldest_first(sources: list[Source]) -> list[Source]:
 def ancestors(source: Source, header: Header, known_folders: Iterable[str]) -> list[Header]:
     """The sessions that this one was forked from, the nearest first."""
     found: list[Header] = []
-    folder = os.path.dirname(source.path)
     while (path := header.parent_path) and len(found) < MAX_GENERATIONS:
         # The path dates from the fork, and the home may have moved. Only its end is trusted.
-        project, name = os.path.basename(os.path.dirname(path)), os.path.basename(path)
-        places = [folder]
-        if project.startswith("-"):
-            places += [f"{source.root}/sessions/{project}", f"{source.root}/{project}"]
-        parent = next(filter(None, (_read_header(f"{place}/{name}") for place in places)), None)
+        end, name = _from_project_on(path), os.path.basename(path)
+        places = [f"{source.root}/sessions/{end}", f"{source.root}/{end}"] if end else []
+        places += [f"{above}/{name}" for above in _folders_above(source)]
+        others = (place for place in places if place != source.path)
+        parent = next(filter(None, map(_read_header, others)), None)
         if parent is None and not name.endswith(".jsonl"):
             parent = Header(name, header.cwd)  # Oh My Pi may give an id in place of the path.
         elif parent is None:
             parent = guess_header(path, [*filter(None, [header.cwd]), *known_folders])
-            if not project.startswith("-"):
+            if not end:
                 parent.cwd = header.cwd
         found.append(header := parent)
     return found
 
 
 def launcher(source: Source) -> str | None:
-    """For a sub-agent's file, the id of the session whose file its folder is named after."""
-    folder = os.path.dirname(source.path)
-    if folder == source.root or not re.fullmatch(_STEM, os.path.basename(folder)):
+    """For a sub-agent's file, the id of the nearest session that has a folder above it."""
+    folders = _folders_above(source)[:-1]
+    if not any(_SESSION_NAME.fullmatch(os.path.basename(folder)) for folder in folders):
         return None
-    path = f"{folder}.jsonl"
-    return (_read_header(path) or guess_header(path, ())).session_id
+    for folder in folders:
+        if header := _read_header(f"{folder}.jsonl"):
+            return header.session_id
+        if _SESSION_NAME.fullmatch(os.path.basename(folder)):
+            break
+    return _id_in_name(folder)
+
+
+def may_be_foreign(source: Source) -> bool:
+    """Whether the file lies deep in a session's folder, where extensions keep other logs too."""
+    return any(map(_SESSION_NAME.fullmatch, source.relative_path.split("/")[:-2]))
+
+
+def is_session_path(path: str) -> bool:
+    """Whether a stored path is that of a session, or lies in the folder of one."""
+    return any(map(_SESSION_NAME.fullmatch, path.replace("\\", "/").split("/")))
+
+
+def _folders_above(source: Source) -> list[str]:
+    """From the file's own folder up to the root."""
+    names = source.relative_path.split("/")
+    return ["/".join([source.root, *names[:depth]]) for depth in reversed(range(len(names)))]
+
+
+def _from_project_on(path: str) -> str:
+    """The end of a path, beginning with the project's folder. Empty if it has none."""
+    names = path.split("/")
+    for depth in reversed(range(len(names) - 1)):
+        if _PROJECT_NAME.fullmatch(names[depth]):
+            return "" if ".." in names[depth:] else "/".join(names[depth:])
+    return ""
 
 
 def _read_header(path: str) -> Header | None:
@@ -112,8 +147,17 @@ def _read_header(path: str) -> Header | None:
 
 
 def _id_in_name(path: str) -> str:
-    return os.path.basename(path).removesuffix(".jsonl").split("Z_", 1)[-1]
+    *folders, name = path.removesuffix(".jsonl").split("/")
+    if name == "session":  # Every run of some extensions has this name.
+        return "-".join(folders[-2:]) or name
+    return name.split("Z_", 1)[-1]
 
 
-def _project_name(cwd: str) -> str:
-    return "--" + re.sub(r"[/\\:]", "-", cwd.removeprefix("/")) + "--"
+def _is_named(cwd: str, project: str) -> bool:
+    """Whether pi or Oh My Pi would keep the sessions of `cwd` in a folder called `project`."""
+    if not project.startswith("-"):
+        return project.endswith(hashlib.sha256(cwd.encode(errors="replace")).hexdigest())
+    names = [f"-{cwd}--", cwd.removeprefix(os.path.expanduser("~")) or "/"]
+    if not cwd.startswith("/"):
+        names = [f"--{cwd}--"]
+    return project in (re.sub(r"[/\\:]", "-", name) for name in names)
