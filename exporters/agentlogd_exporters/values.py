@@ -45,9 +45,9 @@ def error_text(value: object) -> str | None:
 
 def dollars(value: object) -> float | None:
     """A cost that an agent reports. Agents write 0 where they know no price, so that is none."""
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return None
-    return float(value) if 0 < value < LARGEST_INTEGER else None
+    if (type(value) is float or type(value) is int) and 0 < value < LARGEST_INTEGER:
+        return float(value)
+    return None
 
 
 def subject_of(*parts: object) -> str | None:

@@ -65,7 +65,7 @@ _STOPPED_SCRIPT = re.compile(r"Script (?:(?P<timeout>timed out)|(?P<interrupted>
 def describe(key: str, use: Block | NestedCall, origin: Origin, ts: str) -> ToolCall:
     name = text(use.name) or "unknown"
     call = ToolCall(key, origin, ts, TOOLS.get(name, name), name, text(use.id))
-    if name.startswith("mcp__"):
+    if name not in TOOLS and name.startswith("mcp__"):
         server, _, tool = name.removeprefix("mcp__").partition("__")
         call.mcp_server = server if server and tool else None
     if not isinstance(arguments := use.arguments, Arguments):
@@ -185,7 +185,7 @@ def _failure(key: str, tool: str, output: str, has_started: bool) -> Outcome:
 
 
 def _milliseconds(duration: object) -> int | None:
-    if isinstance(duration, int | float) and 0 <= duration < LARGEST_INTEGER:
+    if isinstance(duration, (int, float)) and 0 <= duration < LARGEST_INTEGER:
         return round(duration)
     return None
 

@@ -99,10 +99,9 @@ def ancestors(source: Source, header: Header, known_folders: Iterable[str]) -> l
 
 def launcher(source: Source) -> str | None:
     """For a sub-agent's file, the id of the nearest session that has a folder above it."""
-    folders = _folders_above(source)[:-1]
-    if not any(_SESSION_NAME.fullmatch(os.path.basename(folder)) for folder in folders):
+    if not any(map(_SESSION_NAME.fullmatch, source.relative_path.split("/")[:-1])):
         return None
-    for folder in folders:
+    for folder in _folders_above(source):
         if header := _read_header(f"{folder}.jsonl"):
             return header.session_id
         if _SESSION_NAME.fullmatch(os.path.basename(folder)):
