@@ -163,6 +163,9 @@ class Usage(Struct, gc=False):
     # The running total under which an earlier reader counted some of these tokens. What the log
     # has under that key is deducted, so that nothing counts twice. Needs `running_total`.
     former_key: str | None = None
+    # An earlier reader gave tokens under this key that now count elsewhere. The record is logged
+    # although it is empty, so that `--all` empties the old one.
+    emptied: bool = False
 
 
 class Message(Struct, gc=False):

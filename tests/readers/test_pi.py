@@ -211,10 +211,11 @@ def test_usage_has_the_reported_cost_and_the_hour_long_cache(session, total, cos
 
 
 @pytest.mark.parametrize(("file", "tokens"), [(f"/h/{STEM}/r/run-0/session.jsonl", 0), (None, 5)])
-def test_a_result_does_not_count_what_its_subagents_files_hold(session, file, tokens):
+def test_a_result_does_not_count_what_its_subagents_files_hold(home, file, tokens):
     details = {"results": [{"sessionFile": file}]}
-    (usage,) = session(result(usage={"input": 5}, details=details)).of(Usage)
-    assert usage.input == tokens
+    save(home.path / ".pi/agent" / FILE, header(), result(usage={"input": 5}, details=details))
+    export("pi", settle_after=0)
+    assert [usage["input"] for usage in home.records("usage")] == [tokens]
 
 
 def test_answers_are_the_users_words_and_an_agents_prompts_are_not(tmp_path):

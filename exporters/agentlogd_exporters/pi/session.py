@@ -233,19 +233,18 @@ class _Reader:
             return
         fresh, output = count(tokens.input), count(tokens.output)
         read, written = count(tokens.cache_read), count(tokens.cache_write)
-        cost = dollars(tokens.cost.total) if isinstance(tokens.cost, Cost) else None
-        if not (fresh or read or written or output or cost):
+        if not (fresh or read or written or output):
             return
         # Not every request has an id, so the counts help to tell two of one instant apart.
         key = f"{request}@{written_at}/{fresh}/{read}/{written}/{output}"
         origin, ts, copied = self.locate(written_at, text(model) or self.state.model)
         if counted_elsewhere:
-            # Older logs have these tokens under this key. An empty record lets `--all` undo that.
-            self.events.append(Usage(key, origin, ts, copied=copied))
+            self.events.append(Usage(key, origin, ts, copied=copied, emptied=True))
             return
         reasoning = count(tokens.reasoning or tokens.reasoning_tokens)
         usage = Usage(key, origin, ts, fresh, read, written, output, reasoning, False, copied)
-        usage.reported_cost_usd = cost
+        if isinstance(tokens.cost, Cost):
+            usage.reported_cost_usd = dollars(tokens.cost.total)
         if tokens.cache_write_1h:
             usage.cache_write_1h = min(count(tokens.cache_write_1h), written)
         self.events.append(usage)
