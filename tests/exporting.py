@@ -9,7 +9,7 @@ import msgspec
 
 from agentlogd.core.config import load_config
 from agentlogd.export.exporter import ExportOptions
-from agentlogd.export.runs import export_once
+from agentlogd.export.once import export_once
 
 NEVER = 3650 * 86_400.0
 KILLED = 137

@@ -10,8 +10,9 @@ import re
 from contextlib import suppress
 
 from agentlogd.cli.main import main
-from agentlogd.core import redaction
-from agentlogd.export import backlog, extraction
+from agentlogd.export import extraction
+from agentlogd.privacy import redaction
+from agentlogd.sources import backlog
 from agentlogd_exporters import files
 
 lines, decode, digest = files.Tail.lines, files.decode, extraction.Extractor.digest

@@ -12,7 +12,7 @@ import pytest
 
 from agentlogd.archive import parts
 from agentlogd.archive.copying import zstd
-from agentlogd.core.forgotten import Forgotten, save_forgotten
+from agentlogd.privacy.forgotten import Forgotten, save_forgotten
 from agentlogd_exporters.hermes import capture
 from tests.agents import every_style
 from tests.agents.base import append

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentlogd.archive import scrub
-from agentlogd.core.forgotten import Forgotten
-from agentlogd.core.privacy import Privacy
+from agentlogd.privacy.forgotten import Forgotten
+from agentlogd.privacy.verdict import Privacy
 from tests.archive.fleet import TOKEN
 
 MARKER = "[REDACTED:github_token]"

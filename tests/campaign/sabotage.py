@@ -3,9 +3,9 @@
 import time
 
 from agentlogd.cli.main import main
-from agentlogd.export.ledger import Ledger
+from agentlogd.export.log_writer import LogWriter
 
-commit = Ledger.commit
+commit = LogWriter.commit
 
 
 def commit_the_cache_first(ledger):
@@ -15,5 +15,5 @@ def commit_the_cache_first(ledger):
     commit(ledger)
 
 
-Ledger.commit = commit_the_cache_first
+LogWriter.commit = commit_the_cache_first
 main()

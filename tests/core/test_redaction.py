@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentlogd.core import redaction
-from agentlogd.core.forgotten import Forgotten
-from agentlogd.core.redaction import Redactor
+from agentlogd.privacy import redaction
+from agentlogd.privacy.forgotten import Forgotten
+from agentlogd.privacy.redaction import Redactor
 
 redact = Redactor().redact
 TAIL = "Zx81Qk4mNp07LrT5vYb29HcWd63JfGs0aEuI"

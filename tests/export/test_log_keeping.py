@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from agentlogd.export.facts import read_facts
+from agentlogd.health.stats import read_stats
 from tests.exporting import export
 from tests.home import PROGRAM, snapshot
 
@@ -159,7 +159,7 @@ def test_a_gzipped_day_is_still_part_of_the_log(home, codex, exported, cache_is_
     export()
     export(revise=True)
     assert home.commands() == ["one", "two"]
-    assert read_facts(home.output)["codex"].total_calls == 2
+    assert read_stats(home.output)["codex"].total_calls == 2
 
 
 @pytest.mark.parametrize("cache_is_lost", ["never", "before", "after"])

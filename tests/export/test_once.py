@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from agentlogd.export.folder import LogFolder
-from agentlogd.export.records import make_id
+from agentlogd.log.folder import LogFolder
+from agentlogd.log.record import make_id
 from tests.home import PROGRAM, snapshot
 
 

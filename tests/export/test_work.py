@@ -11,11 +11,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agentlogd.core import redaction
 from agentlogd.core.config import load_config
-from agentlogd.export import backlog, census, entries, feed, helpers, ledger
+from agentlogd.export import agent_queue as feed
+from agentlogd.export import blocks as entries
+from agentlogd.export import log_writer as ledger
 from agentlogd.export.exporter import Exporter, ExportOptions
-from agentlogd.export.facts import read_facts
+from agentlogd.health.stats import read_stats
+from agentlogd.privacy import redaction
+from agentlogd.sources import backlog
+from agentlogd.sources import listing as census
+from agentlogd.sources import process_pool as helpers
 from agentlogd_exporters import PROVIDERS, files
 from agentlogd_exporters.hermes import lanes
 from benchmarks.history import make_history
@@ -220,7 +225,7 @@ def test_the_short_cuts_change_no_record(home):
         return {path.parts[-2:]: data for path, data in stored.items() if path.suffix == ".jsonl"}
 
     def counters(name):
-        return [(facts.calls, facts.tokens) for facts in read_facts(home.path / name).values()]
+        return [(facts.calls, facts.tokens) for facts in read_stats(home.path / name).values()]
 
     assert len(home.records(output=home.path / "fast")) > 6600
     assert log("fast") == log("plain")

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from agentlogd.core.locks import locked
-from agentlogd.export.facts import read_facts
+from agentlogd.health.stats import read_stats
 from agentlogd_exporters import PROVIDERS
 from tests.history.asking import catch_up, chat, found, sessions, traces, usage
 from tests.history.terminal import on_terminal
@@ -251,7 +251,7 @@ def test_the_figures_for_status_and_the_metrics_are_right_as_soon_as_it_is_done(
     agent = home.agent("codex")
     gone, _ = chat(agent, "one", commands=["ls"]), chat(agent, "two", commands=["pwd"])
     home.run("forget", "--session", gone.id, "--yes")
-    assert read_facts(home.output)["codex"].total_calls == 1
+    assert read_stats(home.output)["codex"].total_calls == 1
 
 
 def test_a_forgotten_host_stays_forgotten_under_a_new_name(home):

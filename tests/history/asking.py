@@ -2,7 +2,7 @@
 
 from agentlogd.core.config import load_config
 from agentlogd.export.exporter import ExportOptions
-from agentlogd.export.runs import export_once
+from agentlogd.export.once import export_once
 from agentlogd.history import Filter, find_sessions, open_history, sum_usage, update_index
 
 

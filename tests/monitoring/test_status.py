@@ -8,15 +8,15 @@ import pytest
 
 from agentlogd.archive.layout import EXPECTED_HOSTS
 from agentlogd.core.config import HOUR, MINUTE, load_config
-from agentlogd.core.heartbeat import Heartbeat
 from agentlogd.core.storage import write_json
 from agentlogd.core.tasks import TaskResult, record_task
 from agentlogd.core.units import format_time
-from agentlogd.export.folder import LogFolder
-from agentlogd.export.presence import Presence
-from agentlogd.service import probe
-from agentlogd.service.concerns import all_clear, find_concerns
-from agentlogd.service.status import read_status
+from agentlogd.health.concerns import all_clear, find_concerns
+from agentlogd.health.heartbeat import Heartbeat
+from agentlogd.health.status import read_status
+from agentlogd.log import daemon as probe
+from agentlogd.log.daemon import RunningDaemon
+from agentlogd.log.folder import LogFolder
 from tests.daemon import running
 from tests.home import snapshot, wait_for
 
@@ -25,7 +25,7 @@ QUIET = "host = 'laptop'\nindex.enabled = false\ndoctor.enabled = false\n"
 
 def problems(**changes):
     """What would need attention if a daemon had been running for a day."""
-    daemon = Presence(1, "1.0", format_time(time.time() - 24 * HOUR), None)
+    daemon = RunningDaemon(1, "1.0", format_time(time.time() - 24 * HOUR), None)
     changes = {"state": "running", "daemon": daemon} | changes
     status = msgspec.structs.replace(read_status(load_config()), **changes)
     return [concern.problem for concern in find_concerns(status)]
@@ -136,7 +136,7 @@ def test_an_export_is_stale_unless_the_daemon_is_new_or_the_agent_is_absent(home
     assert problems() == []
     later = format_time(time.time() + 20 * MINUTE)
     assert problems(checked_at=later) == ["codex: no export has finished for 20m"]
-    assert problems(checked_at=later, daemon=Presence(1, "1.0", later, None)) == []
+    assert problems(checked_at=later, daemon=RunningDaemon(1, "1.0", later, None)) == []
     assert problems(checked_at=later, sweep_interval=HOUR) == []
 
 

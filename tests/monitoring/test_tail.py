@@ -8,8 +8,8 @@ from hashlib import md5
 
 import pytest
 
-from agentlogd.service import following
-from agentlogd.service.following import Follower
+from agentlogd.log import following
+from agentlogd.log.following import Follower
 from agentlogd_exporters import PROVIDERS
 from tests.agents.base import append
 from tests.daemon import running

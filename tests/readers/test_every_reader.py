@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from agentlogd.export.pairing import pair_events
+from agentlogd.export.extraction import pair_events
 from agentlogd_exporters import PROVIDERS, files, load_agent
 from agentlogd_exporters.events import Kind, Message, Outcome, SessionFacts, ToolCall, Usage
 from tests.agents import every_style, simulator

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from agentlogd.core.config import Config
-from agentlogd.core.privacy import load_privacy
-from agentlogd.export.extraction import Extractor, Selection
+from agentlogd.export.extraction import Extractor
+from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.discovery import discover, stat_source

@@ -3,7 +3,7 @@ import time
 
 from agentlogd.core.config import Config
 from agentlogd.export.exporter import ExportOptions
-from agentlogd.export.runs import export_once
+from agentlogd.export.once import export_once
 from agentlogd.runtime import journal
 from agentlogd.runtime.clock import Clock
 

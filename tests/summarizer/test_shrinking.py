@@ -1,7 +1,7 @@
 import pytest
 
-from agentlogd.core.summarizer import Call, Said
-from agentlogd.core.summarizer.shrinking import shrink
+from agentlogd.summarizer import Call, Said
+from agentlogd.summarizer.shrinking import shrink
 
 LONG = "\n".join(f"line {number}" for number in range(500))
 EDGE = [Said("user", "hello")] * 3

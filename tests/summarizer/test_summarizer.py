@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agentlogd.core.config import load_config
 from agentlogd.core.errors import UsageError
-from agentlogd.core.summarizer import (
+from agentlogd.summarizer import (
     Call,
     Said,
     SummarizerError,
@@ -17,7 +17,7 @@ from agentlogd.core.summarizer import (
     SummarizerTimeoutError,
     load_summarizer,
 )
-from agentlogd.core.summarizer.chunks import CHUNK_BYTES
+from agentlogd.summarizer.chunks import CHUNK_BYTES
 
 TOKEN = "ghp_" + "a1" * 18
 HELLO = [Said("user", "PRIVATE-WORDS")]

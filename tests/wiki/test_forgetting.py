@@ -3,7 +3,7 @@
 import pytest
 
 from agentlogd.archive import exchange
-from agentlogd.core.forgotten import unfinished_marker
+from agentlogd.privacy.forgotten import unfinished_marker
 from agentlogd.wiki import ingestion
 from tests.archive.fleet import every_object, git, write
 

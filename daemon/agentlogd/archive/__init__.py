@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from agentlogd.archive.catalog import ArchivedSession as ArchivedSession
     from agentlogd.archive.catalog import archived_sessions as archived_sessions
     from agentlogd.archive.catalog import is_archived as is_archived
-    from agentlogd.archive.health import HostHealth as HostHealth
-    from agentlogd.archive.health import host_health as host_health
     from agentlogd.archive.indexing import index_other_hosts as index_other_hosts
     from agentlogd.archive.layout import archived_logs as archived_logs
     from agentlogd.archive.remote import check_remote as check_remote
@@ -21,13 +19,11 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "ArchivedSession": "catalog",
-    "HostHealth": "health",
     "WikiFolder": "access",
     "archived_logs": "layout",
     "archived_sessions": "catalog",
     "check_remote": "remote",
     "editing_wiki": "access",
-    "host_health": "health",
     "index_other_hosts": "indexing",
     "is_archived": "catalog",
     "sync": "syncing",
@@ -37,5 +33,5 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            return import_module("agentlogd.moved").find_name(__name__, name)
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -8,6 +8,7 @@ from agentlogd.archive.clone import CLONE_SETTINGS, Clone, nul_split, without_pa
 from agentlogd.archive.errors import EXIT_REFUSED, name_some
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.storage import write_file
+from agentlogd.health.hosts import HEALTH
 
 BLOB_FILTER = "blob:none"
 # It outranks every .gitattributes, so nothing from the remote can convert or filter a file.
@@ -17,7 +18,7 @@ EXCLUDES = b".DS_Store\nThumbs.db\n.directory\n.obsidian/\n"
 
 
 def cone(host: str) -> list[str]:
-    return [layout.HEALTH, layout.host_folder(host)]
+    return [HEALTH, layout.host_folder(host)]
 
 
 def in_cone(path: str, host: str) -> bool:

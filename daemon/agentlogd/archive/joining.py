@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agentlogd.archive import health, layout, presence
+from agentlogd.archive import layout, presence
 from agentlogd.archive.access import LOCK_WAIT_SECONDS, archive_lock, exchanging, working_in
 from agentlogd.archive.clone import Clone
 from agentlogd.archive.exchange import Exchange
@@ -17,8 +17,10 @@ from agentlogd.archive.withdrawal import Withdrawal
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
-from agentlogd.core.heartbeat import read_heartbeat
 from agentlogd.core.units import format_time
+from agentlogd.health import hosts as health
+from agentlogd.health.heartbeat import read_heartbeat
+from agentlogd.health.hosts import EXPECTED_HOSTS, HEALTH, heartbeat_path
 
 
 @dataclass(frozen=True)
@@ -72,18 +74,18 @@ def _claim(config: Config, clone: Clone, member: Membership) -> dict[str, bytes]
         heartbeat.updated_at = format_time(time.time())
     files = {
         layout.MANIFEST: layout.encoded(manifest),
-        layout.heartbeat_path(host): layout.encoded(heartbeat),
-        layout.EXPECTED_HOSTS: health.with_host(health.read_expected(clone.path), host).encode(),
+        heartbeat_path(host): layout.encoded(heartbeat),
+        EXPECTED_HOSTS: health.with_host(health.read_expected(clone.path), host).encode(),
     }
     return files if (clone.path / layout.GUIDE).exists() else files | {layout.GUIDE: GUIDE}
 
 
 def _refuse_taken_alias(clone: Clone, member: Membership) -> None:
-    for path in (clone.path / layout.HEALTH).glob("*.json"):
+    for path in (clone.path / HEALTH).glob("*.json"):
         if path.stem != member.host and path.stem.lower() == member.host.lower():
             problem = f"the archive has a host {path.stem}, and macOS cannot tell the two apart"
             raise UsageError(problem, "Choose another alias.")
-    heartbeat = read_heartbeat(clone.path / layout.heartbeat_path(member.host))
+    heartbeat = read_heartbeat(clone.path / heartbeat_path(member.host))
     if presence.is_anothers(heartbeat) and not member.take_over:
         raise UsageError(
             f"the alias {member.host} belongs to another installation",
@@ -107,7 +109,7 @@ def change_expected(
                 text = health.without_host(text, alias)
             for alias in expect:
                 text = health.with_host(text, alias, longest_silence)
-            return {layout.EXPECTED_HOSTS: text.encode()}
+            return {EXPECTED_HOSTS: text.encode()}
 
         words = [*(f"expect {alias}" for alias in expect), *(f"retire {a}" for a in retire)]
         exchange.publish(edit, f"Change the hosts: {', '.join(words)}")

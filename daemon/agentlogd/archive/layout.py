@@ -8,16 +8,18 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from agentlogd import keep_moved_names
 from agentlogd.core.config import HOST_NAME, Config
 from agentlogd.core.storage import read_json
+from agentlogd.health.hosts import heartbeat_path
 from agentlogd_exporters import PROVIDERS
+
+keep_moved_names(__name__)
 
 FORMAT_VERSION = 1
 MANIFEST = "archive.json"
 GUIDE = "AGENTS.md"
 SESSIONS = "sessions"
-HEALTH = "health"
-EXPECTED_HOSTS = "health/expected-hosts"
 WIKI = "wiki"
 # In a host's folder.
 LOG = "orchestrator"
@@ -47,10 +49,6 @@ def encoded(value: Struct) -> bytes:
 
 def host_folder(host: str) -> str:
     return f"{SESSIONS}/{host}"
-
-
-def heartbeat_path(host: str) -> str:
-    return f"{HEALTH}/{host}.json"
 
 
 def is_own(path: str, host: str) -> bool:

@@ -12,16 +12,8 @@ from agentlogd.archive import layout, parts
 from agentlogd.archive.copying import OwnFolder
 from agentlogd.archive.screen import Screen
 from agentlogd.archive.scrub import Scrubber
-from agentlogd.export.log import (
-    Record,
-    day_files,
-    day_of,
-    parse_line,
-    read_lines,
-    read_records,
-    record_id,
-)
-from agentlogd.export.records import origin_of
+from agentlogd.log.files import day_files, day_of, parse_line, read_lines, read_records
+from agentlogd.log.record import RawRecord, origin_of, record_id
 from agentlogd_exporters.discovery import stat_source
 
 # A very large day goes on in `session_20260301~2.jsonl`, which reads like any other day file.
@@ -56,7 +48,7 @@ class LogMirror:
                 self._write(path, spool, archived[day])
             stamps[path] = stamp
 
-    def _allows(self, provider: str, record: Record) -> bool:
+    def _allows(self, provider: str, record: RawRecord) -> bool:
         if self._forgotten_until and str(record.get("ts", "")) <= self._forgotten_until:
             return False
         return not self._screen.is_strict or self._screen.allows(provider, origin_of(record))
@@ -74,7 +66,7 @@ class LogMirror:
             self._own.remove(name)
 
 
-def _merged(archived: list[Path], local: list[Path]) -> Iterator[tuple[bytes, Record]]:
+def _merged(archived: list[Path], local: list[Path]) -> Iterator[tuple[bytes, RawRecord]]:
     """The local lines, after the records that only the archive still has."""
     present = set(map(record_id, read_records(local))) if archived else set()
     if local:

@@ -23,7 +23,7 @@ from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.projects import is_within
 from agentlogd.core.text import markdown_text
 from agentlogd.core.units import format_size, format_time
-from agentlogd.export.log import day_files
+from agentlogd.log.files import day_files
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.events import Origin

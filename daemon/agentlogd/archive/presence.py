@@ -7,17 +7,17 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd import __version__
-from agentlogd.archive import health, layout
+from agentlogd.archive import layout
 from agentlogd.archive.clone import Clone
 from agentlogd.archive.errors import EXIT_CONFLICT, EXIT_FOREIGN_CHANGES, EXIT_NO_ALIAS, EXIT_REMOTE
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, Config
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.heartbeat import Heartbeat
 from agentlogd.core.storage import read_json, write_json
 from agentlogd.core.tasks import read_tasks
 from agentlogd.core.units import format_time
-from agentlogd.export.conclusion import current_heartbeat
+from agentlogd.health import hosts as health
+from agentlogd.health.heartbeat import Heartbeat, current_heartbeat
 
 FORMAT_VERSION = 1
 RENEW_SECONDS = 20 * HOUR

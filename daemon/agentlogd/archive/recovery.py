@@ -13,6 +13,7 @@ from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, name_some
 from agentlogd.core.errors import AgentlogdError, LockedError
 from agentlogd.core.projects import is_within
 from agentlogd.core.storage import TEMPORARY_SUFFIX, make_folder
+from agentlogd.health.hosts import heartbeat_path
 from agentlogd_exporters.discovery import DESKTOP_LITTER
 
 # Files in `Clone.private` that outlive only a run that did not end well.
@@ -77,7 +78,7 @@ def undo_own_changes(clone: Clone) -> None:
 
     A new file is neither committed, since nothing vouches for it, nor deleted.
     """
-    own = (layout.host_folder(clone.host), layout.heartbeat_path(clone.host))
+    own = (layout.host_folder(clone.host), heartbeat_path(clone.host))
     clone.git("reset", "-q", "--", *own)
     changes = [change for change in clone.changes() if layout.is_own(change.path, clone.host)]
     for path in (change.path for change in changes if change.is_untracked):

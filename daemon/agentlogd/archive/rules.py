@@ -6,9 +6,9 @@ from hashlib import sha256
 import msgspec
 
 from agentlogd.core.config import Config
-from agentlogd.core.forgotten import forgotten_ids
-from agentlogd.core.privacy import Privacy, load_privacy
-from agentlogd.export.records import make_id
+from agentlogd.log.record import make_id
+from agentlogd.privacy.forgotten import forgotten_ids
+from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters.events import Message, ToolCall
 
 # Of a message's id, only the start is known.

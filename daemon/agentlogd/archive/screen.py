@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from agentlogd.archive import layout
 from agentlogd.archive.ledger import Ledger
-from agentlogd.core.privacy import Privacy
+from agentlogd.privacy.verdict import Privacy
 from agentlogd_exporters.events import Origin
 
 SessionKey = tuple[str, str]  # Provider and session id.

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
-from agentlogd.core.privacy import Privacy
+from agentlogd.privacy.verdict import Privacy
 
 Redact = Callable[[str], str]
 

@@ -21,8 +21,8 @@ from agentlogd.archive.rules import Rules
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress
-from agentlogd.export.extraction import Selection
-from agentlogd.export.slices import Failure, read_slice
+from agentlogd.privacy.verdict import Selection
+from agentlogd.sources.slices import Failure, read_slice
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
 from agentlogd_exporters.discovery import DATABASE_SUFFIX, Source, discover

@@ -14,14 +14,15 @@ from agentlogd.archive.mirror import Mirror
 from agentlogd.core.config import MINUTE, Config
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, LockedError, explain
 from agentlogd.core.git import complaint
-from agentlogd.core.privacy import load_privacy
 from agentlogd.core.processes import run_process
 from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count, format_size
 from agentlogd.export.exporter import ExportOptions
-from agentlogd.export.runs import export_once
+from agentlogd.export.once import export_once
+from agentlogd.health.hosts import heartbeat_path
+from agentlogd.privacy.verdict import load_privacy
 
 # Gives more warnings and figures, once the clone and the index are up to date.
 Inspection = Callable[[Config], tuple[list[str], dict[str, float]]]
@@ -114,7 +115,7 @@ class _Sync:
         has_changes = mirror.stage()
         paths = []
         if has_changes or presence.is_due(self._config, clone, heartbeat):
-            paths.append(layout.heartbeat_path(clone.host))
+            paths.append(heartbeat_path(clone.host))
             clone.write(paths[0], layout.encoded(heartbeat))
         mirror.commit(f"{'Sync' if has_changes else 'Heartbeat of'} {clone.host}", *paths)
 

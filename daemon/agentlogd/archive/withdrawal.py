@@ -14,8 +14,8 @@ from agentlogd.archive.mirror import Mirror
 from agentlogd.archive.rules import load_rules
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.forgotten import forgotten_file
 from agentlogd.core.storage import write_file
+from agentlogd.privacy.forgotten import forgotten_file
 
 NOTE = "obeyed-rules"
 

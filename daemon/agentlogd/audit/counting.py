@@ -12,8 +12,8 @@ from agentlogd.audit.period import Period
 from agentlogd.audit.tally import Tally
 from agentlogd.core.config import DAY
 from agentlogd.core.progress import Progress
-from agentlogd.export.helpers import HelperDiedError, Helpers
-from agentlogd.export.log import day_of
+from agentlogd.log.files import day_of
+from agentlogd.sources.process_pool import ProcessDiedError, ProcessPool
 
 LATEST_TIME = 253_402_000_000  # The end of the year 9999.
 
@@ -91,10 +91,10 @@ def _count_in_helpers(reader: Reader, batches: list[Batch], period: Period) -> I
         batch, future = waiting.popleft()
         try:
             return future.result()
-        except HelperDiedError:  # Doing it here either works, or raises the real error.
+        except ProcessDiedError:  # Doing it here either works, or raises the real error.
             return _count(reader, batch, period)
 
-    with closing(Helpers()) as helpers:
+    with closing(ProcessPool()) as helpers:
         for batch in batches:
             waiting.append((batch, helpers.submit(_count, reader, batch, period)))
             if len(waiting) > helpers.count + 1:

@@ -10,10 +10,11 @@ from agentlogd.audit.counting import Count
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.units import format_count, parse_time
-from agentlogd.export.census import list_sources
-from agentlogd.export.extraction import Extractor, Selection
-from agentlogd.export.facts import ProviderFacts, read_facts
-from agentlogd.export.slices import Failure, read_slice
+from agentlogd.export.extraction import Extractor
+from agentlogd.health.stats import AgentStats, read_stats
+from agentlogd.privacy.verdict import Selection
+from agentlogd.sources.listing import list_sources
+from agentlogd.sources.slices import Failure, read_slice
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import Source
 
@@ -58,7 +59,7 @@ def _gaps_at_source(
     if not any(map(os.path.exists, roots)):
         where = ", ".join(map(paths.abbreviated, roots))
         return [Gap("not_installed", f"{agent.title} is not installed here: there is no {where}.")]
-    facts = read_facts(log).get(provider, ProviderFacts())
+    facts = read_stats(log).get(provider, AgentStats())
     listing = list_sources(agent, roots)
     unreadable = facts.unreadable | listing.unreadable
     exported_at = facts.last_success or count.last_time

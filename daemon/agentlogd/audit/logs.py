@@ -13,8 +13,9 @@ import msgspec
 
 from agentlogd.audit.places import Place, Repository
 from agentlogd.core import projects
-from agentlogd.core.privacy import Privacy
-from agentlogd.export.log import RECORD_VERSION, day_files, is_blank, parse_line, read_lines
+from agentlogd.log.files import day_files, is_blank, parse_line, read_lines
+from agentlogd.log.record import RECORD_VERSION
+from agentlogd.privacy.verdict import Privacy
 from agentlogd_exporters.events import Origin
 
 PART_BYTES = 16 << 20

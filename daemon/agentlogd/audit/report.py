@@ -20,15 +20,14 @@ from agentlogd.audit.values import Json
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.git import GitError
-from agentlogd.core.host import host_name
-from agentlogd.core.privacy import load_privacy
+from agentlogd.core.host_identity import host_name
 from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.units import format_count, format_time
 from agentlogd.export.exporter import ExportOptions
-from agentlogd.export.extraction import Selection
-from agentlogd.export.folder import REPOSITORY_LOGS
-from agentlogd.export.log import day_files
-from agentlogd.export.runs import export_once
+from agentlogd.export.once import export_once
+from agentlogd.log.files import day_files
+from agentlogd.log.folder import REPOSITORY_LOGS
+from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd_exporters import PROVIDERS
 
 FORMAT_VERSION = 1

@@ -17,9 +17,9 @@ from agentlogd.core.config import Config, RepoConfig
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, explain
 from agentlogd.core.storage import read_json, write_json
 from agentlogd.core.tasks import TaskResult, failure
-from agentlogd.export.conclusion import MAX_WARNINGS
 from agentlogd.export.exporter import ExportOptions
-from agentlogd.export.runs import export_once
+from agentlogd.export.once import export_once
+from agentlogd.health.heartbeat import MAX_WARNINGS
 
 FORMAT_VERSION = 1
 # A tick that comes a moment early must not put a run off by a whole further tick.

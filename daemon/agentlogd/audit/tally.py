@@ -12,7 +12,7 @@ from agentlogd.audit.logs import Call
 from agentlogd.audit.places import Kind, Place
 from agentlogd.audit.retries import Attempts, Retries
 from agentlogd.audit.shell import CUT_MARK
-from agentlogd.export.takeover import unspaced
+from agentlogd.log.old_lines import unspaced
 
 MAX_COMMAND_CHARACTERS = 500
 SYMBOLIC_TOOLS = ("skill_view", "session_search")

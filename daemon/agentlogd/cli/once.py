@@ -9,11 +9,11 @@ from agentlogd.cli.output import print_json, print_text, progress_bar, warn
 from agentlogd.core import paths
 from agentlogd.core.config import load_config
 from agentlogd.core.units import format_count
-from agentlogd.export.conclusion import export_result
 from agentlogd.export.exporter import ExportOptions
-from agentlogd.export.facts import ProviderFacts
-from agentlogd.export.report import Report
-from agentlogd.export.runs import Run, export_once
+from agentlogd.export.once import Run, export_once
+from agentlogd.export.report import PassReport
+from agentlogd.health.heartbeat import export_result
+from agentlogd.health.stats import AgentStats
 
 MAX_WARNINGS_PER_AGENT = 10
 
@@ -51,11 +51,11 @@ def run_once(
     return export_result(run.facts).exit_code
 
 
-def _warnings(report: Report) -> list[str]:
+def _warnings(report: PassReport) -> list[str]:
     return [*map(str, dict.fromkeys(report.notices))]
 
 
-def _warn_about(report: Report) -> None:
+def _warn_about(report: PassReport) -> None:
     warnings = _warnings(report)
     for warning in warnings[:MAX_WARNINGS_PER_AGENT]:
         warn(warning)
@@ -101,7 +101,7 @@ def _summary(run: Run, dry_run: bool) -> str:
     return "\n".join(lines)
 
 
-def _describe(report: Report, facts: ProviderFacts) -> str:
+def _describe(report: PassReport, facts: AgentStats) -> str:
     if not facts.installed:
         return f"not found in {', '.join(map(paths.abbreviated, facts.roots))}"
     asides = {

@@ -79,7 +79,7 @@ def catch_up(config: Config) -> None:
 def export_first(config: Config) -> None:
     """The index takes calls from the log. If that cannot be written, the rest is still of use."""
     from agentlogd.export.exporter import ExportOptions
-    from agentlogd.export.runs import export_once
+    from agentlogd.export.once import export_once
 
     gc.set_threshold(100_000)  # Reading makes millions of objects and next to no cycles.
     try:

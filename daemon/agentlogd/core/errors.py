@@ -3,6 +3,7 @@
 import errno
 import os
 import traceback
+from dataclasses import dataclass
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2
@@ -59,3 +60,16 @@ def explain(error: Exception, path: object = None) -> AgentlogdError:
     path = error.filename or path
     problem = error.strerror or str(error)
     return AgentlogdError(f"cannot use {path}: {problem}" if path else problem, next_step)
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should hear about."""
+
+    event: str
+    path: str
+    problem: str
+    next_step: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.problem}. {self.next_step}"

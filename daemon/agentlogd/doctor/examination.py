@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from agentlogd.core.redaction import Redactor
 from agentlogd.doctor.model import Audit, Concern, Finding, Fix, Rule, Severity
 from agentlogd.doctor.scope import Scope
 from agentlogd.doctor.stores import agents, hermes, ox
 from agentlogd.doctor.stores.gormes import audit as gormes
 from agentlogd.doctor.stores.leashd import audit as leashd
 from agentlogd.doctor.stores.own import audit as own
+from agentlogd.privacy.redaction import Redactor
 from agentlogd_exporters import PROVIDERS
 
 # Each gives one Audit for every place in which it finds its store.

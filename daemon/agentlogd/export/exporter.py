@@ -11,21 +11,20 @@ from pathlib import Path
 
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.host import host_name
-from agentlogd.core.privacy import load_privacy
+from agentlogd.core.host_identity import host_name
 from agentlogd.core.progress import Progress, ignore_progress
-from agentlogd.export.backlog import HelpersOnDemand
+from agentlogd.export.agent_queue import AgentQueue
 from agentlogd.export.cache import CacheDiscardedError, copy_of_cache, open_cache
-from agentlogd.export.extraction import Extractor, Selection
-from agentlogd.export.facts import ProviderFacts, read_facts, write_facts
-from agentlogd.export.feed import Feed
-from agentlogd.export.folder import PASS_WAIT_SECONDS, LogFolder
+from agentlogd.export.correction import correct_log, rereading
+from agentlogd.export.extraction import Extractor
 from agentlogd.export.held import Held
-from agentlogd.export.ledger import Ledger
-from agentlogd.export.report import Report
-from agentlogd.export.revision import correct_log
-from agentlogd.export.survey import surveying
-from agentlogd.export.takeover import match_old_lines
+from agentlogd.export.log_writer import LogWriter
+from agentlogd.export.report import PassReport
+from agentlogd.health.stats import AgentStats, read_stats, write_stats
+from agentlogd.log.folder import PASS_WAIT_SECONDS, LogFolder
+from agentlogd.log.old_lines import match_old_lines
+from agentlogd.privacy.verdict import Selection, load_privacy
+from agentlogd.sources.backlog import PoolOnDemand
 from agentlogd_exporters import load_agent
 
 
@@ -49,18 +48,18 @@ class Exporter:
 
     def __init__(self, config: Config, options: ExportOptions) -> None:
         self.folder = LogFolder(config.output)
-        self.facts: dict[str, ProviderFacts] = {}
+        self.facts: dict[str, AgentStats] = {}
         self._config = config
         self._options = options
-        self._helpers = HelpersOnDemand()
+        self._helpers = PoolOnDemand()
         self._host = host_name(config, remember=not options.dry_run)
         self._largest_backlog = 0
         self._turns = itertools.count()
         names = dict.fromkeys(options.providers or config.enabled_providers())
-        self.feeds = [Feed(load_agent(name), config, self._helpers) for name in names]
+        self.feeds = [AgentQueue(load_agent(name), config, self._helpers) for name in names]
         self._never_looked_at = [*self.feeds]
         # What has been done since `take_reports`, even by a pass that then failed.
-        self._reports = {name: Report() for name in names}
+        self._reports = {name: PassReport() for name in names}
 
     @property
     def has_work(self) -> bool:
@@ -72,8 +71,8 @@ class Exporter:
             (due for feed in self.feeds for due in feed.faults.retries().values()), default=None
         )
 
-    def take_reports(self) -> dict[str, Report]:
-        reports, self._reports = self._reports, {name: Report() for name in self._reports}
+    def take_reports(self) -> dict[str, PassReport]:
+        reports, self._reports = self._reports, {name: PassReport() for name in self._reports}
         return reports
 
     def close(self) -> None:
@@ -122,13 +121,13 @@ class Exporter:
                     self._largest_backlog = 0
 
     def _work(self, database: sqlite3.Connection, deadline: float | None) -> None:
-        """Each ledger is committed before the next is touched, since they share a transaction."""
+        """Each ledger is committed before the next is touched: they share a transaction."""
         selection = self._selection()
-        ledgers: dict[Feed, Ledger] = {}
+        ledgers: dict[AgentQueue, LogWriter] = {}
         errors: list[Exception] = []
 
         @contextmanager
-        def sparing_the_others(feed: Feed) -> Iterator[None]:
+        def sparing_the_others(feed: AgentQueue) -> Iterator[None]:
             try:
                 yield
             except (AgentlogdError, OSError) as error:
@@ -162,7 +161,7 @@ class Exporter:
         if errors:
             raise errors[0]
 
-    def _resting_feeds(self) -> set[Feed]:
+    def _resting_feeds(self) -> set[AgentQueue]:
         """A live session waits for a pass to end, so that takes on one long job at most.
 
         The agents' first sweeps come first, and then their backlogs take turns.
@@ -171,7 +170,9 @@ class Exporter:
         backlogs.rotate(next(self._turns))
         return set([*self._never_looked_at, *backlogs][1:])
 
-    def _look(self, database: sqlite3.Connection, feed: Feed, selection: Selection) -> Ledger:
+    def _look(
+        self, database: sqlite3.Connection, feed: AgentQueue, selection: Selection
+    ) -> LogWriter:
         """Export an agent's live sessions, and find out what else it has."""
         self._never_looked_at = [other for other in self._never_looked_at if other is not feed]
         extractor = Extractor(feed.agent.name, self._host, selection, self._options.dry_run)
@@ -188,29 +189,29 @@ class Exporter:
         repository = self._options.repository
         return Selection(load_privacy(self._config), str(repository) if repository else None)
 
-    def _new_ledger(self, database: sqlite3.Connection, feed: Feed) -> Ledger:
+    def _new_ledger(self, database: sqlite3.Connection, feed: AgentQueue) -> LogWriter:
         report = self._reports[feed.agent.name]
-        return Ledger(self.folder, database, feed.agent, report, self._options.dry_run)
+        return LogWriter(self.folder, database, feed.agent, report, self._options.dry_run)
 
     def _open_ledger(
-        self, database: sqlite3.Connection, feed: Feed, extractor: Extractor
-    ) -> Ledger:
+        self, database: sqlite3.Connection, feed: AgentQueue, extractor: Extractor
+    ) -> LogWriter:
         ledger = self._new_ledger(database, feed)
         ledger.catch_up(extractor.selection, self._tick)
         feed.join(ledger)
         if ledger.state.has_unmatched_old_lines:
-            with surveying(extractor, feed.roots, self._options.progress) as survey:
+            with rereading(extractor, feed.roots, self._options.progress) as survey:
                 ledger.mark_logged(match_old_lines(ledger.days.path, survey.calls()).values())
             ledger.state.has_unmatched_old_lines = False
             ledger.commit()
         return ledger
 
-    def _revise(self, database: sqlite3.Connection, feed: Feed) -> None:
+    def _revise(self, database: sqlite3.Connection, feed: AgentQueue) -> None:
         extractor = Extractor(feed.agent.name, self._host, self._selection())
         ledger = self._new_ledger(database, feed)
         ledger.start_over(self._tick)
         if ledger.days.on_disk() and not self._options.dry_run:
-            with surveying(extractor, feed.roots, self._options.progress) as survey:
+            with rereading(extractor, feed.roots, self._options.progress) as survey:
                 correct_log(ledger, survey)
             ledger.note_log_is_current()
 
@@ -223,9 +224,9 @@ class Exporter:
         self._largest_backlog = max(self._largest_backlog, left)
         self._options.progress(self._largest_backlog - left, self._largest_backlog)
 
-    def _publish(self, ledgers: dict[Feed, Ledger]) -> None:
-        self.facts |= read_facts(self.folder.path) if not self._options.dry_run else {}
+    def _publish(self, ledgers: dict[AgentQueue, LogWriter]) -> None:
+        self.facts |= read_stats(self.folder.path) if not self._options.dry_run else {}
         for feed, ledger in ledgers.items():
-            feed.update_facts(self.facts.setdefault(feed.agent.name, ProviderFacts()), ledger)
+            feed.update_facts(self.facts.setdefault(feed.agent.name, AgentStats()), ledger)
         if not self._options.dry_run:
-            write_facts(self.folder.path, self.facts)
+            write_stats(self.folder.path, self.facts)

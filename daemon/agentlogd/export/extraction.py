@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -10,55 +10,13 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core import projects
-from agentlogd.core.privacy import Privacy
-from agentlogd.export.entries import Block, Entry
-from agentlogd.export.pairing import pair_events
-from agentlogd.export.records import Place, RecordMaker, make_id
+from agentlogd.export.blocks import Block, Entry
+from agentlogd.export.records import Place, RecordMaker
+from agentlogd.log.record import make_id
+from agentlogd.privacy.verdict import Selection
 from agentlogd_exporters.agent import Request
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.events import Event, Kind, Origin, ToolCall, Usage
-
-
-@dataclass
-class Selection:
-    """Which sessions an output takes: all that may be stored, or those of one repository."""
-
-    privacy: Privacy
-    repository: str | None = None
-
-    def includes(self, origin: Origin) -> bool:
-        if self.privacy.excludes(origin):
-            return False
-        if self.repository is None:
-            return True
-        if origin.cwd is None:
-            return False
-        folders = (origin.cwd, projects.repository_of(origin.cwd) or origin.cwd)
-        return any(projects.is_within(name, root) for name in folders for root in self._checkouts)
-
-    def repository_of(self, origin: Origin) -> str | None:
-        return self.repository or (origin.cwd and projects.repository_of(origin.cwd))
-
-    @property
-    def signature(self) -> str:
-        """Changes with the selection. Sources must then be read again for what was left out."""
-        return make_id(
-            "", "selection", repr((self.repository, self.privacy.exclude_projects))
-        ).hex()
-
-    def request(self, kinds: Kind) -> Request:
-        return Request(kinds, known_folders=self._known_folders, redact=self.privacy.redact)
-
-    @cached_property
-    def _checkouts(self) -> list[str]:
-        if self.repository is None:
-            return []
-        names = {self.repository, os.path.realpath(self.repository)}
-        return sorted({*names, *projects.worktrees_of(self.repository)})
-
-    @cached_property
-    def _known_folders(self) -> tuple[str, ...]:
-        return (*projects.with_subfolders(self._checkouts), *self.privacy.excluded_folders)
+from agentlogd_exporters.events import Event, Kind, Origin, Outcome, ToolCall, Usage
 
 
 class LateOutcome(Struct, array_like=True):
@@ -137,3 +95,44 @@ def _group_of_call(call: ToolCall) -> tuple[Origin, str, bool]:
 
 def _group_of_usage(usage: Usage) -> tuple[Origin, str, bool]:
     return usage.origin, usage.ts[:13], not (usage.copied or usage.running_total)
+
+
+def pair_events(events: list[Event]) -> tuple[list[ToolCall], list[Outcome], list[Usage]]:
+    """The calls, the outcomes whose calls are in another slice, and the usage."""
+    originals: dict[str, ToolCall] = {}
+    copies: dict[str, ToolCall] = {}
+    unpaired: dict[tuple[str, bool], Outcome] = {}
+    usages: list[Usage] = []
+    for event in events:
+        if isinstance(event, Usage):
+            is_spent = event.input or event.output or event.cache_read or event.cache_write
+            if is_spent and not (event.running_total and usages and _absorb(usages[-1], event)):
+                usages.append(event)
+        elif isinstance(event, ToolCall):
+            calls = copies if event.copied else originals
+            if (earlier := calls.get(event.key)) is None or earlier.status == "pending":
+                calls[event.key] = event
+                if unpaired and (outcome := unpaired.get((event.key, event.copied))):
+                    event.complete(outcome)
+        elif isinstance(event, Outcome):
+            call = (None if event.copied else originals.get(event.key)) or copies.get(event.key)
+            if call is not None and call.status == "pending":
+                call.complete(event)
+            if call is None or call.copied != event.copied:
+                unpaired.setdefault((event.key, event.copied), event)
+    return [*originals.values(), *copies.values()], [*unpaired.values()], usages
+
+
+def _absorb(last: Usage, total: Usage) -> bool:
+    """Take in a later sighting of the same running total, if that is what it is."""
+    if (last.key, last.origin, last.copied) != (total.key, total.origin, total.copied):
+        return False
+    last.input = max(last.input, total.input)
+    last.cache_read = max(last.cache_read, total.cache_read)
+    last.cache_write = max(last.cache_write, total.cache_write)
+    last.output = max(last.output, total.output)
+    last.reasoning = max(last.reasoning, total.reasoning)
+    last.cache_write_1h = max(last.cache_write_1h, total.cache_write_1h)
+    last.reported_cost_usd = max(last.reported_cost_usd or 0, total.reported_cost_usd or 0) or None
+    last.tier = last.tier or total.tier
+    return True

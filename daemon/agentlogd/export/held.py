@@ -12,12 +12,12 @@ import orjson
 
 from agentlogd.core.storage import read_json, write_file
 from agentlogd.core.units import parse_time
-from agentlogd.export.checkpoints import source_key
-from agentlogd.export.entries import Entry, entry_of
+from agentlogd.export.blocks import Entry, entry_of
 from agentlogd.export.extraction import LateOutcome
-from agentlogd.export.folder import LogFolder
-from agentlogd.export.log import Record
-from agentlogd.export.records import as_logged, outcome_of
+from agentlogd.export.records import as_logged
+from agentlogd.log.folder import LogFolder
+from agentlogd.log.record import RawRecord, outcome_of
+from agentlogd.sources.checkpoints import source_key
 from agentlogd_exporters.discovery import Source
 
 FORMAT_VERSION = 1
@@ -36,7 +36,7 @@ class Held(msgspec.Struct):
     def has_ended(self) -> bool:
         return self.copied_outcome is not None or self.record.get("tool_status") != "pending"
 
-    def settled(self) -> Record:
+    def settled(self) -> RawRecord:
         return as_logged(self.record | (self.copied_outcome or {}))
 
 
@@ -92,7 +92,7 @@ class Waitlist(msgspec.Struct):
         return self.held.pop(name)
 
 
-def _made_at(record: Record, source: Source, is_live: bool) -> float:
+def _made_at(record: RawRecord, source: Source, is_live: bool) -> float:
     by_file = is_live or record.get("ts_approximate")
     return min(source.modified_at if by_file else parse_time(record["ts"]), time.time())
 

@@ -4,51 +4,39 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from hashlib import blake2b
 from operator import attrgetter
 
 import msgspec
 
 from agentlogd.core import projects
-from agentlogd.core.privacy import Privacy
 from agentlogd.core.text import one_line
-from agentlogd.export.entries import TOKEN_KINDS, Block, Entry, day_name, tool_label
-from agentlogd.export.keys import CallKeys, UsageKeys, call_keys_of
-from agentlogd.export.log import RECORD_VERSION, Record, to_line
+from agentlogd.export.blocks import TOKEN_KINDS, Block, Entry, day_name, tool_label
+from agentlogd.log.record import (
+    ERROR_GAP,
+    ERROR_START_CHARACTERS,
+    MAX_COMMAND_BYTES,
+    MAX_ERROR_CHARACTERS,
+    MAX_NAME_CHARACTERS,
+    MAX_SUBJECT_CHARACTERS,
+    MAX_VALUE_CHARACTERS,
+    RECORD_VERSION,
+    SUCCESS_KEYS,
+    CallKeys,
+    RawRecord,
+    UsageKeys,
+    call_keys_of,
+    make_id,
+    to_line,
+)
+from agentlogd.privacy.verdict import Privacy
 from agentlogd_exporters.events import Origin, Outcome, ToolCall, Usage
 
-MAX_ERROR_CHARACTERS = 500
-ERROR_START_CHARACTERS = 120
-ERROR_GAP = "\n…\n"
-MAX_SUBJECT_CHARACTERS = 200
-MAX_COMMAND_BYTES = 64 << 10
-MAX_VALUE_CHARACTERS = 64 << 10
-MAX_NAME_CHARACTERS = 1024
-# A pending call has these from its arguments. They are true only if it then succeeds.
-SUCCESS_KEYS = ("background", "lines_added", "lines_removed")
-OUTCOME_KEYS = (
-    *("tool_status", "exit_code", "duration_ms", "error", "ended_at", "reason", "unclear"),
-    *SUCCESS_KEYS,
-)
-
-_EMPTY_DIGEST = blake2b(digest_size=16)
 _encode_lines = msgspec.json.Encoder().encode_lines
 _tokens_of = attrgetter(*TOKEN_KINDS)
 _what_is_counted = attrgetter("tool", "status", "reason", "unclear")
 
 
-def make_id(provider: str, kind: str, key: str) -> bytes:
-    """Never change this: every log would get each of its calls a second time."""
-    digest = _EMPTY_DIGEST.copy()  # Quicker than setting up a new one.
-    digest.update(f"{provider}\0{kind}\0{key}".encode("utf-8", "replace"))
-    return digest.digest()
-
-
-def outcome_of(record: Record) -> Record:
-    return {key: record[key] for key in OUTCOME_KEYS if key in record}
-
-
-def as_logged(record: Record) -> Record:
+def as_logged(record: RawRecord) -> RawRecord:
     """A call that has waited for its outcome, without what only a success would have made true."""
     if record.get("tool_status") == "success":
         return record
@@ -63,14 +51,7 @@ def shorten_error(text: str) -> str:
     return text[:ERROR_START_CHARACTERS] + ERROR_GAP + text[-end:]
 
 
-def origin_of(record: Record) -> Origin:
-    """As much of a record's origin as decides whether it may be stored."""
-    keys = ("session_id", "cwd", "parent_session_id", "project_hash")
-    values = {key: record[key] for key in keys if isinstance(record.get(key), str)}
-    return Origin(**{"session_id": "", **values})
-
-
-def without_empty(record: Record) -> Record:
+def without_empty(record: RawRecord) -> RawRecord:
     return {key: value for key, value in record.items() if value is not None and value != ""}
 
 
@@ -83,7 +64,7 @@ class Place:
     end_of_usage: bytes
 
 
-def _end_of_line(keys: Record) -> bytes:
+def _end_of_line(keys: RawRecord) -> bytes:
     return b"," + to_line(without_empty(keys))[1:]
 
 
@@ -169,7 +150,7 @@ class RecordMaker:
             entry.former_series = make_id(self._provider, "usage", usage.former_key)
         return entry
 
-    def outcome(self, outcome: Outcome) -> Record:
+    def outcome(self, outcome: Outcome) -> RawRecord:
         return without_empty(
             {
                 "tool_status": outcome.status,
@@ -185,7 +166,7 @@ class RecordMaker:
             }
         )
 
-    def _call_keys(self, identity: bytes, call: ToolCall) -> CallKeys | Record:
+    def _call_keys(self, identity: bytes, call: ToolCall) -> CallKeys | RawRecord:
         native_tool = self._name(call.native_tool)
         keys = self._keys_type(
             RECORD_VERSION,
@@ -241,7 +222,7 @@ class RecordMaker:
         if call.todo_count is not None:
             keys.todo_count = call.todo_count
 
-    def _extra_keys(self, extra: Record) -> Record:
+    def _extra_keys(self, extra: RawRecord) -> RawRecord:
         return {
             key: self._redact(value, MAX_VALUE_CHARACTERS) if isinstance(value, str) else value
             for key, value in without_empty(extra).items()

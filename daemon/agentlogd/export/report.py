@@ -3,24 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from agentlogd.core.errors import Notice
 from agentlogd_exporters.agent import SkipReason
 
 
-@dataclass(frozen=True)
-class Notice:
-    """Something that the user should hear about."""
-
-    event: str
-    path: str
-    problem: str
-    next_step: str
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.problem}. {self.next_step}"
-
-
 @dataclass
-class Report:
+class PassReport:
     slices_read: int = 0
     calls: int = 0
     # Of those calls, the ones written without a result.

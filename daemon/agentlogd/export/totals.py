@@ -2,7 +2,7 @@
 
 import operator
 
-from agentlogd.export.log import Record
+from agentlogd.log.record import RawRecord
 from agentlogd_exporters.values import count, dollars
 
 TOKEN_KINDS = ("input", "cache_read", "cache_write", "output", "reasoning")
@@ -13,12 +13,12 @@ Total = tuple[int | float, ...]
 NO_TOTAL: Total = (0,) * (len(TOKEN_KINDS) + 2)
 
 
-def total_of(record: Record) -> Total:
+def total_of(record: RawRecord) -> Total:
     tokens = (count(record.get(kind)) for kind in (*TOKEN_KINDS, "cache_write_1h"))
     return (*tokens, dollars(record.get("reported_cost_usd")) or 0)
 
 
-def with_total(record: Record, total: Total) -> Record:
+def with_total(record: RawRecord, total: Total) -> RawRecord:
     *tokens, for_an_hour, cost = total
     record = record | dict(zip(TOKEN_KINDS, tokens, strict=True))
     optional = {

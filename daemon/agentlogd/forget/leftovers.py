@@ -6,11 +6,11 @@ from pathlib import Path
 
 from agentlogd.core import projects
 from agentlogd.core.config import Config
-from agentlogd.core.host import host_name
-from agentlogd.export.census import list_sources
-from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
+from agentlogd.core.host_identity import host_name
 from agentlogd.forget.secret import Secret
 from agentlogd.forget.stock import StoredSession
+from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
+from agentlogd.sources.listing import list_sources
 from agentlogd_exporters import load_agent
 
 # Beyond this many sessions, the agent's root says more than a list of files.

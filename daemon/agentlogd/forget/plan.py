@@ -8,15 +8,15 @@ from pathlib import Path
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.forgotten import Forgotten, forgotten_for_editing, unfinished_marker
-from agentlogd.core.host import host_name, own_names
-from agentlogd.core.privacy import Privacy
+from agentlogd.core.host_identity import host_name, own_names
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_time
 from agentlogd.forget.leftovers import Leftover, find_leftovers
 from agentlogd.forget.secret import Secret
 from agentlogd.forget.stock import StoredSession, log_folders, take_stock
 from agentlogd.history import match_session_id
+from agentlogd.privacy.forgotten import Forgotten, forgotten_for_editing, unfinished_marker
+from agentlogd.privacy.verdict import Privacy
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentlogd.core.config import Config
-from agentlogd.core.forgotten import add_forgotten_ids, save_forgotten, unfinished_marker
-from agentlogd.core.host import host_name
-from agentlogd.core.privacy import Privacy
+from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import write_file
-from agentlogd.export.log import Record, day_files, parse_line, read_lines, record_id, rewrite_file
-from agentlogd.export.records import origin_of
-from agentlogd.export.revision import Reviser, editing_log
+from agentlogd.export.editing import Reviser, editing_log
 from agentlogd.forget.plan import Plan, Target, make_plan
 from agentlogd.forget.stock import host_of
 from agentlogd.history import erasing, index_file
+from agentlogd.log.files import day_files, parse_line, read_lines, rewrite_file
+from agentlogd.log.record import RawRecord, origin_of, record_id
+from agentlogd.privacy.forgotten import add_forgotten_ids, save_forgotten, unfinished_marker
+from agentlogd.privacy.verdict import Privacy
 from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.events import Origin
 
@@ -75,7 +75,7 @@ class _Removal:
     def _is_unwanted(self, host: str, origin: Origin) -> bool:
         return host in self._hosts or self._privacy.excludes(origin)
 
-    def _revise(self, record: Record) -> Record | None:
+    def _revise(self, record: RawRecord) -> RawRecord | None:
         if self._is_unwanted(host_of(record, self._this_host), origin := origin_of(record)):
             if self._privacy.excludes(origin) and (identity := record_id(record)):
                 self._removed_ids.add(identity)

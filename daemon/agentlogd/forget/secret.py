@@ -4,9 +4,8 @@ import json
 from typing import Any
 
 from agentlogd.core.errors import UsageError
-from agentlogd.core.forgotten import MIN_SECRET_LENGTH, SECRET_MARKER
-from agentlogd.export.log import Record
-from agentlogd.export.records import ERROR_GAP, MAX_ERROR_CHARACTERS
+from agentlogd.log.record import ERROR_GAP, MAX_ERROR_CHARACTERS, RawRecord
+from agentlogd.privacy.forgotten import MIN_SECRET_LENGTH, SECRET_MARKER
 
 MAX_SECRET_BYTES = 64 << 10
 MIN_STUMP_LENGTH = 4
@@ -44,7 +43,7 @@ class Secret:
             text = self._without_stump(start) + gap + self._without_tail(end)
         return self._without_stump(text) if may_be_cut else text
 
-    def redact_record(self, record: Record) -> Record:
+    def redact_record(self, record: RawRecord) -> RawRecord:
         return {
             key: value if key in OWN_KEYS else self._redact_value(value)
             for key, value in record.items()

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from agentlogd.core.config import Config
 from agentlogd.core.storage import refuse_link_out
-from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.export.held import load_waitlist
-from agentlogd.export.log import Record, day_files, read_records
-from agentlogd.export.records import origin_of
 from agentlogd.forget.secret import Secret
 from agentlogd.history import open_history
+from agentlogd.log.files import day_files, read_records
+from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
+from agentlogd.log.record import RawRecord, origin_of
 from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.values import text
@@ -51,7 +51,7 @@ def log_folders(config: Config) -> list[Path]:
     return list(folders.values())
 
 
-def host_of(record: Record, this_host: str) -> str:
+def host_of(record: RawRecord, this_host: str) -> str:
     return text(record.get("host")) or this_host
 
 
@@ -82,7 +82,7 @@ def take_stock(config: Config, this_host: str, secret: Secret | None) -> list[St
     return sorted(found.values(), key=lambda session: session.ts)
 
 
-def _records(folder: Path) -> Iterator[tuple[str, Record]]:
+def _records(folder: Path) -> Iterator[tuple[str, RawRecord]]:
     for provider in PROVIDERS:
         for record in read_records(day_files(folder, provider)):
             yield provider, record
@@ -90,7 +90,7 @@ def _records(folder: Path) -> Iterator[tuple[str, Record]]:
             yield provider, held.settled()
 
 
-def _note(session: StoredSession, record: Record, secret: Secret | None, folder: Path) -> None:
+def _note(session: StoredSession, record: RawRecord, secret: Secret | None, folder: Path) -> None:
     session.origins.add(origin_of(record))
     session.saw(text(record.get("ts")) or "")
     if "id" not in record and (name := text(record.get("project"))):

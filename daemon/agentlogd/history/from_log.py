@@ -9,9 +9,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from agentlogd.core.privacy import Privacy
-from agentlogd.export.log import RECORD_VERSION, day_file_names, parse_line, read_lines
 from agentlogd.history.writer import Row, Writer, place_of, short_key
+from agentlogd.log.files import day_file_names, parse_line, read_lines
+from agentlogd.log.record import RECORD_VERSION
+from agentlogd.privacy.verdict import Privacy
 from agentlogd_exporters.agent import Agent, Reading, UnreadableError
 from agentlogd_exporters.decoding import SHAPE_ERRORS
 from agentlogd_exporters.discovery import Source, stat_source

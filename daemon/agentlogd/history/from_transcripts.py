@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from agentlogd.core import projects
-from agentlogd.export.backlog import Backlog, HelpersOnDemand
-from agentlogd.export.checkpoints import Checkpoints
-from agentlogd.export.extraction import Selection
-from agentlogd.export.records import MAX_NAME_CHARACTERS, make_id
-from agentlogd.export.slices import Failure, Slice
 from agentlogd.history.writer import Place, Row, Writer, place_of, short_key
+from agentlogd.log.record import MAX_NAME_CHARACTERS, make_id
+from agentlogd.privacy.verdict import Selection
+from agentlogd.sources.backlog import Backlog, PoolOnDemand
+from agentlogd.sources.checkpoints import Checkpoints
+from agentlogd.sources.slices import Failure, Slice
 from agentlogd_exporters.agent import Agent, Request
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Event, Kind, Message, Origin, SessionFacts
@@ -97,7 +97,7 @@ class TranscriptFeed:
         agent: Agent,
         selection: Selection,
         checkpoints: Checkpoints,
-        helpers: HelpersOnDemand,
+        helpers: PoolOnDemand,
         stable: Callable[[Source], Source] = lambda source: source,
     ) -> None:
         forgotten_until = selection.privacy.forgotten_until

@@ -11,12 +11,12 @@ import msgspec
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError
-from agentlogd.core.privacy import Privacy, load_privacy
 from agentlogd.core.text import one_line
 from agentlogd.history.database import reading_index
 from agentlogd.history.erasure import TEXTS, changed_texts, origins
 from agentlogd.history.model import Filter, Session, Step, Tokens
 from agentlogd.history.steps import StoredStep, load_steps
+from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters.events import Origin
 
 MAX_CANDIDATES = 8

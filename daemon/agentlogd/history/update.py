@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from agentlogd.core.config import Config
-from agentlogd.core.host import host_name
+from agentlogd.core.host_identity import host_name
 from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.tasks import TaskResult
 from agentlogd.history.database import THIS_MACHINE

@@ -9,15 +9,10 @@ import msgspec
 
 from agentlogd.core.config import Config
 from agentlogd.core.errors import EXIT_FAILED
-from agentlogd.core.host import host_name
-from agentlogd.core.privacy import load_privacy
+from agentlogd.core.host_identity import host_name
 from agentlogd.core.progress import Progress
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
-from agentlogd.export.backlog import HelpersOnDemand
-from agentlogd.export.census import list_sources
-from agentlogd.export.extraction import Selection
-from agentlogd.export.records import make_id
 from agentlogd.history.database import save_setting, setting, writing_index
 from agentlogd.history.erasure import Eraser
 from agentlogd.history.from_log import LogFeed
@@ -25,6 +20,10 @@ from agentlogd.history.from_transcripts import TranscriptFeed
 from agentlogd.history.model import Transcripts
 from agentlogd.history.summaries import summarise_stale
 from agentlogd.history.writer import Writer
+from agentlogd.log.record import make_id
+from agentlogd.privacy.verdict import Selection, load_privacy
+from agentlogd.sources.backlog import PoolOnDemand
+from agentlogd.sources.listing import list_sources
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.discovery import Source, stat_source
 
@@ -38,13 +37,13 @@ READING_SHARE = 750
 def updating(
     config: Config, feed: str, host: str, wait_seconds: float, progress: Progress
 ) -> Iterator["Update"]:
-    with writing_index(wait_seconds) as database, closing(HelpersOnDemand()) as helpers:
+    with writing_index(wait_seconds) as database, closing(PoolOnDemand()) as helpers:
         yield Update(config, Writer(database, feed, host), helpers, progress)
 
 
 class Update:
     def __init__(
-        self, config: Config, writer: Writer, helpers: HelpersOnDemand, progress: Progress
+        self, config: Config, writer: Writer, helpers: PoolOnDemand, progress: Progress
     ) -> None:
         self.writer = writer
         self._config = config

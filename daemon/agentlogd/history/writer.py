@@ -8,10 +8,10 @@ from typing import Any
 from msgspec import Struct
 
 from agentlogd.core import projects
-from agentlogd.core.forgotten import ID_BYTES, forgotten_ids
-from agentlogd.core.privacy import Privacy
-from agentlogd.export.checkpoints import Checkpoints
-from agentlogd.export.records import MAX_NAME_CHARACTERS, MAX_VALUE_CHARACTERS
+from agentlogd.log.record import ID_BYTES, MAX_NAME_CHARACTERS, MAX_VALUE_CHARACTERS
+from agentlogd.privacy.forgotten import forgotten_ids
+from agentlogd.privacy.verdict import Privacy
+from agentlogd.sources.checkpoints import Checkpoints
 from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.events import Origin
 

@@ -9,15 +9,8 @@ from msgspec import Struct
 
 from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
-from agentlogd.core.privacy import load_privacy
-from agentlogd.core.summarizer import (
-    Summarizer,
-    SummarizerError,
-    SummarizerMissingError,
-    SummarizerTimeoutError,
-    load_summarizer,
-)
 from agentlogd.core.units import format_time
+from agentlogd.privacy.verdict import load_privacy
 from agentlogd.review import ox
 from agentlogd.review.invariant import Invariant
 from agentlogd.review.ledger import TRANSCRIPT, Session, read_session
@@ -29,6 +22,13 @@ from agentlogd.review.scoring import Bucket, score
 from agentlogd.review.summary import INSTRUCTIONS, NewSummary, in_ox_shapes, objection
 from agentlogd.review.survey import Review, visible_problems
 from agentlogd.review.transcript import read_entries
+from agentlogd.summarizer import (
+    Summarizer,
+    SummarizerError,
+    SummarizerMissingError,
+    SummarizerTimeoutError,
+    load_summarizer,
+)
 from agentlogd_exporters.agent import UnreadableError
 
 MAX_DETAIL_LENGTH = 400

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from agentlogd.core.summarizer import Call, Entry, Said
 from agentlogd.review.ledger import Session
+from agentlogd.summarizer import Call, Entry, Said
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Status

@@ -17,8 +17,8 @@ from agentlogd import __version__
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.units import format_time
-from agentlogd.export.folder import LogFolder
-from agentlogd.export.presence import Presence, announce, withdraw
+from agentlogd.log.daemon import RunningDaemon, announce, withdraw
+from agentlogd.log.folder import LogFolder
 from agentlogd.runtime import journal
 from agentlogd.runtime.clock import Clock
 from agentlogd.runtime.metrics import Collector
@@ -72,7 +72,7 @@ class _Daemon:
         self._server = Server(config.listen, routes) if config.listen else None
         address = str(self._server.address) if self._server else None
         now = format_time(time.time())
-        self._presence = Presence(os.getpid(), __version__, now, address, service_manager())
+        self._presence = RunningDaemon(os.getpid(), __version__, now, address, service_manager())
         self.check_seconds = min(
             CHECK_SECONDS, self._notifier.watchdog_seconds / 3 or CHECK_SECONDS
         )
@@ -136,7 +136,7 @@ def _wait_for(stop_requests: int, seconds: float) -> str | None:
 
 def _routes(config: Config, worker: Worker, collector: Collector) -> Routes:
     def page() -> Reply:
-        from agentlogd.service import status_page
+        from agentlogd.health.page import status_page
 
         return Reply(status_page(config).encode(), "text/html; charset=utf-8")
 

@@ -15,17 +15,17 @@ from prometheus_client.core import (
 )
 from prometheus_client.utils import floatToGoString
 
-from agentlogd import __version__, archive, doctor
+from agentlogd import __version__, doctor
 from agentlogd.core.config import Config
-from agentlogd.core.heartbeat import PROBLEM_KINDS, heartbeat_file, read_heartbeat
-from agentlogd.core.host import host_name
+from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import write_file
 from agentlogd.core.tasks import TaskResult, read_tasks
 from agentlogd.core.units import time_or_zero
-from agentlogd.export.conclusion import enabled_facts
-from agentlogd.export.counting import LAG_BUCKETS
-from agentlogd.export.entries import STATUSES
-from agentlogd.export.facts import ProviderFacts
+from agentlogd.export.blocks import STATUSES
+from agentlogd.export.counters import LAG_BUCKETS
+from agentlogd.health.heartbeat import PROBLEM_KINDS, enabled_stats, heartbeat_file, read_heartbeat
+from agentlogd.health.hosts import host_health
+from agentlogd.health.stats import AgentStats
 from agentlogd.runtime.tasks import FUNCTIONS
 from agentlogd_exporters.events import COMMON_TOOLS, STATUS_OF_REASON
 
@@ -57,7 +57,7 @@ class Collector:
     def collect(self) -> Iterator[Metric]:
         config = self._config
         # An agent that is not installed, or a task that is off, has no series to raise an alarm.
-        facts = enabled_facts(config)
+        facts = enabled_stats(config)
         facts = {name: known for name, known in facts.items() if known.installed or known.calls}
         recorded = read_tasks()
         names = filter(config.schedules, ("export", *FUNCTIONS))
@@ -75,7 +75,7 @@ class Collector:
         )
 
     def _freshness(
-        self, facts: dict[str, ProviderFacts], tasks: dict[str, TaskResult]
+        self, facts: dict[str, AgentStats], tasks: dict[str, TaskResult]
     ) -> Iterator[Metric]:
         """Before a first success the time is 0, and the age counts from when the work began."""
         succeeded: dict[tuple[str, ...], float] = {}
@@ -100,7 +100,7 @@ class Collector:
         yield _gauge("sync_staleness_seconds", "Age of a task's last success.", labels, ages)
 
     def _host_metrics(self) -> Iterator[Metric]:
-        hosts = archive.host_health(self._config)
+        hosts = host_health(self._config)
         beats = {host.host: host.heartbeat for host in hosts}
         if own := read_heartbeat(heartbeat_file(self._host)):
             beats[self._host] = own
@@ -132,7 +132,7 @@ class Collector:
         )
 
 
-def _export_metrics(facts: dict[str, ProviderFacts]) -> Iterator[Metric]:
+def _export_metrics(facts: dict[str, AgentStats]) -> Iterator[Metric]:
     for name, meaning, value_of in (
         (
             "extractor_backlog_files",
@@ -181,7 +181,7 @@ def _export_metrics(facts: dict[str, ProviderFacts]) -> Iterator[Metric]:
     yield _lag_histogram(facts.values())
 
 
-def _lag_histogram(facts: Iterable[ProviderFacts]) -> Metric:
+def _lag_histogram(facts: Iterable[AgentStats]) -> Metric:
     counts: Counter[str] = Counter()
     total_seconds = 0.0
     for known in facts:

@@ -10,7 +10,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from agentlogd.core.config import HOUR, MINUTE, Config
 from agentlogd.core.errors import explain
-from agentlogd.export.conclusion import renew_heartbeat
+from agentlogd.health.heartbeat import renew_heartbeat
 from agentlogd.runtime import journal
 from agentlogd.runtime.metrics import Collector
 from agentlogd.runtime.tasks import FUNCTIONS, ScheduledTask

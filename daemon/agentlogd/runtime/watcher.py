@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
 from agentlogd.runtime import journal
+from agentlogd.sources.recent_files import RecentFiles
 
 # watchdog starts a thread for each. Hundreds at once would keep live sessions waiting.
 WATCHES_AT_A_TIME = 16
@@ -85,3 +87,30 @@ class Watcher:
             if (added := added + 1) == WATCHES_AT_A_TIME:
                 break
         return added > 0
+
+
+POLLS_PER_THOROUGH_POLL = 20
+
+
+class Poller:
+    def __init__(self, activities: list[RecentFiles], interval: float) -> None:
+        self.due_at = time.monotonic() + interval
+        self._activities = activities
+        self._interval = interval
+        self._rounds = 0
+
+    def hurry(self) -> None:
+        """Make the next poll a thorough one, and due now."""
+        self.due_at, self._rounds = 0, -1
+
+    def poll(self, is_watching: bool) -> list[str]:
+        """The paths that have changed; none unless a poll is due."""
+        if (now := time.monotonic()) < self.due_at:
+            return []
+        # Where watches see every write, only a new root needs more than every fourth interval.
+        pace = 2 if is_watching else 1
+        self.due_at = now + pace * self._interval
+        self._rounds += 1
+        polls, is_between = divmod(self._rounds, pace)
+        due = (agent for agent in self._activities if not is_between or agent.has_new_root())
+        return [path for agent in due for path in agent.poll(polls % POLLS_PER_THOROUGH_POLL == 0)]

@@ -10,13 +10,12 @@ from contextlib import suppress
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.tasks import failure, record_task
-from agentlogd.export.activity import MAX_WATCHED_FOLDERS
-from agentlogd.export.conclusion import enabled_facts, export_result, renew_heartbeat
 from agentlogd.export.exporter import Exporter, ExportOptions
-from agentlogd.export.report import Report
+from agentlogd.export.report import PassReport
+from agentlogd.health.heartbeat import enabled_stats, export_result, renew_heartbeat
 from agentlogd.runtime import journal
-from agentlogd.runtime.poller import Poller
-from agentlogd.runtime.watcher import Watcher
+from agentlogd.runtime.watcher import Poller, Watcher
+from agentlogd.sources.recent_files import MAX_WATCHED_FOLDERS
 
 SLICE_SECONDS = 0.15
 # Events come in bursts. The first is acted on at once, and the rest together after this.
@@ -157,7 +156,7 @@ class Worker:
         if self._failures:
             journal.recovered("export_failed")
         if self._failures or self._sweep_is_unrecorded:
-            record_task("export", export_result(enabled_facts(self._config)))
+            record_task("export", export_result(enabled_stats(self._config)))
             renew_heartbeat(self._config)
         self._failures, self._sweep_is_unrecorded, self._has_concluded = 0, False, True
 
@@ -173,7 +172,7 @@ class Worker:
         while time.monotonic() < resume_at and not self._stopping.wait(0.25):
             self._tick()
 
-    def _log(self, reports: dict[str, Report]) -> None:
+    def _log(self, reports: dict[str, PassReport]) -> None:
         for provider, report in reports.items():
             self.changes += report.slices_read
             for notice in [*dict.fromkeys(report.notices)][:MAX_NOTICES_PER_PASS]:

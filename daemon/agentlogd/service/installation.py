@@ -2,20 +2,18 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
-from agentlogd import archive
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, LockedError
 from agentlogd.core.storage import write_file
-from agentlogd.export.presence import Presence, running_daemon
+from agentlogd.log.daemon import RunningDaemon, ask_daemon, running_daemon
 from agentlogd.service.managers.base import Definition, Manager
-from agentlogd.service.probe import ask_daemon
 
 START_SECONDS = 30.0
 STOP_SECONDS = 20.0
@@ -24,7 +22,7 @@ PAUSE_SECONDS = 0.1
 SERVICE_FILE_MODE = 0o644
 
 
-def install(manager: Manager, definition: Definition, config: Config) -> Presence:
+def install(manager: Manager, definition: Definition, config: Config) -> RunningDaemon:
     """Write the service's file, and return its daemon once that answers."""
     content = manager.render(definition)
     manager.require_session()
@@ -55,7 +53,9 @@ def _start_failure(manager: Manager) -> AgentlogdError:
     return AgentlogdError(problem, f"{next_step} Then install again, or uninstall.")
 
 
-def check_archive(config: Config, daemon: Presence) -> None:
+def check_archive(
+    config: Config, daemon: RunningDaemon, check_remote: Callable[[Config], object]
+) -> None:
     """Raises AgentlogdError unless the archive's remote answers in the daemon's environment."""
     try:
         environment = psutil.Process(daemon.pid).environ()
@@ -65,11 +65,11 @@ def check_archive(config: Config, daemon: Presence) -> None:
             "See the result of its first sync in `agentlogd status`.",
         ) from None
     with _environment(environment):
-        error = _remote_error(config)
+        error = _remote_error(config, check_remote)
     if error is None:
         return
     next_step = error.next_step
-    if _remote_error(config) is None:
+    if _remote_error(config, check_remote) is None:
         next_step = (
             "This shell can, so the service lacks something of it, most often the ssh agent. Give"
             " the remote a key of its own in ~/.ssh/config, or see docs/service.md."
@@ -77,9 +77,11 @@ def check_archive(config: Config, daemon: Presence) -> None:
     raise AgentlogdError(f"the service runs, but {error.problem}", next_step)
 
 
-def _remote_error(config: Config) -> AgentlogdError | None:
+def _remote_error(
+    config: Config, check_remote: Callable[[Config], object]
+) -> AgentlogdError | None:
     try:
-        archive.check_remote(config)
+        check_remote(config)
     except AgentlogdError as error:
         return error
     return None

@@ -4,17 +4,16 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from agentlogd.core import paths, projects
-from agentlogd.core.forgotten import Forgotten
-from agentlogd.core.privacy import Privacy
-from agentlogd.export.extraction import Selection
-from agentlogd.export.log import Record
+from agentlogd.log.record import RawRecord
+from agentlogd.privacy.forgotten import Forgotten
+from agentlogd.privacy.verdict import Privacy, Selection
 from agentlogd_exporters.events import Origin
 
 
-def call_filter(repository: str | None, failed: bool) -> Callable[[Record], bool]:
+def call_filter(repository: str | None, failed: bool) -> Callable[[RawRecord], bool]:
     in_repository = _repository_filter(repository) if repository else None
 
-    def wanted(call: Record) -> bool:
+    def wanted(call: RawRecord) -> bool:
         if failed and call.get("tool_status") != "error":
             return False
         return in_repository is None or in_repository(call)
@@ -22,7 +21,7 @@ def call_filter(repository: str | None, failed: bool) -> Callable[[Record], bool
     return wanted
 
 
-def _repository_filter(name: str) -> Callable[[Record], bool]:
+def _repository_filter(name: str) -> Callable[[RawRecord], bool]:
     """A path takes in what `--once --repo` would: its subfolders and its worktrees."""
     if not paths.is_path(name):
         return lambda call: name in (call.get("repo"), call.get("project"))

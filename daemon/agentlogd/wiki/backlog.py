@@ -15,6 +15,7 @@ from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.storage import read_json, write_json
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
+from agentlogd.health.hosts import host_health
 from agentlogd.history import open_history
 from agentlogd.wiki.manifest import Manifest, read_manifest
 from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
@@ -39,7 +40,7 @@ def sync_archive(config: Config, progress: Progress = ignore_progress) -> TaskRe
 
 def check_backlog(config: Config) -> tuple[list[str], dict[str, float]]:
     """The warnings and the figures. A sparse clone has no wiki to look at."""
-    health = [] if config.archive.sparse else archive.host_health(config)
+    health = [] if config.archive.sparse else host_health(config)
     ingest_hosts = [each.host for each in health if each.heartbeat and each.heartbeat.ingest]
     if not ingest_hosts:
         return [], figures(note_waiting(Manifest(), {}))

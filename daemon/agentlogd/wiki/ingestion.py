@@ -15,13 +15,14 @@ from agentlogd import archive
 from agentlogd.core import paths
 from agentlogd.core.config import MINUTE, Config
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, UsageError
-from agentlogd.core.forgotten import load_forgotten, unfinished_marker
 from agentlogd.core.locks import locked
 from agentlogd.core.progress import Progress, ignore_progress
-from agentlogd.core.summarizer import Summarizer, load_summarizer
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count, format_duration
+from agentlogd.health.hosts import HostHealth, host_health
 from agentlogd.history import History, open_history, update_index
+from agentlogd.privacy.forgotten import load_forgotten, unfinished_marker
+from agentlogd.summarizer import Summarizer, load_summarizer
 from agentlogd.wiki import backlog, files, names, summaries
 from agentlogd.wiki.extraction import extract, make_entry
 from agentlogd.wiki.manifest import in_order, read_manifest, write_manifest
@@ -96,7 +97,7 @@ class _Run:
         self._topics: dict[str, Topic] = {}
         self._spending = summaries.load_spending()
         self._warnings: list[str] = []
-        known = {each.host for each in archive.host_health(config)}.union(*self._hosts.values())
+        known = {each.host for each in host_health(config)}.union(*self._hosts.values())
         if options.host and options.host not in known:
             problem = f"the archive has no host {options.host}"
             raise UsageError(problem, f"Name one of: {', '.join(sorted(known))}.")
@@ -175,7 +176,7 @@ class _Run:
                 )
         result.warnings = self._warnings[-MAX_WARNINGS:]
         result.figures = backlog.figures(backlog.note_waiting(self._manifest, self._topics))
-        if stale := [each for each in archive.host_health(self._config) if each.is_overdue]:
+        if stale := [each for each in host_health(self._config) if each.is_overdue]:
             report.stale_hosts = [each.host for each in stale]
             result.exit_code = EXIT_FAILED
             result.problem = f"the wiki may be incomplete: {'; '.join(map(_silence, stale))}"
@@ -226,7 +227,7 @@ def _refuse_unfinished_forget() -> None:
         )
 
 
-def _silence(host: "archive.HostHealth") -> str:
+def _silence(host: "HostHealth") -> str:
     if not host.seen_at:
         return f"{host.host} has never reported"
     return f"{host.host} has been silent for {format_duration(time.time() - host.seen_at)}"

@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.forgotten import Forgotten
 from agentlogd.core.storage import read_json
+from agentlogd.privacy.forgotten import Forgotten
 from agentlogd.wiki import names
 from agentlogd.wiki.files import write_if_different
 

@@ -11,12 +11,12 @@ from agentlogd.core import paths
 from agentlogd.core.config import DAY, Config
 from agentlogd.core.progress import Progress
 from agentlogd.core.storage import read_json, write_json
-from agentlogd.core.summarizer import Call as ToolUse
-from agentlogd.core.summarizer import Said as Message
-from agentlogd.core.summarizer import Summarizer, SummarizerError, SummarizerMissingError
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count, format_time
 from agentlogd.history import Said, open_history
+from agentlogd.summarizer import Call as ToolUse
+from agentlogd.summarizer import Said as Message
+from agentlogd.summarizer import Summarizer, SummarizerError, SummarizerMissingError
 from agentlogd.wiki.manifest import Outcome
 from agentlogd.wiki.topics import Conversation, Topic
 from agentlogd_exporters.events import Status

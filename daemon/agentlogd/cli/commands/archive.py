@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentlogd import archive
 from agentlogd.cli import options
 from agentlogd.cli.output import (
     confirm,
@@ -22,10 +21,11 @@ from agentlogd.core.config import Config, parse_host
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.tasks import run_task
 from agentlogd.core.units import format_count, format_duration, format_size, parse_duration
+from agentlogd.health.hosts import host_health
 
 if TYPE_CHECKING:
-    from agentlogd.archive.health import HostSummary
     from agentlogd.archive.preview import Preview
+    from agentlogd.health.hosts import HostSummary
 
 ALIAS = options.Parsed("alias", parse_host)
 MAX_FILES_NAMED = 10
@@ -118,7 +118,8 @@ def hosts(
     expect: tuple[str, ...], silence: str | None, retire: tuple[str, ...], as_json: bool
 ) -> None:
     """List the hosts as of the last sync. Exits 1 if an expected one is missing or silent."""
-    from agentlogd.archive import access, health, layout
+    from agentlogd.archive import access, layout
+    from agentlogd.health import hosts as health
 
     if silence and not expect:
         raise click.UsageError("--silence needs --expect.")
@@ -132,7 +133,7 @@ def hosts(
         change_expected(config, expect, retire, silence)
     for problem in health.parse_expected(health.read_expected(clone.path))[1]:
         warn(problem)
-    found = archive.host_health(config)
+    found = host_health(config)
     ingest_host = layout.read_manifest(clone.path).ingest_host
     rows = [health.summary(host, ingest_host) for host in found]
     if as_json:

@@ -11,9 +11,9 @@ from agentlogd.cli.output import confirm, format_table, print_json, print_text, 
 from agentlogd.core import paths
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError
 from agentlogd.core.locks import locked
-from agentlogd.core.privacy import load_privacy
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count, format_size
+from agentlogd.privacy.verdict import load_privacy
 from agentlogd.review.batch import Batch, Outcome, Result
 from agentlogd.review.memory import load_memory
 from agentlogd.review.places import require_ledgers

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from agentlogd import archive
 from agentlogd.cli import options
 from agentlogd.cli.output import format_table, print_json, print_text, say, warn
 from agentlogd.cli.overrides import given_overrides, overrides_in_force
@@ -65,7 +66,7 @@ def install(kind: str, force: bool, as_json: bool) -> None:
     for hint in manager.hints():
         say(hint)
     if config.archive.remote:
-        installation.check_archive(config, daemon)
+        installation.check_archive(config, daemon, archive.check_remote)
         say("The service can reach the archive's remote.")
 
 

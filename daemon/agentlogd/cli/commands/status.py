@@ -12,8 +12,8 @@ from agentlogd.cli.styled import Paragraph, Span, print_paragraphs
 from agentlogd.core import paths
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.text import one_line
-from agentlogd.service.concerns import Concern, all_clear, find_concerns, find_notes
-from agentlogd.service.status import AgentStatus, Status, read_status
+from agentlogd.health.concerns import Concern, all_clear, find_concerns, find_notes
+from agentlogd.health.status import AgentStatus, Status, read_status
 
 MAX_DETAILS = 3
 DAEMON_STATES = {

@@ -18,9 +18,9 @@ from agentlogd.cli.overrides import overrides_in_force
 from agentlogd.cli.styled import local_time, on_terminal
 from agentlogd.core import paths
 from agentlogd.core.text import one_line
-from agentlogd.export.folder import LogFolder
-from agentlogd.export.log import Record
-from agentlogd.service.following import Follower
+from agentlogd.log.folder import LogFolder
+from agentlogd.log.following import Follower
+from agentlogd.log.record import RawRecord
 from agentlogd.service.selecting import call_filter
 from agentlogd_exporters import PROVIDERS
 
@@ -86,7 +86,7 @@ def _warn_if_no_daemon(output: Path) -> None:
 
 
 def _follow(
-    follower: Follower, wanted: Callable[[Record], bool], show: Callable[[Record], str]
+    follower: Follower, wanted: Callable[[RawRecord], bool], show: Callable[[RawRecord], str]
 ) -> None:
     """Ends when the reader of a pipe has gone, even if there is nothing to write."""
     hang_up = select.poll()
@@ -97,11 +97,11 @@ def _follow(
             click.echo(show(call))
 
 
-def _as_json(call: Record) -> str:
+def _as_json(call: RawRecord) -> str:
     return json.dumps(call, separators=(",", ":")).replace("\x7f", r"\u007f")
 
 
-def _as_line(call: Record) -> str:
+def _as_line(call: RawRecord) -> str:
     """A record may come from an edited file, so no value is taken to have its proper type."""
 
     def first(*keys: str, width: int = NAME_WIDTH) -> str:

@@ -7,11 +7,11 @@ from datetime import timedelta
 from pathlib import Path
 
 from agentlogd.archive import is_archived
-from agentlogd.core.privacy import Privacy, load_privacy
 from agentlogd.core.units import format_count, format_duration, format_size
 from agentlogd.doctor.model import UNREADABLE, Audit, Concern, Fix, Rule, Severity, shell
 from agentlogd.doctor.modes import check_modes
 from agentlogd.doctor.scope import Scope, existing, matching
+from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, Request, UnreadableError
 from agentlogd_exporters.discovery import Listing, Source, discover

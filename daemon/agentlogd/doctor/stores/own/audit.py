@@ -19,9 +19,9 @@ from agentlogd.doctor.processes import describe, lock_holders
 from agentlogd.doctor.scope import Scope, matching
 from agentlogd.doctor.stores.own import rules
 from agentlogd.doctor.stores.own.log import audit_log
-from agentlogd.export.activity import MAX_WATCHED_FOLDERS
-from agentlogd.export.folder import REPOSITORY_LOGS, LogFolder
+from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.service import Overrides, ServiceState, service_state
+from agentlogd.sources.recent_files import MAX_WATCHED_FOLDERS
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import discover
 

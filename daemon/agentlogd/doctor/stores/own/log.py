@@ -14,10 +14,11 @@ from agentlogd.doctor.model import Audit, after_backup, shell, some
 from agentlogd.doctor.processes import lock_holders
 from agentlogd.doctor.stores.own import rules
 from agentlogd.export import cache
-from agentlogd.export.days import DayFiles
-from agentlogd.export.folder import LogFolder
-from agentlogd.export.log import day_of, is_blank, parse_line, read_lines, record_id
-from agentlogd.export.tables import FileState, Tables
+from agentlogd.export.cache import Tables
+from agentlogd.export.day_files import DayFiles, FileState
+from agentlogd.log.files import day_of, is_blank, parse_line, read_lines
+from agentlogd.log.folder import LogFolder
+from agentlogd.log.record import record_id
 from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.agent import BusyError, UnreadableError
 

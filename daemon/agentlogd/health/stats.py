@@ -1,0 +1,91 @@
+"""The stored facts behind `status`, the metrics and the heartbeat.
+
+A pass publishes them as one small file, so that nobody who asks has to wait for the cache.
+"""
+
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from agentlogd.core.storage import read_json, write_file
+from agentlogd.core.units import format_time
+from agentlogd.log.folder import LogFolder
+
+FORMAT_VERSION = 1
+UNKNOWN_TYPE_MEMORY_SECONDS = 86_400
+MAX_UNKNOWN_TYPES = 50
+
+# A counter's name and its two labels.
+CounterKey = tuple[str, str, str]
+
+
+class AgentStats(Struct):
+    roots: list[str] = []
+    installed: bool = False  # Whether any of the roots exists.
+    sources: int = 0
+    first_seen: float | None = None
+    last_success: float | None = None
+    backlog_files: int = 0
+    backlog_bytes: int = 0
+    held_calls: int = 0
+    unreadable: dict[str, str] = {}  # Path to reason.
+    unknown_types: dict[str, float] = {}  # Name to the time when it was last seen.
+    calls: dict[str, dict[str, int]] = {}  # By tool and status.
+    hours: dict[str, dict[str, int]] = {}  # Calls of the last week, by `ts[:13]` and status.
+    tokens: dict[str, dict[str, int]] = {}  # By model and kind.
+    remarks: dict[str, int] = {}  # Calls by their `reason` or `unclear`.
+    unrecognized_hours: dict[str, int] = {}  # Such calls of the last week, by `ts[:13]`.
+    empty_roots: list[str] = []  # Those of the config that hold none of the agent's files.
+    skipped: dict[str, int] = {}
+    lag_buckets: dict[str, int] = {}  # By upper limit in seconds; not cumulative.
+    lag_seconds: float = 0
+
+    @property
+    def total_calls(self) -> int:
+        return sum(sum(by_status.values()) for by_status in self.calls.values())
+
+    def recent_unknown_types(self, ignored: list[str]) -> list[str]:
+        start = time.time() - UNKNOWN_TYPE_MEMORY_SECONDS
+        seen = self.unknown_types
+        return sorted(name for name in seen if seen[name] > start and name not in ignored)
+
+    def recent_unrecognized_results(self) -> int:
+        start = format_time(time.time() - UNKNOWN_TYPE_MEMORY_SECONDS)[:13]
+        return sum(number for hour, number in self.unrecognized_hours.items() if hour >= start)
+
+    def note_unknown_types(self, seen: dict[str, float]) -> None:
+        by_time = sorted((self.unknown_types | seen).items(), key=lambda item: item[1])
+        self.unknown_types = dict(by_time[-MAX_UNKNOWN_TYPES:])
+
+    def set_counters(self, counters: dict[CounterKey, float]) -> None:
+        tables: dict[str, dict[str, dict[str, int]]] = {}
+        for (name, first, second), value in counters.items():
+            tables.setdefault(name, {}).setdefault(first, {})[second] = int(value)
+        self.calls = tables.get("calls", {})
+        self.hours = tables.get("hour", {})
+        self.tokens = tables.get("tokens", {})
+        self.remarks, self.unrecognized_hours, self.skipped, self.lag_buckets = (
+            {label: row[""] for label, row in tables.get(name, {}).items()}
+            for name in ("remarks", "hour_unrecognized", "skipped", "lag")
+        )
+        self.lag_seconds = counters.get(("lag_ms", "", ""), 0) / 1000
+
+
+class _Facts(Struct):
+    v: int = FORMAT_VERSION
+    providers: dict[str, AgentStats] = {}
+
+
+def _facts_file(output: Path) -> Path:
+    return LogFolder(output).cache / "facts.json"
+
+
+def read_stats(output: Path) -> dict[str, AgentStats]:
+    """By provider. One that no pass has looked at yet is absent."""
+    return (read_json(_facts_file(output), _Facts, FORMAT_VERSION) or _Facts()).providers
+
+
+def write_stats(output: Path, providers: dict[str, AgentStats]) -> None:
+    write_file(_facts_file(output), msgspec.json.encode(_Facts(providers=providers)), durable=False)

@@ -1,0 +1,1 @@
+"""The log: its records, its files, and reading it back."""

@@ -1,0 +1,1 @@
+"""What may be stored: the verdict on a session, redaction, and what was forgotten."""

@@ -1,0 +1,1 @@
+"""Finding the agents' files, and reading them in slices."""
