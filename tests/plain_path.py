@@ -1,13 +1,15 @@
 """agentlogd without its short cuts, to show that they change no record.
 
 It uses no helper process, has the standard library parse every line and document in full before
-any field is picked, tries each redaction rule on all of every text, and has the ledger look up and
+any field is picked, tries each redaction rule on all of every text, and has the writer look up and
 count each record by itself.
 """
 
 import json
 import re
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from agentlogd.cli.main import main
 from agentlogd.export import extraction
@@ -26,7 +28,7 @@ def parsed_in_full(data):
 
 def without_blocks(*arguments):
     extract = digest(*arguments)
-    return extraction.Extract([], extract.all_entries(), extract.outcomes)
+    return replace(extract, blocks=[], entries=extract.all_entries())
 
 
 extraction.Extractor.digest = without_blocks

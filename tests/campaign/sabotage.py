@@ -9,7 +9,7 @@ commit = LogWriter.commit
 
 
 def commit_the_cache_first(ledger):
-    if ledger._batch.ids:
+    if ledger._batch_ids:
         ledger._database.commit()
         time.sleep(0.2)  # A slow disk, so that a short run hits the gap too.
     commit(ledger)

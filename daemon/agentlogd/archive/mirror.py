@@ -17,13 +17,14 @@ from agentlogd.archive.log_mirror import LogMirror
 from agentlogd.archive.rules import load_rules
 from agentlogd.archive.screen import Screen, Verdict
 from agentlogd.archive.scrub import forgetter_for, scrubber_for
-from agentlogd.archive.survey import Item, Survey, patiently
+from agentlogd.archive.survey import Item, Survey
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.projects import is_within
 from agentlogd.core.text import markdown_text
 from agentlogd.core.units import format_size, format_time
 from agentlogd.log.files import day_files
+from agentlogd.sources.slices import patiently
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.events import Origin

@@ -2,14 +2,13 @@
 
 import os
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cache, cached_property, partial
 from hashlib import sha256
 from itertools import chain, count
-from typing import Literal, TypeVar
+from typing import Literal
 
 from msgspec import Struct
 
@@ -22,16 +21,12 @@ from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress
 from agentlogd.privacy.verdict import Selection
-from agentlogd.sources.slices import Failure, read_slice
+from agentlogd.sources.slices import Failure, patiently, read_source
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
 from agentlogd_exporters.discovery import DATABASE_SUFFIX, Source, discover
 from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, ToolCall
 
-T = TypeVar("T")
-
-BUSY_TRIES = 4
-BUSY_PAUSE_SECONDS = 0.1
 # A smaller file is quicker read again than its checkpoint is loaded at every sync.
 MIN_CHECKPOINTED_BYTES = 1 << 20
 
@@ -119,7 +114,7 @@ class Survey:
             try:
                 sessions = patiently(partial(agent.archiving.capture().sessions, source))
                 if self.rules.forgets_steps:
-                    patiently(partial(self._read_origins, source, read, self._reader(agent.name)))
+                    self._read_origins(source, read, self._reader(agent.name))
             except (OSError, UnreadableError) as error:
                 self.cannot_read(source, error)
                 return
@@ -142,7 +137,7 @@ class Survey:
             self._add_origins(note, [owner] if owner else [])
         elif item.role == "transcript":
             try:
-                patiently(partial(self._read_origins, item.source, note, reader))
+                self._read_origins(item.source, note, reader)
             except UnreadableError as error:
                 self.cannot_read(item.source, error)
                 return
@@ -150,14 +145,11 @@ class Survey:
         self.has_learnt = True
 
     def _read_origins(self, source: Source, note: Note, reader: "_OriginReader") -> None:
-        while True:
-            result = read_slice(reader, source, note.checkpoint)
+        for result in read_source(reader, source, note.checkpoint):
             if isinstance(result, Failure):
                 raise (BusyError if result.passing else UnreadableError)(result.reason)
             self._add_origins(note, result.found)
             note.checkpoint = result.checkpoint
-            if not result.remaining_bytes:
-                break
         if source.size < MIN_CHECKPOINTED_BYTES:
             note.checkpoint = b""
 
@@ -200,15 +192,6 @@ def may_be_stored(name: str) -> bool:
         or _UNSTORABLE.search(name)
         or PART_SUFFIX.search(name)
     )
-
-
-def patiently(read: Callable[[], T]) -> T:
-    for _ in range(BUSY_TRIES - 1):
-        try:
-            return read()
-        except BusyError:
-            time.sleep(BUSY_PAUSE_SECONDS)
-    return read()
 
 
 @cache

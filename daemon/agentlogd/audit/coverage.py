@@ -4,17 +4,16 @@ import os
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import orjson
-
 from agentlogd.audit.counting import Count
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.units import format_count, parse_time
 from agentlogd.export.extraction import Extractor
 from agentlogd.health.stats import AgentStats, read_stats
+from agentlogd.log.record import CallRecord
 from agentlogd.privacy.verdict import Selection
 from agentlogd.sources.listing import list_sources
-from agentlogd.sources.slices import Failure, read_slice
+from agentlogd.sources.slices import Failure, read_source
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import Source
 
@@ -83,17 +82,17 @@ def _has_later_call(
     """Whether a call of this repository is newer than the log. Adds to `unreadable` on the way."""
     budget = MAX_PROBED_BYTES
     for source in sorted(sources, key=lambda source: (-source.modified_at, source.path)):
-        checkpoint, unread = b"", source.size
-        while unread and budget > 0:
-            result = read_slice(extractor, source, checkpoint)
+        unread = source.size
+        for result in read_source(extractor, source):
             if isinstance(result, Failure):
                 unreadable |= {} if result.passing else {source.path: result.reason}
                 break
-            for entry in result.found.all_entries():
-                if entry.day.startswith("session") and not (entry.pending or entry.copied):
-                    made_at = parse_time(orjson.loads(entry.line)["ts"])
-                    if made_at > last_time + CLOCK_SLACK_SECONDS:
-                        return True
+            for record in result.found.all_entries():
+                has_ended = isinstance(record, CallRecord) and record.tool_status != "pending"
+                if has_ended and parse_time(record.ts) > last_time + CLOCK_SLACK_SECONDS:
+                    return True
             budget -= max(unread - result.remaining_bytes, 1)
-            checkpoint, unread = result.checkpoint, result.remaining_bytes
+            unread = result.remaining_bytes
+            if budget <= 0:
+                return False
     return False

@@ -1,315 +1,266 @@
-"""One agent's way into the log: what is known to be new, and what is done about it in a pass."""
+"""One agent's work in hand: which of its sources wait to be read, and in what order."""
 
+import enum
 import os
 import re
 import time
 from collections.abc import Callable
 
-from agentlogd.core.config import Config, expand_root
+from agentlogd.core.config import Config
 from agentlogd.core.errors import Notice
-from agentlogd.core.projects import is_within
 from agentlogd.export.extraction import Extract, Extractor
 from agentlogd.export.held import Held
 from agentlogd.export.log_writer import LogWriter
 from agentlogd.health.stats import AgentStats
+from agentlogd.log.record import CallRecord
 from agentlogd.privacy.redaction import Redactor
-from agentlogd.sources.backlog import Backlog, PoolOnDemand
+from agentlogd.sources.backlog import Backlog
 from agentlogd.sources.checkpoints import source_key
-from agentlogd.sources.listing import Census, take_census
+from agentlogd.sources.listing import AgentFiles
+from agentlogd.sources.process_pool import ProcessPool
 from agentlogd.sources.recent_files import RecentFiles
-from agentlogd.sources.retries import Retries
-from agentlogd.sources.slices import Failure, Slice, read_slice
+from agentlogd.sources.slices import Failure, Retries, Slice, read_slice
 from agentlogd_exporters.agent import Agent, SkipReason
-from agentlogd_exporters.discovery import (
-    DATABASE_SUFFIX,
-    Listing,
-    Source,
-    discover_path,
-    still_holds,
-)
+from agentlogd_exporters.discovery import DATABASE_SUFFIX, Listing, Source
 
 # More than this at once is a backlog, and must not hold up other live sessions.
 MAX_LIVE_BYTES = 16 << 20
 MAX_LIVE_SOURCES = 64
+SKIP_ADVICE = {
+    "malformed": ("damaged, and skipped", "Whole records around them were exported."),
+    "oversize": ("too large, and skipped", "The records after them were exported."),
+}
+
+
+class State(enum.Enum):
+    """A queue goes round these. In any of them, a source that is noticed is read at once."""
+
+    SWEEP_DUE = enum.auto()  # All sources are to be looked at, as soon as no backlog is left.
+    READING = enum.auto()  # A sweep has queued what had changed; held calls are settled after it.
+    SETTLED = enum.auto()
 
 
 class AgentQueue:
-    def __init__(self, agent: Agent, config: Config, helpers: PoolOnDemand) -> None:
+    def __init__(self, agent: Agent, config: Config, pool: ProcessPool) -> None:
         self.agent = agent
-        self.roots = config.roots(agent)
-        self.faults = Retries()
-        self.activity = RecentFiles(self.roots)
-        self.wants_sweep = True
-        self._skips = Skips(agent, config.provider(agent.name).ignore_types)
-        self._config = config
-        self._helpers = helpers
+        self.state = State.SWEEP_DUE
+        self.files = AgentFiles(agent, config)
+        self.recent = RecentFiles()
+        self.retries = Retries()
+        self._ignored_types = config.provider(agent.name).ignore_types
+        self._pool = pool
         self._started_at = time.time()
         self._generation = ""
-        self._backlog: Backlog[Extract] | None = None
-        self._queued: set[str] = set()
         self._noticed: dict[str, Source] = {}
-        # Of the sweep in hand, for as long as each of its sources is read just as it was listed.
-        self._listing_digest = ""
-        self._must_settle = False
-        self._census: Census | None = None
+        self._backlog: Backlog[Extract] | None = None
+        self._fully_read: Listing | None = None
+        self._unknown_types: dict[str, float] = {}
 
     @property
-    def backlog_bytes(self) -> int:
-        return self._backlog.bytes if self._backlog else 0
+    def wants_sweep(self) -> bool:
+        return self.state is State.SWEEP_DUE
 
-    @property
-    def has_backlog(self) -> bool:
-        return bool(self._queued)
+    @wants_sweep.setter
+    def wants_sweep(self, is_wanted: bool) -> None:
+        self.state = State.SWEEP_DUE if is_wanted else self.state
 
     @property
     def has_news(self) -> bool:
         return bool(self._noticed)
 
     @property
+    def has_backlog(self) -> bool:
+        return bool(self._backlog and self._backlog.paths)
+
+    @property
+    def backlog_bytes(self) -> int:
+        return self._backlog.bytes if self._backlog else 0
+
+    @property
     def has_work(self) -> bool:
-        may_settle = self._must_settle and not self.faults.retries()
-        return self.wants_sweep or self.has_news or self.has_backlog or may_settle
+        return self.wants_sweep or self.has_news or self.has_backlog or self._may_settle
+
+    @property
+    def _may_settle(self) -> bool:
+        return self.state is State.READING and not (self.has_backlog or self.retries.due_times())
 
     def look_around(self) -> None:
         """Find the files in use, which a sweep does too but only along with much else."""
-        self.activity.replace(self._renew_census().listing)
+        self.recent.replace(self.files.list_all(), self.files.roots)
         self._noticed |= self._live_sources()
 
     def notice(self, path: str) -> None:
         """Hear that a file or folder may have changed."""
-        for root in map(str, self.roots):
-            if is_within(path, root):
-                listing = discover_path(self.agent.layout, root, path, self.activity.folders)
-                self.activity.add(listing)
-                self._noticed |= {source.path: source for source in listing.sources}
-                # Only a sweep can tell what else a new root holds, or that an old one is gone.
-                if path == root and self._census and self._census.is_installed != self._has_root():
-                    self.wants_sweep = True
+        for listing in self.files.list_path(path, self.recent.folders):
+            self.recent.add(listing)
+            self._noticed |= {source.path: source for source in listing.sources}
+            # Only a sweep can tell what else a new root holds, or that an old one is gone.
+            if path in self.recent.roots and self.files.has_come_or_gone():
+                self.state = State.SWEEP_DUE
 
     def notice_due_retries(self) -> None:
-        for path, due in self.faults.retries().items():
+        for path, due in self.retries.due_times().items():
             if due <= time.monotonic():
                 self.notice(path)
                 if path not in self._noticed:
-                    self.faults.clear(path)
+                    self.retries.clear(path)
 
     def restart(self) -> None:
         """Drop all work in hand. It builds on checkpoints that no longer hold."""
-        self._backlog = None
-        self._queued.clear()
-        self._must_settle = False
-        self.wants_sweep = True
+        self.state, self._backlog, self._fully_read = State.SWEEP_DUE, None, None
 
-    def join(self, ledger: LogWriter) -> None:
-        if ledger.state.generation != self._generation:
-            self._generation = ledger.state.generation
+    def restart_if_rebuilt(self, writer: LogWriter) -> None:
+        if writer.state.generation != self._generation:
+            self._generation = writer.state.generation
             self.restart()
 
-    def read_news(self, ledger: LogWriter, extractor: Extractor) -> None:
+    def read_news(self, writer: LogWriter, extractor: Extractor) -> None:
         """Read the sources that were noticed, ahead of any backlog."""
-        noticed, self._noticed, self._listing_digest = self._noticed, {}, ""
-        changed = [*filter(ledger.checkpoints.has_changed, noticed.values())]
+        noticed, self._noticed = self._noticed, {}
+        changed = [*filter(writer.checkpoints.has_changed, noticed.values())]
         for path in noticed.keys() - {source.path for source in changed}:
-            self.faults.clear(path)  # Another run has read it.
+            self.retries.clear(path)  # Another run has read it.
         budget = MAX_LIVE_BYTES
         for number, source in enumerate(self._in_order(changed)):
-            unread_bytes = ledger.checkpoints.unread_bytes(source)
+            unread_bytes = writer.checkpoints.unread_bytes(source)
             # Any slice of a database has its newest calls, however much else is unread.
             is_too_long = unread_bytes > budget and not source.path.endswith(DATABASE_SUFFIX)
             if is_too_long or number >= MAX_LIVE_SOURCES:
                 self._enqueue(source, unread_bytes, extractor)
                 continue
             budget -= unread_bytes if unread_bytes <= budget else 0
-            result = read_slice(extractor, source, ledger.checkpoints.load(source))
-            self._take(result, ledger)
+            result = read_slice(extractor, source, writer.checkpoints.load(source))
+            self._take(result, writer)
             if isinstance(result, Slice) and result.remaining_bytes:
                 self._enqueue(source, result.remaining_bytes, extractor)
 
-    def sweep(self, ledger: LogWriter, extractor: Extractor) -> None:
-        """Look at every source, and queue those that have changed."""
-        census = self._renew_census()
-        listing = census.listing
-        ledger.report.notices += self.faults.update(listing)
-        ledger.report.notices += map(self._empty_root_notice, self._empty_roots(listing))
-        self._skips.count_files(listing.unknown, ledger)
-        # Most sweeps see just what the last one saw, and then need not look up each source.
-        digest = self._generation + census.digest
-        is_as_before = digest == ledger.state.fully_read
-        if not (is_as_before and listing.folders == self.activity.folders):
-            self.activity.replace(listing)
-        changed = [] if is_as_before else ledger.checkpoints.sweep(listing.sources)
+    def sweep(self, writer: LogWriter, extractor: Extractor) -> None:
+        """If it is time to, look at every source and queue those that have changed."""
+        if not self.wants_sweep or self.has_backlog:
+            return
+        self.state = State.READING
+        listing = self.files.list_all()
+        writer.report.notices += self.retries.update(listing) + self.files.notices()
+        if listing is self._fully_read:
+            return  # As in most sweeps, no file has changed since the last.
+        self.recent.replace(listing, self.files.roots)
+        self._count_unknown_files(listing.unknown, writer)
+        changed = writer.checkpoints.sweep(listing.sources)
+        self._fully_read = None if changed else listing
         for source in self._in_order(changed):
-            self._enqueue(source, ledger.checkpoints.unread_bytes(source), extractor)
-        self._listing_digest = digest if len(self._queued) == len(changed) else ""
+            self._enqueue(source, writer.checkpoints.unread_bytes(source), extractor)
         # A session that went on before it was watched must not wait at the end of a backlog.
-        live = self._live_sources()
-        self._noticed |= {path: live[path] for path in live if path in self._queued}
-        self.wants_sweep, self._must_settle = False, True
+        live, queued = self._live_sources(), self._backlog.paths if self._backlog else ()
+        self._noticed |= {path: live[path] for path in live if path in queued}
 
     def read_backlog(
-        self, ledger: LogWriter, deadline: float | None, tick: Callable[[], object]
+        self, writer: LogWriter, deadline: float | None, tick: Callable[[], object]
     ) -> None:
         if self._backlog is None:
             return
-        for result in self._backlog.read(ledger.checkpoints.load, deadline):
-            if not (isinstance(result, Slice) and result.remaining_bytes):
-                self._queued.discard(path := result.source.path)
-                if self.activity.sources.get(path, result.source).stamp != result.source.stamp:
-                    self.notice(path)  # It changed again while it waited.
-            self._take(result, ledger)
+        for result in self._backlog.read(writer.checkpoints.load, deadline):
+            path = result.source.path
+            latest = self.recent.sources.get(path, result.source)
+            if path not in self._backlog.paths and latest.stamp != result.source.stamp:
+                self.notice(path)  # It changed again while it waited.
+            self._take(result, writer)
             tick()
-        if not self._queued:
+        if not self.has_backlog:
             self._backlog = None
 
-    def read_ahead(self, ledger: LogWriter) -> None:
+    def read_ahead(self, writer: LogWriter) -> None:
         if self._backlog:
-            self._backlog.read_ahead(ledger.checkpoints.load)
+            self._backlog.read_ahead(writer.checkpoints.load)
 
-    def settle(self, ledger: LogWriter, is_overdue: Callable[[Held], bool]) -> None:
+    def settle(self, writer: LogWriter, is_overdue: Callable[[Held], bool]) -> None:
         """Once a sweep has been read to its end, write what has nothing left to wait for."""
-        if not self._must_settle or self.has_backlog or self.faults.retries():
+        if not self._may_settle:
             return
-        self._must_settle = False
-        ledger.state.fully_read = self._listing_digest
-        ledger.settle(is_overdue)
+        self.state = State.SETTLED
+        writer.settle(is_overdue)
 
         def has_no_hope(held: Held) -> bool:
-            return held.has_ended or not ledger.checkpoints.has_any(held.sources)
+            return held.has_ended or not writer.checkpoints.has_any(held.sources)
 
-        if any(map(has_no_hope, ledger.waitlist.held.values())) and self._saw_everything(ledger):
-            ledger.settle(has_no_hope)
+        if any(map(has_no_hope, writer.waitlist.held.values())) and self._saw_everything(writer):
+            writer.settle(has_no_hope)
 
-    def _saw_everything(self, ledger: LogWriter) -> bool:
+    def update_stats(self, stats: AgentStats, writer: LogWriter) -> None:
+        stats.roots = [os.fsencode(root).decode(errors="replace") for root in self.files.roots]
+        stats.installed = self.files.is_installed()
+        stats.first_seen = (stats.first_seen or time.time()) if stats.installed else None
+        stats.backlog_files = len(self._backlog.paths) if self._backlog else 0
+        stats.backlog_bytes = self.backlog_bytes
+        held = writer.waitlist.held.values()
+        stats.held_calls = sum(isinstance(each.record, CallRecord) for each in held)
+        stats.set_counters(writer.tables.counters())
+        stats.note_unknown_types(self._unknown_types)
+        if self.files.listing:
+            stats.sources = len(self.files.listing.sources)
+            stats.empty_roots = self.files.empty_roots
+            stats.unreadable = self.retries.unreadable()
+            if not (self.wants_sweep or self.has_backlog):
+                stats.last_success = time.time()
+        self._unknown_types = {}
+
+    def _saw_everything(self, writer: LogWriter) -> bool:
         """Look again: a file that the agent moved during the sweep was in neither place."""
-        listing = self._renew_census().listing
-        changed = ledger.checkpoints.sweep(listing.sources)
-        were_read = (ledger.checkpoints.has_any([source_key(source.path)]) for source in changed)
+        listing = self.files.list_all()
+        changed = writer.checkpoints.sweep(listing.sources)
+        were_read = (writer.checkpoints.has_any([source_key(source.path)]) for source in changed)
         return all(were_read) and not listing.unreadable
 
-    def update_facts(self, facts: AgentStats, ledger: LogWriter) -> None:
-        facts.roots = [os.fsencode(root).decode(errors="replace") for root in self.roots]
-        facts.installed = self._has_root()
-        facts.first_seen = (facts.first_seen or time.time()) if facts.installed else None
-        facts.backlog_files = len(self._queued)
-        facts.backlog_bytes = self.backlog_bytes
-        facts.held_calls = sum("hook" in held.record for held in ledger.waitlist.held.values())
-        facts.set_counters(ledger.tables.counters())
-        facts.note_unknown_types(self._skips.take_unknown_types())
-        if self._census:
-            facts.sources = len(self._census.listing.sources)
-            facts.empty_roots = self._empty_roots(self._census.listing)
-            facts.unreadable = self.faults.unreadable()
-            if not (self.wants_sweep or self.has_backlog):
-                facts.last_success = time.time()
-
-    def _renew_census(self) -> Census:
-        roots = self._config.roots(self.agent)  # A wildcard may match others by now.
-        if not (self._census and roots == self.roots and still_holds(self._census.listing)):
-            self.roots, self.activity.roots = roots, [*map(str, roots)]
-            self._census = take_census(self.agent, roots)
-        return self._census
-
-    def _empty_roots(self, listing: Listing) -> list[str]:
-        """Those of the config that hold no source."""
-        if not (configured := self._config.provider(self.agent.name).roots):
-            return []
-        used = set(map(os.path.realpath, {source.root for source in listing.sources}))
-        return [
-            os.fsencode(entry).decode(errors="replace")
-            for entry in configured
-            if used.isdisjoint(map(os.path.realpath, expand_root(entry)))
-        ]
-
-    def _empty_root_notice(self, root: str) -> Notice:
-        problem = f"this root holds no session of {self.agent.title}"
-        next_step = f"If it should, name the folder that is like ~/{self.agent.default_roots[0]}."
-        return Notice("empty_root", root, problem, next_step)
-
-    def _has_root(self) -> bool:
-        return any(map(os.path.exists, self.roots))
-
     def _live_sources(self) -> dict[str, Source]:
-        latest = self.activity.sources
-        return {path: source for path, source in latest.items() if self._is_live(source)}
+        return {path: each for path, each in self.recent.sources.items() if self._is_live(each)}
 
     def _is_live(self, source: Source) -> bool:
         return source.modified_at > self._started_at
 
     def _in_order(self, sources: list[Source]) -> list[Source]:
-        worth_trying = [*filter(self.faults.is_worth_trying, sources)]
+        worth_trying = [*filter(self.retries.is_worth_trying, sources)]
         return self.agent.order(worth_trying) if len(worth_trying) > 1 else worth_trying
 
     def _enqueue(self, source: Source, unread_bytes: int, extractor: Extractor) -> None:
-        if source.path not in self._queued:
-            self._queued.add(source.path)
-            self._backlog = self._backlog or Backlog(extractor, self._helpers)
-            self._backlog.add(source, unread_bytes)
+        self._backlog = self._backlog or Backlog(extractor, self._pool)
+        self._backlog.add(source, unread_bytes)
 
-    def _take(self, result: Slice[Extract] | Failure, ledger: LogWriter) -> None:
+    def _take(self, result: Slice[Extract] | Failure, writer: LogWriter) -> None:
         source = result.source
         if isinstance(result, Failure):
-            self._listing_digest = ""
-            if notice := self.faults.add(result):
-                ledger.report.notices.append(notice)
+            writer.report.notices += self.retries.add(result)
             return
-        self.faults.clear(source.path)
-        ledger.state.fully_read = ""
-        if not (result.final or result.remaining_bytes):
-            self._listing_digest = ""
-        ledger.report.slices_read += 1
+        self.retries.clear(source.path)
+        writer.report.slices_read += 1
         is_live = self._is_live(source)
-        ledger.admit(result.found, source, is_live)
-        ledger.checkpoints.save(source, result.checkpoint, result.remaining_bytes, result.final)
-        self._skips.count_records(result, ledger)
-        if is_live and result.found:
-            ledger.counts.add_lag(max(time.time() - source.modified_at, 0))
-        ledger.make_room()
-
-
-ADVICE = {
-    "malformed": ("damaged, and skipped", "Whole records around them were exported."),
-    "oversize": ("too large, and skipped", "The records after them were exported."),
-}
-
-
-class Skips:
-    def __init__(self, agent: Agent, ignored_types: list[str]) -> None:
-        self._title = agent.title
-        self._ignored_types = ignored_types
-        self._unknown_types: dict[str, float] = {}
-
-    def count_records(self, result: Slice[Extract], ledger: LogWriter) -> None:
+        writer.admit(result.found, source, is_live)
+        writer.checkpoints.save(source, result.checkpoint, result.remaining_bytes, result.final)
         for (reason, name), number in result.skipped.items():
-            if reason != "unknown_type":
-                what, next_step = ADVICE.get(reason, ADVICE["malformed"])
-                notice = Notice(reason, result.source.path, f"some records are {what}", next_step)
-                _count(reason, number, notice, ledger)
-            elif name not in self._ignored_types:
-                name = _safe_type_name(name)
-                self._unknown_types[name] = time.time()
-                problem = f"{self._title} writes records of the unknown type {name!r}"
-                next_step = "Upgrade agentlogd; if they are harmless, add it to ignore_types."
-                notice = Notice(reason, result.source.root, problem, next_step)
-                _count(reason, number, notice, ledger)
+            self._count_skipped_records(reason, name, number, source, writer)
+        if is_live and result.found:
+            writer.counts.add_lag(max(time.time() - source.modified_at, 0))
+        writer.make_room()
 
-    def count_files(self, unknown: list[str], ledger: LogWriter) -> None:
-        if unknown and (new := ledger.tables.note_unknown_files(unknown)):
+    def _count_skipped_records(
+        self, reason: SkipReason, type_name: str, number: int, source: Source, writer: LogWriter
+    ) -> None:
+        if reason != "unknown_type":
+            what, next_step = SKIP_ADVICE.get(reason, SKIP_ADVICE["malformed"])
+            notice = Notice(reason, source.path, f"some records are {what}", next_step)
+            writer.count_skipped(reason, number, notice)
+        elif type_name not in self._ignored_types:
+            name = _safe_type_name(type_name)
+            self._unknown_types[name] = time.time()
+            problem = f"{self.agent.title} writes records of the unknown type {name!r}"
+            next_step = "Upgrade agentlogd; if they are harmless, add it to ignore_types."
+            writer.count_skipped(reason, number, Notice(reason, source.root, problem, next_step))
+
+    def _count_unknown_files(self, unknown: list[str], writer: LogWriter) -> None:
+        if unknown and (new := writer.tables.note_unknown_files(unknown)):
             others = f" (nor are {len(new) - 1} more)" if len(new) > 1 else ""
-            problem = f"not a known file of {self._title}{others}"
+            problem = f"not a known file of {self.agent.title}{others}"
             next_step = "If the agent made it, its format may have changed: upgrade agentlogd."
             notice = Notice("unknown_file", new[0], problem, next_step)
-            _count("unknown_file", len(new), notice, ledger)
-
-    def take_unknown_types(self) -> dict[str, float]:
-        """Those seen since the last call, each with the time."""
-        seen, self._unknown_types = self._unknown_types, {}
-        return seen
-
-
-def _count(reason: SkipReason, number: int, notice: Notice, ledger: LogWriter) -> None:
-    ledger.counts.add_skipped(reason, number)
-    ledger.report.skipped[reason] += number
-    ledger.report.notices.append(notice)
+            writer.count_skipped("unknown_file", len(new), notice)
 
 
 def _safe_type_name(name: str) -> str:

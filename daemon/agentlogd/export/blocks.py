@@ -1,116 +1,84 @@
-"""Records that are ready to append, with all that the ledger needs without parsing them."""
+"""Records on their way into a day file, as finished lines."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from functools import lru_cache
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import orjson
 from msgspec import Struct
 
-from agentlogd.export.totals import TOKEN_KINDS as TOKEN_KINDS
-from agentlogd.export.totals import Total
 from agentlogd.log.files import FileKind
-from agentlogd.log.record import RawRecord, to_line
+from agentlogd.log.record import (
+    STATUSES,
+    TOKEN_KINDS,
+    Record,
+    UsageRecord,
+    from_raw,
+    to_line,
+    to_raw,
+)
 from agentlogd_exporters.events import COMMON_TOOLS
-from agentlogd_exporters.values import count, text
-
-STATUSES = ("success", "error", "cancelled", "pending", "unknown")
 
 # What records add to the counters. Usage: model and tokens.
 # Calls: tool, status, `reason` or `unclear`, hour and how many.
 Tally = tuple[Any, ...]
 
-
-class Entry(Struct, array_like=True, gc=False):
-    """One record. A pending call, a copy or a running total cannot simply be appended."""
-
-    id: bytes
-    day: str  # The name of its file, without the extension.
-    line: bytes
-    tally: Tally
-    pending: bool = False
-    copied: bool = False
-    series: bytes | None = None
-    total: Total = ()
-    former_series: bytes | None = None  # See `Usage.former_key`.
+tokens_of = attrgetter(*TOKEN_KINDS)
 
 
-class Block(Struct, array_like=True, gc=False):
-    """Records of one day that need only be new. Nearly all are such, and are handled in bulk."""
+class Block(Struct, gc=False):
+    """A batch of records of one day, with all that the writer needs so as not to parse them."""
 
-    day: str
+    day: str  # The name of their file, without the extension.
     ids: list[bytes]  # All different.
     text: bytes  # A line for each id.
     tallies: list[Tally]
 
-    def entries(self, without: Set[bytes] = frozenset()) -> list[Entry]:
-        lines = zip(self.ids, self.text.splitlines(keepends=True), strict=True)
-        return [
-            Entry(identity, self.day, line, tally_of(orjson.loads(line)))
-            for identity, line in lines
-            if identity not in without
-        ]
+    def lines(self) -> Iterable[tuple[bytes, bytes]]:
+        """Each after its id."""
+        return zip(self.ids, self.text.splitlines(keepends=True), strict=True)
+
+    def entries(self, without: Set[bytes] = frozenset()) -> list[Record]:
+        """For the rare block in which some records are held or logged already."""
+        return [from_raw(orjson.loads(line)) for key, line in self.lines() if key not in without]
 
     def without(self, ids: Set[bytes]) -> list["Block"]:
-        if ids.isdisjoint(self.ids):
-            return [self]
-        return [*map(block_of, self.entries(without=ids))]
+        return [self] if ids.isdisjoint(self.ids) else [*map(block_of, self.entries(without=ids))]
 
 
-class Batch:
-    """The records that wait to be appended together. None is in it twice."""
-
-    def __init__(self) -> None:
-        self.ids: set[bytes] = set()
-        self.bytes = 0
-        self._blocks: list[Block] = []
-
-    def add(self, block: Block) -> None:
-        for new in block.without(self.ids):
-            self._blocks.append(new)
-            self.ids.update(new.ids)
-            self.bytes += len(new.text)
-
-    def by_day(self, logged: Set[bytes]) -> list[Block]:
-        """One block for each day, of the records that are not `logged`."""
-        days: dict[str, list[Block]] = {}
-        for block in self._blocks:
-            for new in block.without(logged):
-                days.setdefault(new.day, []).append(new)
-        return [
-            Block(
-                day,
-                [*chain.from_iterable(block.ids for block in blocks)],
-                b"".join(block.text for block in blocks),
-                [*chain.from_iterable(block.tallies for block in blocks)],
-            )
-            for day, blocks in days.items()
-        ]
+def block_of(record: Record) -> Block:
+    day = day_name("usage" if isinstance(record, UsageRecord) else "session", record.ts[:10])
+    return Block(day, [bytes.fromhex(record.id)], to_line(to_raw(record)), [tally_of(record)])
 
 
-def block_of(entry: Entry) -> Block:
-    return Block(entry.day, [entry.id], entry.line, [entry.tally])
+def joined_by_day(blocks: Iterable[Block]) -> list[Block]:
+    days: dict[str, list[Block]] = {}
+    for block in blocks:
+        days.setdefault(block.day, []).append(block)
+    return [
+        Block(
+            day,
+            [*chain.from_iterable(block.ids for block in some)],
+            b"".join(block.text for block in some),
+            [*chain.from_iterable(block.tallies for block in some)],
+        )
+        for day, some in days.items()
+    ]
 
 
-def tool_label(tool: object) -> object:
+def tally_of(record: Record) -> Tally:
+    if isinstance(record, UsageRecord):
+        return record.model or "", *tokens_of(record)
+    status = record.tool_status if record.tool_status in STATUSES else "unknown"
+    return tool_label(record.tool), status, record.reason or record.unclear, record.ts[:13], 1
+
+
+def tool_label(tool: str) -> str:
     return tool if tool in COMMON_TOOLS else "other"
-
-
-def tally_of(record: RawRecord) -> Tally:
-    """The record may come from a file that someone has edited."""
-    if "hook" not in record:
-        return (str(record.get("model", "")), *(count(record.get(kind)) for kind in TOKEN_KINDS))
-    status = record["tool_status"] if record.get("tool_status") in STATUSES else "unknown"
-    remark = text(record.get("reason") or record.get("unclear"))
-    return tool_label(record.get("tool")), status, remark, str(record.get("ts"))[:13], 1
 
 
 @lru_cache(maxsize=64)
 def day_name(kind: FileKind, date: str) -> str:
     return f"{kind}_{date.replace('-', '')}"
-
-
-def entry_of(record: RawRecord) -> Entry:
-    day = day_name("session" if "hook" in record else "usage", record["ts"][:10])
-    return Entry(bytes.fromhex(record["id"]), day, to_line(record), tally_of(record))

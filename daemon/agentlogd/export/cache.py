@@ -1,8 +1,9 @@
-"""The SQLite cache of a log: opening it, and throwing it away when it cannot be trusted."""
+"""The SQLite cache of a log: its tables, and throwing it away when it cannot be trusted."""
 
 import os
 import sqlite3
 import struct
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -19,12 +20,13 @@ from agentlogd.health.stats import CounterKey
 from agentlogd.log.folder import LogFolder
 from agentlogd.sources import checkpoints
 from agentlogd.sources.checkpoints import source_key
-from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.database import read_database
 
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x616C6763
+# In the one table that gets large, a provider is a number. Later ones get a checksum of their name.
+FIRST_NUMBERS = {"codex": 0, "gemini": 1, "hermes": 2, "claude": 3, "pi": 4, "cursor": 5}
 PAGE_CACHE_KIB = 48 << 10
 # These say nothing against the file: throwing it away would not help.
 ENVIRONMENT_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_NOMEM", "SQLITE_BUSY")
@@ -155,8 +157,6 @@ class ProviderState(msgspec.Struct):
     # Changes whenever the checkpoints are dropped, which voids all reading done ahead of time.
     generation: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
     selection: str = ""
-    # The digest of a sweep's listing, once all of it has been read and nothing else since.
-    fully_read: str = ""
     held_serial: int = 0
     has_unmatched_old_lines: bool = False
 
@@ -165,7 +165,7 @@ class Tables:
     def __init__(self, database: sqlite3.Connection, provider: str) -> None:
         self._database = database
         self._provider = provider
-        self._number = PROVIDERS.index(provider)  # Shorter, in the one table that gets large.
+        self._number = FIRST_NUMBERS.get(provider, zlib.crc32(provider.encode()))
 
     def state(self) -> ProviderState | None:
         row = self._select("SELECT state FROM providers WHERE provider = ?").fetchone()

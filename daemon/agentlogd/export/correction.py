@@ -1,16 +1,16 @@
-"""Reading all of an agent's calls afresh, without regard to what the log has."""
+"""`--all`: reading an agent's sources afresh, and correcting the log from what they say now."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import msgspec
 import orjson
 
 from agentlogd.core.progress import Progress
-from agentlogd.export.blocks import Entry, entry_of
 from agentlogd.export.extraction import Extract, Extractor
-from agentlogd.export.held import Waitlist
+from agentlogd.export.held import Waitlist, is_pending
 from agentlogd.export.log_writer import LogWriter
 from agentlogd.export.report import PassReport
 from agentlogd.export.totals import (
@@ -23,12 +23,28 @@ from agentlogd.export.totals import (
 )
 from agentlogd.log.files import parse_line, read_lines, rewrite_file
 from agentlogd.log.old_lines import OldLine, is_old_line, match_old_lines
-from agentlogd.log.record import OUTCOME_KEYS, RawRecord, outcome_of, record_id, to_line
-from agentlogd.sources.backlog import Backlog, PoolOnDemand
+from agentlogd.log.record import (
+    OUTCOME_KEYS,
+    CallRecord,
+    RawRecord,
+    Record,
+    UsageRecord,
+    from_raw,
+    outcome_of,
+    parse_id,
+    record_id,
+    to_line,
+    to_raw,
+)
+from agentlogd.sources.backlog import Backlog
 from agentlogd.sources.listing import list_sources
+from agentlogd.sources.process_pool import ProcessPool
 from agentlogd.sources.slices import Slice
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.discovery import Source
+
+# A copy that has outlived its original would give other values for these.
+PINNED_KEYS = ("ts", "ts_approximate", "model", "session_id", "host")
 
 
 class Rereading:
@@ -37,7 +53,7 @@ class Rereading:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self._waitlist = Waitlist()
-        database.execute("CREATE TABLE found (id BLOB UNIQUE, line BLOB, copied INTEGER)")
+        database.execute("CREATE TABLE found (id BLOB UNIQUE, line BLOB, is_call INT, copied INT)")
         database.execute("CREATE TABLE totals (series BLOB UNIQUE, line BLOB, logged BLOB)")
 
     def find(self, identity: bytes) -> tuple[RawRecord, bool] | None:
@@ -49,15 +65,18 @@ class Rereading:
     def find_growth(self, old: RawRecord, series: bytes) -> RawRecord | None:
         """A record of a running total as it would be made now, with the tokens that it has.
 
-        Those depend on when the total was read, so that no survey can tell them again.
+        Those depend on when the total was read, so that no rereading can tell them again.
         """
         query = "SELECT line, logged FROM totals WHERE series = ?"
         if (row := self._database.execute(query, (series,)).fetchone()) is None:
             return None
-        new, total = orjson.loads(row[0]), total_of(old)
+        new, logged = from_raw(orjson.loads(row[0])), from_raw(old)
+        if not (isinstance(new, UsageRecord) and isinstance(logged, UsageRecord)):
+            return None
+        total = total_of(logged)
         if not has_same_extras(total_of(new), orjson.loads(row[1])):
             total = with_share_of_extras(total, total_of(new))
-        return with_total(new, total) | {"id": old["id"]}
+        return to_raw(with_total(new, total)) | {"id": logged.id}
 
     def note_logged_totals(self, logged: Callable[[bytes], Total]) -> None:
         every = self._database.execute("SELECT series FROM totals").fetchall()
@@ -66,41 +85,45 @@ class Rereading:
 
     def calls(self) -> Iterator[RawRecord]:
         """In the order in which they were first seen."""
-        for (line,) in self._database.execute("SELECT line FROM found ORDER BY rowid"):
-            if "hook" in (record := orjson.loads(line)):
-                yield record
+        for (line,) in self._database.execute(
+            "SELECT line FROM found WHERE is_call ORDER BY rowid"
+        ):
+            yield orjson.loads(line)
 
     def add(self, extract: Extract, source: Source) -> None:
-        for entry in extract.all_entries():
-            if entry.series:
-                self._add_total(entry.series, entry)
-                continue
-            row = (entry.id, entry.line)
-            added = self._database.execute("INSERT OR IGNORE INTO found VALUES (?, ?, 0)", row)
-            is_held = entry.id.hex() in self._waitlist.held
-            if is_held or (added.rowcount and (entry.pending or entry.copied)):
-                self._update(self._waitlist.offer(entry, source))
+        for records, copied in ((extract.all_entries(), False), (extract.copies, True)):
+            for record in records:
+                if isinstance(record, UsageRecord) and record.series:
+                    self._add_total(bytes.fromhex(record.series), record)
+                    continue
+                row = (bytes.fromhex(record.id), _line(record), isinstance(record, CallRecord))
+                added = self._database.execute("INSERT OR IGNORE INTO found VALUES (?,?,?,0)", row)
+                must_wait = added.rowcount and (copied or is_pending(record))
+                if must_wait or record.id in self._waitlist.held:
+                    self._set(self._waitlist.offer(record, copied, source))
         for outcome in extract.outcomes:
-            self._update(self._waitlist.complete(outcome))
+            self._set(self._waitlist.complete(outcome))
 
     def finish(self) -> None:
-        for name, held in self._waitlist.held.items():
-            self._set(bytes.fromhex(name), to_line(held.settled()), held.copied)
+        for held in self._waitlist.held.values():
+            self._set(held.settled(), held.copied)
 
-    def _add_total(self, series: bytes, entry: Entry) -> None:
-        line, query = entry.line, "SELECT line FROM totals WHERE series = ?"
+    def _add_total(self, series: bytes, record: UsageRecord) -> None:
+        query = "SELECT line FROM totals WHERE series = ?"
         if row := self._database.execute(query, (series,)).fetchone():
-            first = orjson.loads(row[0])
-            line = to_line(with_total(first, largest(total_of(first), entry.total)))
-        self._database.execute("INSERT OR REPLACE INTO totals VALUES (?, ?, NULL)", (series, line))
+            first = msgspec.json.decode(row[0], type=UsageRecord)
+            record = with_total(first, largest(total_of(first), total_of(record)))
+        statement = "INSERT OR REPLACE INTO totals VALUES (?, ?, NULL)"
+        self._database.execute(statement, (series, _line(record)))
 
-    def _update(self, entry: Entry | None) -> None:
-        if entry:
-            self._set(entry.id, entry.line, copied=False)
+    def _set(self, record: Record | None, copied: bool = False) -> None:
+        if record:
+            statement = "UPDATE found SET line = ?, copied = ? WHERE id = ?"
+            self._database.execute(statement, (_line(record), copied, bytes.fromhex(record.id)))
 
-    def _set(self, identity: bytes, line: bytes, copied: bool) -> None:
-        statement = "UPDATE found SET line = ?, copied = ? WHERE id = ?"
-        self._database.execute(statement, (line, copied, identity))
+
+def _line(record: Record) -> bytes:
+    return to_line(to_raw(record))
 
 
 @contextmanager
@@ -108,45 +131,41 @@ def rereading(extractor: Extractor, roots: list[Path], progress: Progress) -> It
     """Sources that cannot be read are passed over; the pass that follows reports them."""
     agent = load_agent(extractor.provider)
     with closing(sqlite3.connect("")) as database:
-        survey = Rereading(database)
-        with closing(PoolOnDemand()) as helpers:
-            backlog = Backlog(extractor, helpers)
+        reread = Rereading(database)
+        with closing(ProcessPool()) as pool:
+            backlog = Backlog(extractor, pool)
             for source in agent.order(list_sources(agent, roots).sources):
                 backlog.add(source, source.size)
             total = backlog.bytes
             for result in backlog.read(lambda source: b""):
                 if isinstance(result, Slice):
-                    survey.add(result.found, result.source)
+                    reread.add(result.found, result.source)
                 progress(total - backlog.bytes, total)
-        survey.finish()
-        yield survey
+        reread.finish()
+        yield reread
 
 
-# A copy that has outlived its original would give other values for these.
-PINNED_KEYS = ("ts", "ts_approximate", "model", "session_id", "host")
-
-
-def correct_log(ledger: LogWriter, survey: Rereading) -> None:
+def correct_log(writer: LogWriter, reread: Rereading) -> None:
     """Bring each record up to date, and put one record in place of each call's old lines.
 
     No record moves to another file, and none is dropped before its replacement is on disk, so a
     crash at any point leaves a sound log.
     """
-    covered = match_old_lines(ledger.days.path, survey.calls())
+    covered = match_old_lines(writer.days.path, reread.calls())
     for identity in dict.fromkeys(covered.values()):
-        if found := survey.find(identity):
-            ledger.write_if_new(entry_of(found[0]))
-    ledger.commit()
-    survey.note_logged_totals(ledger.counts.total)
-    ledger.drop_cache()
-    for name in ledger.days.on_disk():
-        _correct_file(path := ledger.days.path / name, survey, covered, ledger.report)
+        if found := reread.find(identity):
+            writer.write_if_new(from_raw(found[0]))
+    writer.commit()
+    reread.note_logged_totals(writer.counts.total)
+    writer.drop_cache()
+    for name in writer.days.on_disk():
+        _correct_file(path := writer.days.path / name, reread, covered, writer.report)
         if not any(read_lines(path)):
             path.unlink()
 
 
 def _correct_file(
-    path: Path, survey: Rereading, covered: dict[OldLine, bytes], report: PassReport
+    path: Path, reread: Rereading, covered: dict[OldLine, bytes], report: PassReport
 ) -> None:
     seen: set[bytes] = set()
     number = -1
@@ -163,7 +182,7 @@ def _correct_file(
         if identity in seen:
             return b""
         seen.add(identity)
-        if (new := _corrected(record, identity, survey)) == record:
+        if (new := _corrected(record, identity, reread)) == record:
             return line
         report.corrected += 1
         return to_line(new)
@@ -171,11 +190,11 @@ def _correct_file(
     rewrite_file(path, revise)
 
 
-def _corrected(old: RawRecord, identity: bytes, survey: Rereading) -> RawRecord:
-    if series := record_id({"id": old.get("series")}):
-        growth = survey.find_growth(old, series)
+def _corrected(old: RawRecord, identity: bytes, reread: Rereading) -> RawRecord:
+    if series := parse_id(old.get("series")):
+        growth = reread.find_growth(old, series)
         return _merged(old, growth) if growth else old
-    if (found := survey.find(identity)) is None:
+    if (found := reread.find(identity)) is None:
         return old
     new, is_copy = found
     # A copy may have made up an outcome for a call that was still open, but never a refusal.

@@ -4,10 +4,11 @@ import time
 from collections import Counter
 
 from agentlogd.core.units import format_time
-from agentlogd.export.blocks import TOKEN_KINDS, Tally
+from agentlogd.export.blocks import Tally
 from agentlogd.export.cache import Tables
 from agentlogd.export.totals import Total
 from agentlogd.health.stats import CounterKey
+from agentlogd.log.record import TOKEN_KINDS
 
 ACTIVITY_SECONDS = 7 * 86_400
 MAX_MODEL_LABELS = 100

@@ -1,4 +1,4 @@
-"""Changing records that are already in the log: for `--all`, and for `forget`."""
+"""Changing or removing records that are already in the log, for `forget`."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from agentlogd.export.day_files import DayFiles
 from agentlogd.export.held import load_waitlist, save_waitlist
 from agentlogd.log.files import day_files, parse_line, read_records, rewrite_file
 from agentlogd.log.folder import LogFolder
-from agentlogd.log.record import RawRecord, outcome_of, to_line
+from agentlogd.log.record import RawRecord, from_raw, outcome_of, to_line, to_raw
 from agentlogd_exporters import PROVIDERS
 
 # Gives the record to keep in place of this one, or None to remove it.
@@ -46,12 +46,12 @@ def _revise_provider(folder: LogFolder, provider: str, revise: Reviser) -> int:
             _revise_file(path, revise)
     waitlist = load_waitlist(folder, provider)
     for name, held in list(waitlist.held.items()):
-        record = revise(settled := held.settled())
+        record = revise(settled := to_raw(held.settled()))
         if record != settled:
             changed += 1
             waitlist.remove(name)
             if record is not None:
-                held.record = revise(held.record) or record
+                held.record = from_raw(revise(to_raw(held.record)) or record)
                 held.copied_outcome = held.copied_outcome and outcome_of(record)
                 waitlist.held[name] = held
     if waitlist.serial:

@@ -1,4 +1,4 @@
-"""The export pass: discover, read, deduplicate, redact, append."""
+"""The export pass. For each agent: recover, read live sessions, sweep, read the backlog, settle."""
 
 import itertools
 import sqlite3
@@ -24,7 +24,7 @@ from agentlogd.health.stats import AgentStats, read_stats, write_stats
 from agentlogd.log.folder import PASS_WAIT_SECONDS, LogFolder
 from agentlogd.log.old_lines import match_old_lines
 from agentlogd.privacy.verdict import Selection, load_privacy
-from agentlogd.sources.backlog import PoolOnDemand
+from agentlogd.sources.process_pool import ProcessPool
 from agentlogd_exporters import load_agent
 
 
@@ -51,24 +51,46 @@ class Exporter:
         self.facts: dict[str, AgentStats] = {}
         self._config = config
         self._options = options
-        self._helpers = PoolOnDemand()
+        self._pool = ProcessPool()
         self._host = host_name(config, remember=not options.dry_run)
         self._largest_backlog = 0
         self._turns = itertools.count()
         names = dict.fromkeys(options.providers or config.enabled_providers())
-        self.feeds = [AgentQueue(load_agent(name), config, self._helpers) for name in names]
-        self._never_looked_at = [*self.feeds]
+        self.queues = [AgentQueue(load_agent(name), config, self._pool) for name in names]
+        self._never_looked_at = [*self.queues]
         # What has been done since `take_reports`, even by a pass that then failed.
         self._reports = {name: PassReport() for name in names}
 
     @property
     def has_work(self) -> bool:
-        return any(feed.has_work for feed in self.feeds)
+        return any(queue.has_work for queue in self.queues)
+
+    @property
+    def has_backlog(self) -> bool:
+        return any(queue.has_backlog for queue in self.queues)
+
+    @property
+    def feeds(self) -> list[AgentQueue]:
+        """The first release's name for `queues`."""
+        return self.queues
+
+    def look_around(self) -> None:
+        for queue in self.queues:
+            queue.look_around()
+
+    def notice(self, path: str) -> None:
+        for queue in self.queues:
+            queue.notice(path)
+
+    def request_sweep(self) -> None:
+        for queue in self.queues:
+            queue.wants_sweep = True
 
     def next_retry(self) -> float | None:
         """When a source that was busy should be tried again, by `time.monotonic()`."""
         return min(
-            (due for feed in self.feeds for due in feed.faults.retries().values()), default=None
+            (due for queue in self.queues for due in queue.retries.due_times().values()),
+            default=None,
         )
 
     def take_reports(self) -> dict[str, PassReport]:
@@ -76,12 +98,12 @@ class Exporter:
         return reports
 
     def close(self) -> None:
-        self._helpers.close()
+        self._pool.close()
 
     def run_pass(self, seconds: float) -> None:
         """Do what there is to do, leaving a backlog for later once `seconds` have passed."""
         with self._locked() as database:
-            self._work(database, time.monotonic() + seconds)
+            self._pass(database, time.monotonic() + seconds)
 
     def run_to_end(self, *, revise: bool = False) -> None:
         """Export all that there is. With `revise`, first correct the log from the sources."""
@@ -93,12 +115,12 @@ class Exporter:
     def _run_to_end(self, revise: bool) -> None:
         with self._locked() as database:
             if revise:
-                for feed in self.feeds:
-                    self._revise(database, feed)
-            self._work(database, None)
+                for queue in self.queues:
+                    self._revise(database, queue)
+            self._pass(database, None)
             while (retry_at := self.next_retry()) or self.has_work:
                 time.sleep(max((retry_at or 0) - time.monotonic(), 0))
-                self._work(database, None)
+                self._pass(database, None)
 
     @contextmanager
     def _locked(self) -> Iterator[sqlite3.Connection]:
@@ -112,121 +134,112 @@ class Exporter:
                 yield database
             except BaseException:
                 # What was read since the last commit is void, and so is all that follows on it.
-                for feed in self.feeds:
-                    feed.restart()
+                for queue in self.queues:
+                    queue.restart()
                 raise
             finally:
-                if not any(feed.has_backlog for feed in self.feeds):
-                    self._helpers.close()
+                if not self.has_backlog:
+                    self._pool.close()
                     self._largest_backlog = 0
 
-    def _work(self, database: sqlite3.Connection, deadline: float | None) -> None:
-        """Each ledger is committed before the next is touched: they share a transaction."""
+    def _pass(self, database: sqlite3.Connection, deadline: float | None) -> None:
+        """Each writer commits before the next is touched, since they share a transaction."""
         selection = self._selection()
-        ledgers: dict[AgentQueue, LogWriter] = {}
+        writers: dict[AgentQueue, LogWriter] = {}
         errors: list[Exception] = []
 
         @contextmanager
-        def sparing_the_others(feed: AgentQueue) -> Iterator[None]:
+        def sparing_the_others(queue: AgentQueue) -> Iterator[None]:
             try:
                 yield
             except (AgentlogdError, OSError) as error:
                 database.rollback()
-                ledgers.pop(feed, None)
+                writers.pop(queue, None)
                 errors.append(error)
 
-        for feed in self.feeds:
-            feed.notice_due_retries()
-        resting = set() if deadline is None else self._resting_feeds()
-        busy = [
-            feed for feed in self.feeds if feed.has_news or (feed.has_work and feed not in resting)
-        ]
-        for feed in sorted(busy, key=lambda feed: not feed.has_news):  # Live sessions come first.
-            with sparing_the_others(feed):
-                ledgers[feed] = self._look(database, feed, selection)
-                if len(ledgers) == 1 and deadline is None:
-                    feed.read_ahead(ledgers[feed])  # Helpers start up while the others are swept.
-        if any(feed.has_backlog for feed in ledgers):
-            self._publish(ledgers)
-        for feed, ledger in list(ledgers.items()):
-            with sparing_the_others(feed):
-                if feed not in resting:
-                    feed.read_backlog(ledger, deadline, self._tick)
-                # The helpers need not stand idle while this agent's records are synced.
-                if waiting := next((other for other in ledgers if other.has_backlog), None):
-                    waiting.read_ahead(ledgers[waiting])
-                feed.settle(ledger, self._is_overdue)
-                ledger.commit()
-        self._publish(ledgers)
+        for queue in self.queues:
+            queue.notice_due_retries()
+        resting = set() if deadline is None else self._resting_queues()
+        busy = [q for q in self.queues if q.has_news or (q.has_work and q not in resting)]
+        # First what is live, and what else each agent has.
+        for queue in sorted(busy, key=lambda queue: not queue.has_news):
+            self._never_looked_at = [other for other in self._never_looked_at if other is not queue]
+            extractor = Extractor(queue.agent.name, self._host, selection, self._options.dry_run)
+            with sparing_the_others(queue):
+                writers[queue] = writer = self._open_writer(database, queue, extractor)
+                queue.read_news(writer, extractor)
+                queue.sweep(writer, extractor)
+                writer.commit()
+                if len(writers) == 1 and deadline is None:
+                    queue.read_ahead(writer)  # The pool starts up while the others are swept.
+        if any(queue.has_backlog for queue in writers):
+            self._publish(writers)
+        # Then the backlogs, and the held calls that have waited long enough.
+        for queue, writer in list(writers.items()):
+            with sparing_the_others(queue):
+                if queue not in resting:
+                    queue.read_backlog(writer, deadline, self._tick)
+                # The pool need not stand idle while this agent's records are synced.
+                if waiting := next((other for other in writers if other.has_backlog), None):
+                    waiting.read_ahead(writers[waiting])
+                queue.settle(writer, self._is_overdue)
+                writer.commit()
+        self._publish(writers)
         if errors:
             raise errors[0]
 
-    def _resting_feeds(self) -> set[AgentQueue]:
+    def _resting_queues(self) -> set[AgentQueue]:
         """A live session waits for a pass to end, so that takes on one long job at most.
 
         The agents' first sweeps come first, and then their backlogs take turns.
         """
-        backlogs = deque(feed for feed in self.feeds if feed.has_backlog)
+        backlogs = deque(queue for queue in self.queues if queue.has_backlog)
         backlogs.rotate(next(self._turns))
         return set([*self._never_looked_at, *backlogs][1:])
-
-    def _look(
-        self, database: sqlite3.Connection, feed: AgentQueue, selection: Selection
-    ) -> LogWriter:
-        """Export an agent's live sessions, and find out what else it has."""
-        self._never_looked_at = [other for other in self._never_looked_at if other is not feed]
-        extractor = Extractor(feed.agent.name, self._host, selection, self._options.dry_run)
-        ledger = self._open_ledger(database, feed, extractor)
-        if feed.has_news:
-            feed.read_news(ledger, extractor)
-        if feed.wants_sweep and not feed.has_backlog:
-            feed.sweep(ledger, extractor)
-        ledger.commit()
-        return ledger
 
     def _selection(self) -> Selection:
         """Made anew for each pass, since the user may have had something forgotten meanwhile."""
         repository = self._options.repository
         return Selection(load_privacy(self._config), str(repository) if repository else None)
 
-    def _new_ledger(self, database: sqlite3.Connection, feed: AgentQueue) -> LogWriter:
-        report = self._reports[feed.agent.name]
-        return LogWriter(self.folder, database, feed.agent, report, self._options.dry_run)
+    def _new_writer(self, database: sqlite3.Connection, queue: AgentQueue) -> LogWriter:
+        report = self._reports[queue.agent.name]
+        return LogWriter(self.folder, database, queue.agent, report, self._options.dry_run)
 
-    def _open_ledger(
-        self, database: sqlite3.Connection, feed: AgentQueue, extractor: Extractor
+    def _open_writer(
+        self, database: sqlite3.Connection, queue: AgentQueue, extractor: Extractor
     ) -> LogWriter:
-        ledger = self._new_ledger(database, feed)
-        ledger.catch_up(extractor.selection, self._tick)
-        feed.join(ledger)
-        if ledger.state.has_unmatched_old_lines:
-            with rereading(extractor, feed.roots, self._options.progress) as survey:
-                ledger.mark_logged(match_old_lines(ledger.days.path, survey.calls()).values())
-            ledger.state.has_unmatched_old_lines = False
-            ledger.commit()
-        return ledger
+        writer = self._new_writer(database, queue)
+        writer.catch_up(extractor.selection, self._tick)
+        queue.restart_if_rebuilt(writer)
+        if writer.state.has_unmatched_old_lines:
+            with rereading(extractor, queue.files.roots, self._options.progress) as reread:
+                writer.mark_logged(match_old_lines(writer.days.path, reread.calls()).values())
+            writer.state.has_unmatched_old_lines = False
+            writer.commit()
+        return writer
 
-    def _revise(self, database: sqlite3.Connection, feed: AgentQueue) -> None:
-        extractor = Extractor(feed.agent.name, self._host, self._selection())
-        ledger = self._new_ledger(database, feed)
-        ledger.start_over(self._tick)
-        if ledger.days.on_disk() and not self._options.dry_run:
-            with rereading(extractor, feed.roots, self._options.progress) as survey:
-                correct_log(ledger, survey)
-            ledger.note_log_is_current()
+    def _revise(self, database: sqlite3.Connection, queue: AgentQueue) -> None:
+        extractor = Extractor(queue.agent.name, self._host, self._selection())
+        writer = self._new_writer(database, queue)
+        writer.start_over(self._tick)
+        if writer.days.on_disk() and not self._options.dry_run:
+            with rereading(extractor, queue.files.roots, self._options.progress) as reread:
+                correct_log(writer, reread)
+            writer.note_log_is_current()
 
     def _is_overdue(self, held: Held) -> bool:
         waited = time.time() - held.since - self._options.asleep_since(held.since)
         return max(waited, 0) >= self._config.settle_after
 
     def _tick(self) -> None:
-        left = sum(feed.backlog_bytes for feed in self.feeds)
+        left = sum(queue.backlog_bytes for queue in self.queues)
         self._largest_backlog = max(self._largest_backlog, left)
         self._options.progress(self._largest_backlog - left, self._largest_backlog)
 
-    def _publish(self, ledgers: dict[AgentQueue, LogWriter]) -> None:
+    def _publish(self, writers: dict[AgentQueue, LogWriter]) -> None:
         self.facts |= read_stats(self.folder.path) if not self._options.dry_run else {}
-        for feed, ledger in ledgers.items():
-            feed.update_facts(self.facts.setdefault(feed.agent.name, AgentStats()), ledger)
+        for queue, writer in writers.items():
+            queue.update_stats(self.facts.setdefault(queue.agent.name, AgentStats()), writer)
         if not self._options.dry_run:
             write_stats(self.folder.path, self.facts)

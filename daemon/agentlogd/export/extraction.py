@@ -1,50 +1,50 @@
-"""From one slice of a source to entries for the log. This may run in a helper process."""
+"""From the events of one slice to records for the log. This may run in the process pool."""
 
 import os
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
-from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from agentlogd.core import projects
-from agentlogd.export.blocks import Block, Entry
-from agentlogd.export.records import Place, RecordMaker
-from agentlogd.log.record import make_id
-from agentlogd.privacy.verdict import Selection
+from agentlogd.export.blocks import Block
+from agentlogd.export.records import RecordMaker, SessionKeys
+from agentlogd.log.record import RawRecord, Record, make_id
+from agentlogd.privacy.verdict import Selection as Selection
 from agentlogd_exporters.agent import Request
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Event, Kind, Origin, Outcome, ToolCall, Usage
 
 
-class LateOutcome(Struct, array_like=True):
+class LateOutcome(Struct):
     """The outcome of a call that was not in the same slice."""
 
-    id: bytes
-    keys: dict[str, Any]
+    id: str
+    keys: RawRecord
     copied: bool
 
 
-class Extract(Struct, array_like=True):
-    blocks: list[Block] = []
-    entries: list[Entry] = []
+class Extract(Struct):
+    """What one slice has for the log."""
+
+    blocks: list[Block] = []  # Finished records. Each is written unless its id is known.
+    entries: list[Record] = []  # Pending calls and running totals, which cannot just be appended.
     outcomes: list[LateOutcome] = []
+    copies: list[Record] = []  # What a fork took over. It counts only if there is no original.
+    former_series: dict[str, bytes] = {}  # By id; see `Usage.former_key`.
 
     def __bool__(self) -> bool:
-        return bool(self.blocks or self.entries or self.outcomes)
+        return bool(self.blocks or self.entries or self.outcomes or self.copies)
 
-    def all_entries(self) -> list[Entry]:
-        return [entry for block in self.blocks for entry in block.entries()] + self.entries
+    def add(self, record: Record, copied: bool, former_series: bytes | None = None) -> None:
+        (self.copies if copied else self.entries).append(record)
+        if former_series:
+            self.former_series[record.id] = former_series
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # On the way from a helper process, pickling each entry would take three times as long.
-        return _unpack, (msgspec.msgpack.encode(self),)
-
-
-def _unpack(data: bytes) -> Extract:
-    return msgspec.msgpack.decode(data, type=Extract)
+    def all_entries(self) -> list[Record]:
+        """All but the copies."""
+        return [record for block in self.blocks for record in block.entries()] + self.entries
 
 
 @dataclass
@@ -64,29 +64,33 @@ class Extractor:
             calls = [call for call in calls if call.ts > forgotten_until]
             usages = [usage for usage in usages if usage.ts > forgotten_until]
 
-        @cache
-        def place_of(origin: Origin) -> Place | None:
-            if origin.cwd and not self.dry_run and os.path.isdir(origin.cwd):
-                projects.remember_worktree(origin.cwd)
-            if not self.selection.includes(origin):
-                return None
-            return maker.place(origin, self.selection.repository_of(origin))
-
+        keys_of = cache(partial(self._session_keys, maker=maker))
         extract = Extract()
-        for (origin, hour, is_plain), some_calls in groupby(calls, _group_of_call):
-            if (place := place_of(origin)) and is_plain:
-                extract.blocks.append(maker.call_block(some_calls, place, hour))
-            elif place:
-                extract.entries += [maker.call_entry(call, place) for call in some_calls]
-        for (origin, hour, is_plain), some_usages in groupby(usages, _group_of_usage):
-            if (place := place_of(origin)) and is_plain:
-                extract.blocks.append(maker.usage_block(some_usages, place, hour))
-            elif place:
-                extract.entries += [maker.usage_entry(usage, place) for usage in some_usages]
+        for (origin, hour, is_finished), some_calls in groupby(calls, _group_of_call):
+            if (shared := keys_of(origin)) and is_finished:
+                extract.blocks.append(maker.call_block(some_calls, shared, hour))
+            elif shared:
+                for call in some_calls:
+                    extract.add(maker.call(call, shared), call.copied)
+        for (origin, hour, is_finished), some_usages in groupby(usages, _group_of_usage):
+            if (shared := keys_of(origin)) and is_finished:
+                extract.blocks.append(maker.usage_block(some_usages, shared, hour))
+            elif shared:
+                for usage in some_usages:
+                    former = usage.former_key and make_id(self.provider, "usage", usage.former_key)
+                    extract.add(maker.usage(usage, shared), usage.copied, former or None)
         for outcome in outcomes:
-            identity = make_id(self.provider, "call", outcome.key)
+            identity = make_id(self.provider, "call", outcome.key).hex()
             extract.outcomes.append(LateOutcome(identity, maker.outcome(outcome), outcome.copied))
         return extract
+
+    def _session_keys(self, origin: Origin, maker: RecordMaker) -> SessionKeys | None:
+        """None for a session that is left out."""
+        if origin.cwd and not self.dry_run and os.path.isdir(origin.cwd):
+            projects.remember_worktree(origin.cwd)
+        if not self.selection.includes(origin):
+            return None
+        return maker.session_keys(origin, self.selection.repository_of(origin))
 
 
 def _group_of_call(call: ToolCall) -> tuple[Origin, str, bool]:
@@ -98,7 +102,10 @@ def _group_of_usage(usage: Usage) -> tuple[Origin, str, bool]:
 
 
 def pair_events(events: list[Event]) -> tuple[list[ToolCall], list[Outcome], list[Usage]]:
-    """The calls, the outcomes whose calls are in another slice, and the usage."""
+    """The calls, the outcomes whose calls are in another slice, and the usage.
+
+    A call gets its outcome here if it can, so that most calls never have to be held.
+    """
     originals: dict[str, ToolCall] = {}
     copies: dict[str, ToolCall] = {}
     unpaired: dict[tuple[str, bool], Outcome] = {}

@@ -4,26 +4,24 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable
 
-import orjson
-
 from agentlogd.core.errors import Notice
-from agentlogd.export.blocks import Batch, Entry, block_of, entry_of
+from agentlogd.export.blocks import Block, block_of, joined_by_day
 from agentlogd.export.cache import ProviderState, Tables
 from agentlogd.export.counters import Counters
 from agentlogd.export.day_files import DayFiles, FileState
 from agentlogd.export.extraction import Extract
-from agentlogd.export.held import Held, load_waitlist, save_waitlist
+from agentlogd.export.held import Held, is_pending, load_waitlist, save_waitlist
 from agentlogd.export.recovery import Recovery
 from agentlogd.export.report import PassReport
 from agentlogd.export.totals import Total, largest, minus, plus, tokens_in, total_of, with_total
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.old_lines import OLD_WRITER_ADVICE
 from agentlogd.log.reader_versions import note_current
-from agentlogd.log.record import make_id, origin_of
+from agentlogd.log.record import Record, UsageRecord, make_id
 from agentlogd.privacy.forgotten import forgotten_ids
 from agentlogd.privacy.verdict import Selection
 from agentlogd.sources.checkpoints import Checkpoints
-from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.agent import Agent, SkipReason
 from agentlogd_exporters.discovery import Source
 
 BATCH_RECORDS = 25_000
@@ -55,24 +53,27 @@ class LogWriter:
         self._agent = agent
         self._provider = agent.name
         self._saved_serial = self.waitlist.serial
-        self._batch = Batch()
+        # What waits to be appended. No id is in it twice.
+        self._batch: list[Block] = []
+        self._batch_ids: set[bytes] = set()
+        self._batch_bytes = 0
         self._committed_at = time.monotonic()
 
     def catch_up(self, selection: Selection, tick: Callable[[], object]) -> None:
         """Take in whatever happened to the log and its state since the last commit."""
-        adoption = Recovery(self.days, self.tables, self.counts, self.report, tick)
+        recovery = Recovery(self.days, self.tables, self.counts, self.report, tick)
         on_disk = self.days.on_disk()
         if not on_disk:
             self.note_log_is_current()
         if self.tables.state() is None or on_disk != self.tables.files():
-            self._adopt(adoption, on_disk)
+            self._adopt(recovery, on_disk)
         lost_held_calls = self.waitlist.serial < self.state.held_serial
         if lost_held_calls or selection.signature != self.state.selection:
             self.checkpoints.clear()
             self.state.generation = ProviderState().generation
             self.state.selection = selection.signature
-            self._release(lambda held: not selection.includes(origin_of(held.record)))
-        if adoption.found_records:
+            self._release(lambda held: not selection.includes(held.record.origin))
+        if recovery.found_records:
             self.mark_logged([])
         self.commit()
 
@@ -87,16 +88,16 @@ class LogWriter:
             note_current(self._folder, self._agent)
 
     def drop_cache(self) -> None:
-        """Call before changing day files by other means. The next ledger rebuilds the cache."""
+        """Call before changing day files by other means. The next writer rebuilds the cache."""
         self.tables.clear()
         self._database.commit()
         self.days.drop_lists()
 
-    def _adopt(self, adoption: Recovery, on_disk: dict[str, FileState]) -> None:
-        adoption.note_deleted_days()
-        if self.tables.state() is None or adoption.has_lost_records(on_disk):
+    def _adopt(self, recovery: Recovery, on_disk: dict[str, FileState]) -> None:
+        recovery.note_deleted_days()
+        if self.tables.state() is None or recovery.has_lost_records(on_disk):
             had_records = bool(self.days.listed_days())
-            self._rebuild(adoption)
+            self._rebuild(recovery)
             for ids in self.days.deleted_ids():
                 self.tables.add_ids(ids)
             if had_records:
@@ -104,18 +105,18 @@ class LogWriter:
                 next_step = "Every source is read once more; nothing is lost or repeated."
                 self._notify("rebuilt", problem, next_step)
             return
-        adoption.adopt(on_disk)
-        if adoption.found_old_lines:
+        recovery.adopt(on_disk)
+        if recovery.found_old_lines:
             self.state.has_unmatched_old_lines = True
             problem = "an older export script or hook still writes here, and repeats calls"
             self._notify("old_writer", problem, OLD_WRITER_ADVICE)
 
-    def _rebuild(self, adoption: Recovery) -> None:
+    def _rebuild(self, recovery: Recovery) -> None:
         self.tables.clear()
         self.state = ProviderState()
         self.days.drop_lists()
-        adoption.adopt(self.days.on_disk())
-        self.state.has_unmatched_old_lines = adoption.found_old_lines
+        recovery.adopt(self.days.on_disk())
+        self.state.has_unmatched_old_lines = recovery.found_old_lines
         self.tables.add_ids(forgotten_ids())
 
     def _notify(self, event: str, problem: str, next_step: str) -> None:
@@ -130,50 +131,58 @@ class LogWriter:
 
     def admit(self, extract: Extract, source: Source, is_live: bool) -> None:
         """Write, hold or drop what was found in a slice."""
+        held = self.waitlist.held
         for block in extract.blocks:
-            held = self.waitlist.held
             if held and not held.keys().isdisjoint(map(bytes.hex, block.ids)):
-                self._admit_each(block.entries(), source, is_live)
+                self._admit_each(Extract(entries=block.entries()), source, is_live)
             else:
-                self._batch.add(block)
-        if extract.entries:
-            self._admit_each(extract.entries, source, is_live)
+                self._add(block)
+        if extract.entries or extract.copies:
+            self._admit_each(extract, source, is_live)
         for outcome in extract.outcomes:
             self._write(self.waitlist.complete(outcome))
 
-    def _admit_each(self, entries: list[Entry], source: Source, is_live: bool) -> None:
-        known = self.tables.known(entry.id for entry in entries)
-        for entry in entries:
-            if entry.series and not entry.copied:
-                self._write_growth(entry, already_written=entry.id in known)
-            elif entry.id in known or entry.id in self._batch.ids:
-                continue
-            elif entry.pending or entry.copied or entry.id.hex() in self.waitlist.held:
-                self._write(self.waitlist.offer(entry, source, is_live))
-            else:
-                self._write(entry)
+    def _admit_each(self, extract: Extract, source: Source, is_live: bool) -> None:
+        for records, copied in ((extract.entries, False), (extract.copies, True)):
+            ids = [bytes.fromhex(record.id) for record in records]
+            known = self.tables.known(ids)
+            for identity, record in zip(ids, records, strict=True):
+                former = extract.former_series.get(record.id)
+                if isinstance(record, UsageRecord) and record.series and not copied:
+                    self._write_growth(record, identity in known, former)
+                elif identity in known or identity in self._batch_ids:
+                    continue
+                elif copied or is_pending(record) or record.id in self.waitlist.held:
+                    self._write(self.waitlist.offer(record, copied, source, is_live))
+                    if former:
+                        self.waitlist.held[record.id].former_series = former
+                else:
+                    self._write(record)
 
     def settle(self, is_due: Callable[[Held], bool]) -> None:
         """Write the held records that are due, as they are."""
         for held in self._release(is_due):
-            entry = entry_of(held.settled())
-            if series := held.record.get("series"):
-                entry.series, entry.total = bytes.fromhex(series), total_of(held.record)
-                entry.former_series = held.former_series
-                self._write_growth(entry, already_written=self._has(entry))
-            elif self.write_if_new(entry):
+            record = held.settled()
+            if isinstance(record, UsageRecord) and record.series:
+                self._write_growth(record, self._has(record), held.former_series)
+            elif self.write_if_new(record):
                 self.report.pending += not held.has_ended
 
-    def write_if_new(self, entry: Entry) -> bool:
+    def write_if_new(self, entry: Record) -> bool:
         if is_new := not self._has(entry):
             self._write(entry)
         return is_new
+
+    def count_skipped(self, reason: SkipReason, number: int, notice: Notice) -> None:
+        self.counts.add_skipped(reason, number)
+        self.report.skipped[reason] += number
+        self.report.notices.append(notice)
 
     def make_room(self) -> None:
         """Call between slices, where records and checkpoints agree."""
         if time.monotonic() - self._committed_at > COMMIT_SECONDS:
             self.commit()
-        elif len(self._batch.ids) >= BATCH_RECORDS or self._batch.bytes >= BATCH_BYTES:
+        elif len(self._batch_ids) >= BATCH_RECORDS or self._batch_bytes >= BATCH_BYTES:
             self._flush()
 
     def commit(self) -> None:
@@ -187,8 +196,10 @@ class LogWriter:
         self._committed_at = time.monotonic()
 
     def _flush(self) -> None:
-        # The ids count only once they are committed, which is after the log has been synced.
-        blocks = self._batch.by_day(logged=self.tables.add_ids(self._batch.ids))
+        # This is where a record that the log has is dropped. The new ids count only once they are
+        # committed, which is after the log has been synced.
+        logged = self.tables.add_ids(self._batch_ids)
+        blocks = joined_by_day(new for block in self._batch for new in block.without(logged))
         written = self.days.append(blocks)
         for block in blocks:
             self.counts.add(block.day, block.tallies)
@@ -203,34 +214,40 @@ class LogWriter:
             self.tables.save_file(name, state)
         self.counts.save()
         self.tables.save_state(self.state)
-        self._batch = Batch()
+        self._batch, self._batch_ids, self._batch_bytes = [], set(), 0
 
-    def _has(self, entry: Entry) -> bool:
-        return entry.id in self._batch.ids or bool(self.tables.known([entry.id]))
+    def _has(self, record: Record) -> bool:
+        identity = bytes.fromhex(record.id)
+        return identity in self._batch_ids or bool(self.tables.known([identity]))
 
-    def _write(self, entry: Entry | None) -> None:
-        if entry is not None:
-            self._batch.add(block_of(entry))
+    def _add(self, block: Block) -> None:
+        for new in block.without(self._batch_ids):
+            self._batch.append(new)
+            self._batch_ids.update(new.ids)
+            self._batch_bytes += len(new.text)
 
-    def _write_growth(self, entry: Entry, already_written: bool) -> None:
+    def _write(self, record: Record | None) -> None:
+        if record is not None:
+            self._add(block_of(record))
+
+    def _write_growth(
+        self, record: UsageRecord, already_written: bool, former_series: bytes | None
+    ) -> None:
         """Of a running total, write only what the log does not have yet."""
-        assert entry.series
-        before = self.counts.total(entry.series)
-        growth = after = entry.total
+        assert record.series
+        before = self.counts.total(series := bytes.fromhex(record.series))
+        growth = after = total = total_of(record)
         if any(before):
-            after = largest(before, entry.total)
+            after = largest(before, total)
             growth = minus(after, before)
             if not any(tokens_in(growth)):
                 return  # A cost that comes late goes with the next tokens.
-        self.counts.set_total(entry.series, after)
-        if entry.former_series:
-            growth = self._less_what_was_counted(growth, entry.former_series)
+        self.counts.set_total(series, after)
+        if former_series:
+            growth = self._less_what_was_counted(growth, former_series)
         # One that was written already is on a day that the user has deleted.
-        if already_written or not any(tokens_in(growth)):
-            return
-        if growth != entry.total:
-            entry = entry_of(with_total(orjson.loads(entry.line), growth))
-        self._write(entry)
+        if not already_written and any(tokens_in(growth)):
+            self._write(record if growth == total else with_total(record, growth))
 
     def _less_what_was_counted(self, growth: Total, former_series: bytes) -> Total:
         """What the log has under an earlier reader's key is deducted, each token once."""

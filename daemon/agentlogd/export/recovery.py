@@ -24,7 +24,7 @@ from agentlogd.log.files import (
     read_lines,
     read_records,
 )
-from agentlogd.log.record import RawRecord, record_id
+from agentlogd.log.record import RawRecord, UsageRecord, from_raw, parse_id, record_id
 
 RECORDS_PER_BATCH = 20_000
 
@@ -130,11 +130,11 @@ class Recovery:
         self.found_records = True
         self.days.list_ids(day, records.keys() - self.days.listed_ids(day))
         for identity in records.keys() - self.tables.add_ids(records):
-            record = records[identity]
-            if ("hook" in record) == day.startswith("usage"):
+            record = from_raw(records[identity])
+            if isinstance(record, UsageRecord) != day.startswith("usage"):
                 continue  # Someone put it in the wrong kind of file.
             self.counts.add(day, [tally_of(record)])
-            if series := record_id({"id": record.get("series")}):
+            if isinstance(record, UsageRecord) and (series := parse_id(record.series)):
                 self.counts.set_total(series, plus(self.counts.total(series), total_of(record)))
         self.counts.save()
         records.clear()

@@ -2,10 +2,11 @@
 
 import operator
 
-from agentlogd.log.record import RawRecord
-from agentlogd_exporters.values import count, dollars
+from msgspec.structs import replace
 
-TOKEN_KINDS = ("input", "cache_read", "cache_write", "output", "reasoning")
+from agentlogd.export.blocks import tokens_of
+from agentlogd.log.record import TOKEN_KINDS, UsageRecord
+
 COST_DIGITS = 9
 
 # The tokens of each kind, then `cache_write_1h` and `reported_cost_usd`.
@@ -13,19 +14,16 @@ Total = tuple[int | float, ...]
 NO_TOTAL: Total = (0,) * (len(TOKEN_KINDS) + 2)
 
 
-def total_of(record: RawRecord) -> Total:
-    tokens = (count(record.get(kind)) for kind in (*TOKEN_KINDS, "cache_write_1h"))
-    return (*tokens, dollars(record.get("reported_cost_usd")) or 0)
+def total_of(record: UsageRecord) -> Total:
+    return *tokens_of(record), record.cache_write_1h, record.reported_cost_usd or 0
 
 
-def with_total(record: RawRecord, total: Total) -> RawRecord:
+def with_total(record: UsageRecord, total: Total) -> UsageRecord:
     *tokens, for_an_hour, cost = total
-    record = record | dict(zip(TOKEN_KINDS, tokens, strict=True))
-    optional = {
-        "cache_write_1h": min(for_an_hour, record["cache_write"]),
-        "reported_cost_usd": round(cost, COST_DIGITS),
-    }
-    return {key: value for key, value in (record | optional).items() if optional.get(key, True)}
+    record = replace(record, **dict(zip(TOKEN_KINDS, tokens, strict=True)))
+    record.cache_write_1h = int(min(for_an_hour, record.cache_write))
+    record.reported_cost_usd = round(cost, COST_DIGITS) or None
+    return record
 
 
 def tokens_in(total: Total) -> Total:

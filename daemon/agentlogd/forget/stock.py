@@ -12,7 +12,7 @@ from agentlogd.forget.secret import Secret
 from agentlogd.history import open_history
 from agentlogd.log.files import day_files, read_records
 from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
-from agentlogd.log.record import RawRecord, origin_of
+from agentlogd.log.record import CallRecord, RawRecord, from_raw, to_raw
 from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.values import text
@@ -87,11 +87,12 @@ def _records(folder: Path) -> Iterator[tuple[str, RawRecord]]:
         for record in read_records(day_files(folder, provider)):
             yield provider, record
         for held in load_waitlist(LogFolder(folder), provider).held.values():
-            yield provider, held.settled()
+            yield provider, to_raw(held.settled())
 
 
 def _note(session: StoredSession, record: RawRecord, secret: Secret | None, folder: Path) -> None:
-    session.origins.add(origin_of(record))
+    typed = from_raw(record)
+    session.origins.add(typed.origin)
     session.saw(text(record.get("ts")) or "")
     if "id" not in record and (name := text(record.get("project"))):
         session.old_project_names.add(name)
@@ -104,7 +105,7 @@ def _note(session: StoredSession, record: RawRecord, secret: Secret | None, fold
     session.counted_in = session.counted_in or folder
     if session.counted_in is not folder:
         return
-    if "hook" in record:
+    if isinstance(typed, CallRecord):
         session.calls += 1
     else:
         session.usage_records += 1

@@ -11,8 +11,9 @@ from agentlogd.core import projects
 from agentlogd.history.writer import Place, Row, Writer, place_of, short_key
 from agentlogd.log.record import MAX_NAME_CHARACTERS, make_id
 from agentlogd.privacy.verdict import Selection
-from agentlogd.sources.backlog import Backlog, PoolOnDemand
+from agentlogd.sources.backlog import Backlog
 from agentlogd.sources.checkpoints import Checkpoints
+from agentlogd.sources.process_pool import ProcessPool
 from agentlogd.sources.slices import Failure, Slice
 from agentlogd_exporters.agent import Agent, Request
 from agentlogd_exporters.discovery import Source
@@ -97,7 +98,7 @@ class TranscriptFeed:
         agent: Agent,
         selection: Selection,
         checkpoints: Checkpoints,
-        helpers: PoolOnDemand,
+        pool: ProcessPool,
         stable: Callable[[Source], Source] = lambda source: source,
     ) -> None:
         forgotten_until = selection.privacy.forgotten_until
@@ -108,7 +109,7 @@ class TranscriptFeed:
         self._agent = agent
         self._checkpoints = checkpoints
         self._stable = stable
-        self.backlog = Backlog(self._reader, helpers)
+        self.backlog = Backlog(self._reader, pool)
 
     def add(self, sources: list[Source]) -> None:
         for source in self._agent.order(sources):

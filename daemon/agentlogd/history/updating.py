@@ -22,8 +22,8 @@ from agentlogd.history.summaries import summarise_stale
 from agentlogd.history.writer import Writer
 from agentlogd.log.record import make_id
 from agentlogd.privacy.verdict import Selection, load_privacy
-from agentlogd.sources.backlog import PoolOnDemand
 from agentlogd.sources.listing import list_sources
+from agentlogd.sources.process_pool import ProcessPool
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.discovery import Source, stat_source
 
@@ -37,17 +37,17 @@ READING_SHARE = 750
 def updating(
     config: Config, feed: str, host: str, wait_seconds: float, progress: Progress
 ) -> Iterator["Update"]:
-    with writing_index(wait_seconds) as database, closing(PoolOnDemand()) as helpers:
-        yield Update(config, Writer(database, feed, host), helpers, progress)
+    with writing_index(wait_seconds) as database, closing(ProcessPool()) as pool:
+        yield Update(config, Writer(database, feed, host), pool, progress)
 
 
 class Update:
     def __init__(
-        self, config: Config, writer: Writer, helpers: PoolOnDemand, progress: Progress
+        self, config: Config, writer: Writer, pool: ProcessPool, progress: Progress
     ) -> None:
         self.writer = writer
         self._config = config
-        self._helpers = helpers
+        self._pool = pool
         self._progress = progress
         # Loaded under the lock, since the user may just have had something forgotten.
         self._selection = Selection(load_privacy(config))
@@ -69,7 +69,7 @@ class Update:
             for path, reason in listing.unreadable.items():
                 self.writer.cannot_read(path, reason)
             checkpoints = self.writer.checkpoints(agent, "transcripts")
-            feed = TranscriptFeed(self.writer, agent, self._selection, checkpoints, self._helpers)
+            feed = TranscriptFeed(self.writer, agent, self._selection, checkpoints, self._pool)
             feed.add(checkpoints.sweep(listing.sources))
             feeds.append(feed)
         return feeds
@@ -88,7 +88,7 @@ class Update:
         if not names:
             return
         feed = TranscriptFeed(
-            *(self.writer, agent, self._selection, checkpoints, self._helpers),
+            *(self.writer, agent, self._selection, checkpoints, self._pool),
             stable=lambda source: stable(source.relative_path, source.size),
         )
         with transcripts.materialise(names) as root:
@@ -119,7 +119,7 @@ class Update:
 
     def finish(self) -> TaskResult:
         writer = self.writer
-        self._helpers.close()
+        self._pool.close()
         for done, total in summarise_stale(writer.database):
             writer.commit_now_and_then()
             self._progress(READING_SHARE + done * (1000 - READING_SHARE) // total, 1000)
@@ -160,6 +160,6 @@ def _in_turns(logs: list[LogFeed], transcripts: list[TranscriptFeed]) -> Iterato
             yield
             for feed in transcripts:
                 yield from feed.read_ready(0)
-    while any(feed.backlog.files for feed in transcripts):
+    while any(feed.backlog.paths for feed in transcripts):
         for feed in transcripts:
             yield from feed.read_ready(HELPER_WAIT_SECONDS)

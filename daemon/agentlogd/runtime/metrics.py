@@ -21,11 +21,11 @@ from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import write_file
 from agentlogd.core.tasks import TaskResult, read_tasks
 from agentlogd.core.units import time_or_zero
-from agentlogd.export.blocks import STATUSES
 from agentlogd.export.counters import LAG_BUCKETS
 from agentlogd.health.heartbeat import PROBLEM_KINDS, enabled_stats, heartbeat_file, read_heartbeat
 from agentlogd.health.hosts import host_health
 from agentlogd.health.stats import AgentStats
+from agentlogd.log.record import STATUSES
 from agentlogd.runtime.tasks import FUNCTIONS
 from agentlogd_exporters.events import COMMON_TOOLS, STATUS_OF_REASON
 

@@ -44,7 +44,7 @@ class Worker:
         self._dirty: set[str] = set()
         self._sweep_wanted = self._more_to_watch = False
         self._poller = Poller(
-            [feed.activity for feed in self._exporter.feeds], config.poll_interval
+            [queue.recent for queue in self._exporter.queues], config.poll_interval
         )
         self._failures = 0
         self._sweep_is_unrecorded = True
@@ -68,8 +68,7 @@ class Worker:
     @property
     def is_importing(self) -> bool:
         """Whether other tasks had better wait. A failing export must not keep them waiting."""
-        has_backlog = any(feed.has_backlog for feed in self._exporter.feeds)
-        return (has_backlog or not self._has_concluded) and not self._failures
+        return (self._exporter.has_backlog or not self._has_concluded) and not self._failures
 
     def mark_dirty(self, path: str) -> None:
         self._dirty.add(path)
@@ -99,8 +98,7 @@ class Worker:
     def _step(self) -> None:
         if not self._has_begun:
             self._has_begun = True
-            for feed in self._exporter.feeds:
-                feed.look_around()
+            self._exporter.look_around()
             self._watch()
         self._gather()
         retry_at = self._exporter.next_retry() or math.inf
@@ -118,22 +116,19 @@ class Worker:
             self._log(self._exporter.take_reports())
         self._lock_taken_at = time.monotonic()
         self._watch()
-        if not any(feed.has_backlog or feed.wants_sweep for feed in self._exporter.feeds):
+        if not any(queue.has_backlog or queue.wants_sweep for queue in self._exporter.queues):
             self._conclude()
             self._stopping.wait(PAUSE_SECONDS)
 
     def _gather(self) -> None:
-        feeds = self._exporter.feeds
         if self._sweep_wanted:
             self._sweep_wanted, self._sweep_is_unrecorded = False, True
-            for feed in feeds:
-                feed.wants_sweep = True
+            self._exporter.request_sweep()
         is_watching = self._watcher is not None and self._watcher.sees_every_write
         self._dirty.update(self._poller.poll(is_watching))
         if self._dirty:
             for path in [self._dirty.pop() for _ in range(len(self._dirty))]:
-                for feed in feeds:
-                    feed.notice(path)
+                self._exporter.notice(path)
             if not self._exporter.has_work:
                 self._watch()
 
@@ -142,9 +137,9 @@ class Worker:
             return
         ranked = [
             (used_at, folder, stamp.inode)
-            for feed in self._exporter.feeds
-            for folder, used_at in feed.activity.recent_folders.items()
-            if (stamp := feed.activity.folders.get(folder))
+            for queue in self._exporter.queues
+            for folder, used_at in queue.recent.recent_folders.items()
+            if (stamp := queue.recent.folders.get(folder))
         ]
         ranked.sort(key=lambda row: row[0], reverse=True)
         inodes = {folder: inode for _, folder, inode in ranked[:MAX_WATCHED_FOLDERS]}
@@ -188,10 +183,10 @@ class Worker:
         is_due = (
             time.monotonic() - self._logged_at > IMPORT_PROGRESS_SECONDS or self._stopping.is_set()
         )
-        for feed in self._exporter.feeds:
-            counts = self._unlogged[feed.agent.name]
-            if counts.total() and (is_due or not feed.has_backlog):
-                name, left = feed.agent.name, feed.backlog_bytes
+        for queue in self._exporter.queues:
+            counts = self._unlogged[queue.agent.name]
+            if counts.total() and (is_due or not queue.has_backlog):
+                name, left = queue.agent.name, queue.backlog_bytes
                 journal.info("exported", provider=name, **counts, backlog_bytes=left)
                 counts.clear()
         if is_due:

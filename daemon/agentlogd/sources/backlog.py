@@ -1,4 +1,4 @@
-"""Reading many sources in order: in this process, or ahead of time in helpers if there is much."""
+"""Reading many sources in order: in this process, or ahead of time in the pool if there is much."""
 
 import time
 from collections import deque
@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from agentlogd.sources.process_pool import ProcessDiedError, ProcessPool
-from agentlogd.sources.slices import Consumer, Failure, Slice, read_slices
+from agentlogd.sources.slices import Consumer, Failure, Slice, read_slice
 from agentlogd_exporters.discovery import Source
 
 T = TypeVar("T")
 
-# Starting helpers costs about as much as reading this.
+# Starting the pool costs about as much as reading this.
 HELPER_THRESHOLD_BYTES = 24 << 20
 BATCH_BYTES = 8 << 20
 # Opening a source costs about as much as reading this.
 COST_OF_A_SOURCE_BYTES = 64 << 10
-BATCHES_AHEAD_PER_HELPER = 12
+BATCHES_AHEAD_PER_PROCESS = 12
 MAX_ATTEMPTS = 3
 
 
@@ -31,29 +31,31 @@ class _Batch(Generic[T]):
 
 
 class Backlog(Generic[T]):
-    """Sources that wait to be read, each with its unread size. `helpers` is called if needed."""
+    """Sources that wait to be read, each with its unread size."""
 
-    def __init__(self, consumer: Consumer[T], helpers: Callable[[], ProcessPool]) -> None:
-        self.files = 0
+    def __init__(self, consumer: Consumer[T], pool: ProcessPool) -> None:
+        self.paths: set[str] = set()
         self.bytes = 0
         self._consumer = consumer
-        self._helpers = helpers
-        self._use_helpers = False
+        self._pool = pool
+        self._uses_pool = False
         self._waiting: deque[tuple[Source, int]] = deque()
         self._batches: deque[_Batch[T]] = deque()
 
     def add(self, source: Source, unread_bytes: int) -> None:
+        if source.path in self.paths:
+            return
         self._waiting.append((source, unread_bytes))
-        self.files += 1
+        self.paths.add(source.path)
         self.bytes += unread_bytes
-        cost = self.bytes + self.files * COST_OF_A_SOURCE_BYTES
-        self._use_helpers = self._use_helpers or cost > HELPER_THRESHOLD_BYTES
+        cost = self.bytes + len(self.paths) * COST_OF_A_SOURCE_BYTES
+        self._uses_pool = self._uses_pool or cost > HELPER_THRESHOLD_BYTES
 
     def read(
         self, load_checkpoint: Callable[[Source], bytes], deadline: float | None = None
     ) -> Iterator[Slice[T] | Failure]:
         """Slices in order, until none is left or `time.monotonic()` passes the deadline."""
-        while self.files:
+        while self.paths:
             self.read_ahead(load_checkpoint)
             timeout = None if deadline is None else max(deadline - time.monotonic(), 0)
             if (future := self._batches[0].future) and not wait([future], timeout).done:
@@ -61,10 +63,10 @@ class Backlog(Generic[T]):
             yield from self._finish(self._batches.popleft())
             if deadline is not None and time.monotonic() >= deadline:
                 return
-        self._use_helpers = False
+        self._uses_pool = False
 
     def read_ahead(self, load_checkpoint: Callable[[Source], bytes]) -> None:
-        ahead = self._helpers().count * BATCHES_AHEAD_PER_HELPER if self._use_helpers else 1
+        ahead = self._pool.count * BATCHES_AHEAD_PER_PROCESS if self._uses_pool else 1
         while self._waiting and len(self._batches) < ahead:
             batch: _Batch[T] = _Batch([], 0)
             while self._waiting and (
@@ -77,8 +79,8 @@ class Backlog(Generic[T]):
 
     def _start(self, batch: _Batch[T]) -> _Batch[T]:
         batch.attempts += 1
-        if self._use_helpers:
-            batch.future = self._helpers().submit(read_slices, self._consumer, batch.starts)
+        if self._uses_pool:
+            batch.future = self._pool.submit(_read_batch, self._consumer, batch.starts)
         return batch
 
     def _finish(self, batch: _Batch[T]) -> list[Slice[T] | Failure]:
@@ -86,37 +88,27 @@ class Backlog(Generic[T]):
             if batch.future:
                 results = batch.future.result()
             else:
-                results = read_slices(self._consumer, batch.starts)
+                results = _read_batch(self._consumer, batch.starts)
         except ProcessDiedError:
             if batch.attempts < MAX_ATTEMPTS:
                 self._batches.appendleft(self._start(batch))
                 return []
             reason = "the process that read it was killed, perhaps for lack of memory"
             results = [Failure(source, reason, passing=True) for source, _ in batch.starts]
-        self.files -= len(results)
         self.bytes -= batch.unread_bytes
         for result in reversed(results):
             if isinstance(result, Slice) and result.remaining_bytes:
-                self.files += 1
                 self.bytes += result.remaining_bytes
                 rest: _Batch[T] = _Batch(
                     [(result.source, result.checkpoint)], result.remaining_bytes
                 )
                 self._batches.appendleft(self._start(rest))
+            else:
+                self.paths.discard(result.source.path)
         return results
 
 
-class PoolOnDemand:
-    """Starts helpers at the first call, and ends them at `close`. It can be used again after."""
-
-    def __init__(self) -> None:
-        self._helpers: ProcessPool | None = None
-
-    def __call__(self) -> ProcessPool:
-        self._helpers = self._helpers or ProcessPool()
-        return self._helpers
-
-    def close(self) -> None:
-        if self._helpers:
-            self._helpers.close()
-        self._helpers = None
+def _read_batch(
+    consumer: Consumer[T], starts: list[tuple[Source, bytes]]
+) -> list[Slice[T] | Failure]:
+    return [read_slice(consumer, source, checkpoint) for source, checkpoint in starts]

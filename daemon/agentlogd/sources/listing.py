@@ -1,13 +1,14 @@
-"""Listing all of an agent's sources."""
+"""Finding all of an agent's sources, under all its roots."""
 
-import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
+from agentlogd.core.config import Config, expand_root
+from agentlogd.core.errors import Notice
+from agentlogd.core.projects import is_within
 from agentlogd_exporters.agent import Agent
-from agentlogd_exporters.discovery import Listing, discover
+from agentlogd_exporters.discovery import FolderStamp, Listing, discover, discover_path, still_holds
 
 
 def list_sources(agent: Agent, roots: Iterable[Path]) -> Listing:
@@ -26,14 +27,44 @@ def list_sources(agent: Agent, roots: Iterable[Path]) -> Listing:
     return whole
 
 
-class Census(NamedTuple):
-    listing: Listing
-    digest: str  # Differs whenever any of the sources may, or their reader does.
-    is_installed: bool
+class AgentFiles:
+    """An agent's roots, and the last listing of what they hold."""
 
+    def __init__(self, agent: Agent, config: Config) -> None:
+        self.roots = config.roots(agent)
+        self.listing: Listing | None = None
+        self.empty_roots: list[str] = []  # Those of the config that hold no source.
+        self._agent = agent
+        self._config = config
+        self._was_installed = False
 
-def take_census(agent: Agent, roots: list[Path]) -> Census:
-    listing = list_sources(agent, roots)
-    stamps = [source.path + source.stamp for source in listing.sources]
-    digest = hashlib.sha256(os.fsencode("\0".join([str(agent.version), *stamps]))).hexdigest()
-    return Census(listing, digest, is_installed=any(map(os.path.exists, roots)))
+    def list_all(self) -> Listing:
+        """The very same listing as before, for as long as nothing in it has changed."""
+        roots = self._config.roots(self._agent)  # A wildcard may match others by now.
+        if not (self.listing and roots == self.roots and still_holds(self.listing)):
+            self.roots, self.listing = roots, list_sources(self._agent, roots)
+            self._was_installed = self.is_installed()
+            used = set(map(os.path.realpath, {source.root for source in self.listing.sources}))
+            self.empty_roots = [
+                os.fsencode(entry).decode(errors="replace")
+                for entry in self._config.provider(self._agent.name).roots or ()
+                if used.isdisjoint(map(os.path.realpath, expand_root(entry)))
+            ]
+        return self.listing
+
+    def list_path(self, path: str, known_folders: Mapping[str, FolderStamp]) -> Iterator[Listing]:
+        """What one file or folder is or holds, for each root that it lies in."""
+        for root in map(str, self.roots):
+            if is_within(path, root):
+                yield discover_path(self._agent.layout, root, path, known_folders)
+
+    def is_installed(self) -> bool:
+        return any(map(os.path.exists, self.roots))
+
+    def has_come_or_gone(self) -> bool:
+        return self.listing is not None and self._was_installed != self.is_installed()
+
+    def notices(self) -> list[Notice]:
+        problem = f"this root holds no session of {self._agent.title}"
+        next_step = f"If it should, name the folder that is like ~/{self._agent.default_roots[0]}."
+        return [Notice("empty_root", root, problem, next_step) for root in self.empty_roots]

@@ -1,7 +1,7 @@
-"""Helper processes for a large backlog.
+"""The processes that read a large backlog.
 
 `ProcessPoolExecutor` does not fit a daemon: its workers outlive a parent that is killed, and its
-resource tracker stays for good. A helper here ends when its pipe closes, whatever the cause.
+resource tracker stays for good. A process here ends when its pipe closes, whatever the cause.
 """
 
 import fcntl
@@ -21,7 +21,7 @@ from agentlogd.core.processes import own_module_command
 
 T = TypeVar("T")
 
-MAX_HELPERS = 4
+MAX_PROCESSES = 4
 PIPE_BYTES = 1 << 20
 
 
@@ -31,16 +31,19 @@ class ProcessDiedError(Exception):
 
 def helper_count() -> int:
     if sys.platform == "linux":
-        return min(len(os.sched_getaffinity(0)), MAX_HELPERS)
-    return min(os.cpu_count() or 1, MAX_HELPERS)
+        return min(len(os.sched_getaffinity(0)), MAX_PROCESSES)
+    return min(os.cpu_count() or 1, MAX_PROCESSES)
 
 
 class ProcessPool:
-    """Runs functions in processes that are started as needed. A thread waits on each."""
+    """Runs functions in processes that are started as needed. A thread waits on each.
+
+    It costs nothing until it is used, and can be used again after `close`.
+    """
 
     def __init__(self) -> None:
         self.count = helper_count()
-        self._threads = ThreadPoolExecutor(self.count, "helper")
+        self._threads = ThreadPoolExecutor(self.count, "pool")
         self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
         self._processes: list[subprocess.Popen[bytes]] = []
 
@@ -55,6 +58,8 @@ class ProcessPool:
         self._threads.shutdown()
         for process in self._processes:
             _reap(process)
+        self._threads = ThreadPoolExecutor(self.count, "pool")
+        self._idle, self._processes = queue.SimpleQueue(), []
 
     def _call(self, job: bytes) -> Any:
         process = None

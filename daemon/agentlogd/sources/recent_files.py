@@ -22,15 +22,16 @@ _modified_at = attrgetter("modified_at")
 
 
 class RecentFiles:
-    def __init__(self, roots: list[Path]) -> None:
+    def __init__(self) -> None:
         self.folders: dict[str, FolderStamp] = {}
         self.sources: dict[str, Source] = {}  # The latest first.
         # When each was last written in. A folder comes after its parents, which it needs watched.
         self.recent_folders: dict[str, float] = {}
-        self.roots = [*map(str, roots)]
+        self.roots: list[str] = []
         self._used_at: dict[str, float] = {}
 
-    def replace(self, listing: Listing) -> None:
+    def replace(self, listing: Listing, roots: list[Path]) -> None:
+        self.roots = [*map(str, roots)]
         self.folders, self.sources, self._used_at = {}, {}, {}
         self.add(listing)
 
