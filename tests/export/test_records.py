@@ -204,3 +204,31 @@ def test_what_was_wrongly_taken_for_the_users_words_leaves_the_index(script):
     script.reads(prompt, retracted=["notice"])
 
     assert script.home.json("sessions")[0]["title"] == "prompt"
+
+
+def test_all_gives_each_model_of_a_total_its_own_cost(home, script):
+    def totals(*costs):
+        later = total(input=40, reported_cost_usd=costs[1])
+        later.origin = Origin("session-1", "/work/shop", "model-2")
+        return total(input=10, reported_cost_usd=costs[0]), later
+
+    script.reads(*totals(None, None), version=1)
+    script.reads(*totals(0.75, 1.0), revise=True)
+
+    costs = {record["model"]: record["reported_cost_usd"] for record in home.records("usage")}
+    assert costs == {"model-1": 0.75, "model-2": 0.25}
+
+
+def test_all_gives_a_forks_own_work_back_to_it(home, script):
+    def work(session_id):
+        made, spent = call(status="success"), Usage("turn", ORIGIN, TS, input=5)
+        made.origin = spent.origin = Origin(session_id)
+        return made, spent
+
+    script.reads(*work("parent"), version=1)
+    script.reads(*work(script.session.id), revise=True)
+
+    owners = {record["session_id"] for record in home.records() + home.records("usage")}
+    assert owners == {script.session.id}
+    [row] = script.home.json("usage", "--by", "session")["rows"]
+    assert row["session_id"] == script.session.id

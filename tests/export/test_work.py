@@ -14,7 +14,7 @@ import pytest
 from agentlogd.core.config import load_config
 from agentlogd.export import agent_queue as feed
 from agentlogd.export import blocks as entries
-from agentlogd.export import log_writer as ledger
+from agentlogd.export.cache import Tables
 from agentlogd.export.exporter import Exporter, ExportOptions
 from agentlogd.health.stats import read_stats
 from agentlogd.privacy import redaction
@@ -112,7 +112,7 @@ def test_helpers_start_only_for_a_large_backlog_and_end_with_it(home, monkeypatc
 def test_finished_records_are_not_parsed_again_or_looked_up_one_by_one(home, monkeypatch):
     calls = make_history(home.path, 6, ["codex", "gemini"], calls=20)
     monkeypatch.setattr(entries.Block, "entries", None)
-    monkeypatch.setattr(ledger.Ledger, "_admit_each", None)
+    monkeypatch.setattr(Tables, "known", None)
     reports = export(*calls).reports
     assert {name: report.calls for name, report in reports.items()} == calls
 

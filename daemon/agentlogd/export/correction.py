@@ -1,5 +1,6 @@
 """`--all`: reading an agent's sources afresh, and correcting the log from what they say now."""
 
+import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -9,14 +10,18 @@ import msgspec
 import orjson
 
 from agentlogd.core.progress import Progress
+from agentlogd.export.blocks import tokens_of
 from agentlogd.export.extraction import Extract, Extractor
 from agentlogd.export.held import Waitlist, is_pending
 from agentlogd.export.log_writer import LogWriter
 from agentlogd.export.report import PassReport
 from agentlogd.export.totals import (
+    NO_TOTAL,
     Total,
     has_same_extras,
     largest,
+    minus,
+    tokens_in,
     total_of,
     with_share_of_extras,
     with_total,
@@ -53,8 +58,11 @@ class Rereading:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self._waitlist = Waitlist()
+        # From which session to which the calls were moved that an older reader had misplaced.
+        self.moves: set[tuple[object, object]] = set()
         database.execute("CREATE TABLE found (id BLOB UNIQUE, line BLOB, is_call INT, copied INT)")
         database.execute("CREATE TABLE totals (series BLOB UNIQUE, line BLOB, logged BLOB)")
+        database.execute("CREATE TABLE steps (id TEXT UNIQUE, growth BLOB)")
 
     def find(self, identity: bytes) -> tuple[RawRecord, bool] | None:
         """The record with this id, and whether only a copy of it was seen."""
@@ -75,8 +83,15 @@ class Rereading:
             return None
         total = total_of(logged)
         if not has_same_extras(total_of(new), orjson.loads(row[1])):
-            total = with_share_of_extras(total, total_of(new))
+            total = self._growth_like(logged) or with_share_of_extras(total, total_of(new))
         return to_raw(with_total(new, total)) | {"id": logged.id}
+
+    def _growth_like(self, logged: UsageRecord) -> Total | None:
+        """If this reading has made the very same step, that knows its own cost."""
+        query = "SELECT growth FROM steps WHERE id = ?"
+        row = self._database.execute(query, (logged.id,)).fetchone()
+        growth = tuple(orjson.loads(row[0])) if row else ()
+        return growth if tokens_in(growth) == tokens_of(logged) else None
 
     def note_logged_totals(self, logged: Callable[[bytes], Total]) -> None:
         every = self._database.execute("SELECT series FROM totals").fetchall()
@@ -110,9 +125,12 @@ class Rereading:
 
     def _add_total(self, series: bytes, record: UsageRecord) -> None:
         query = "SELECT line FROM totals WHERE series = ?"
-        if row := self._database.execute(query, (series,)).fetchone():
-            first = msgspec.json.decode(row[0], type=UsageRecord)
-            record = with_total(first, largest(total_of(first), total_of(record)))
+        row = self._database.execute(query, (series,)).fetchone()
+        first = msgspec.json.decode(row[0], type=UsageRecord) if row else record
+        before, now = total_of(first) if row else NO_TOTAL, total_of(record)
+        step = (record.id, orjson.dumps(minus(now, before)))
+        self._database.execute("INSERT OR IGNORE INTO steps VALUES (?, ?)", step)
+        record = with_total(first, largest(before, now))
         statement = "INSERT OR REPLACE INTO totals VALUES (?, ?, NULL)"
         self._database.execute(statement, (series, _line(record)))
 
@@ -208,8 +226,22 @@ def _corrected(old: RawRecord, identity: bytes, reread: Rereading) -> RawRecord:
     is_better = old.get("tool_status") == "pending" or (is_trusted and has_result)
     outcome = outcome_of(new if is_better else old)
     record = new | old if is_copy else _merged(old, new)
+    if not is_copy and _was_misplaced(old, new, reread.moves):
+        record["session_id"] = new["session_id"]
     stale = {*OUTCOME_KEYS} - outcome.keys()
     return {key: value for key, value in (record | outcome).items() if key not in stale}
+
+
+def _was_misplaced(old: RawRecord, new: RawRecord, moves: set[tuple[object, object]]) -> bool:
+    """Whether the log gave a session's own call to another. Its tokens then move with it."""
+    move = (old.get("session_id"), new.get("session_id"))
+    if move[0] == move[1]:
+        return False
+    path = new.get("native_session_file")
+    if path and path == old.get("native_session_file") and move[1] in os.path.basename(path):
+        moves.add(move)
+        return True
+    return not path and move in moves and old.get("ts") == new.get("ts")
 
 
 def _merged(old: RawRecord, new: RawRecord) -> RawRecord:

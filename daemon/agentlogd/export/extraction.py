@@ -113,7 +113,9 @@ def pair_events(events: list[Event]) -> tuple[list[ToolCall], list[Outcome], lis
     for event in events:
         if isinstance(event, Usage):
             is_spent = event.input or event.output or event.cache_read or event.cache_write
-            if is_spent and not (event.running_total and usages and _absorb(usages[-1], event)):
+            if not (is_spent or event.emptied):
+                continue
+            if not (event.running_total and usages and _absorb(usages[-1], event)):
                 usages.append(event)
         elif isinstance(event, ToolCall):
             calls = copies if event.copied else originals

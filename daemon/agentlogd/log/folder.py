@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlogd.core.locks import is_locked, locked
-from agentlogd.core.storage import TEMPORARY_SUFFIX, make_folder, refuse_link_out, write_file
+from agentlogd.core.storage import TEMPORARY_SUFFIX, make_folder, refuse_link_out, sync, write_file
 
 PASS_WAIT_SECONDS = 120.0
 # `status` probes the daemon's lock for an instant, which must not turn a starting daemon away.
@@ -55,6 +55,7 @@ class LogFolder:
         for folder in (self.cache, self.kept):
             if not (folder / ".gitignore").exists():
                 write_file(folder / ".gitignore", b"*\n", durable=False)
+                sync(self.path)  # Or held calls could vanish with their folder.
 
     def remove_leftovers(self) -> None:
         """Delete the temporary files of a run that was killed. Call with the pass lock held."""
