@@ -10,6 +10,7 @@ from agentlogd.archive.catalog import read_catalog
 from agentlogd.archive.clone import Clone
 from agentlogd.archive.parts import stored_files
 from agentlogd.core.storage import write_file
+from agentlogd.privacy.verdict import Privacy, SessionVerdicts
 from agentlogd_exporters.archiving import StoredSession
 from agentlogd_exporters.events import Origin
 
@@ -54,6 +55,12 @@ class Ledger(Struct):
     log_stamps: dict[str, str] = {}
     # The provider and id of each session that holds something forgotten.
     tainted: set[tuple[str, str]] = set()
+
+    def verdicts(self, privacy: Privacy) -> SessionVerdicts:
+        verdicts = SessionVerdicts(privacy, self.tainted)
+        for path, note in self.notes.items() if verdicts.is_strict else ():
+            verdicts.learn(layout.provider_of(path) or "", note.origins)
+        return verdicts
 
 
 def load_ledger(clone: Clone, rules: str) -> Ledger:

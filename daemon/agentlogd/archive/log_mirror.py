@@ -10,10 +10,10 @@ from typing import IO
 
 from agentlogd.archive import layout, parts
 from agentlogd.archive.copying import OwnFolder
-from agentlogd.archive.screen import Screen
 from agentlogd.archive.scrub import Scrubber
 from agentlogd.log.files import day_files, day_of, parse_line, read_lines, read_records
 from agentlogd.log.record import RawRecord, origin_of, record_id
+from agentlogd.privacy.verdict import SessionVerdicts
 from agentlogd_exporters.discovery import stat_source
 
 # A very large day goes on in `session_20260301~2.jsonl`, which reads like any other day file.
@@ -22,10 +22,10 @@ _CONTINUATION = re.compile(r"~[0-9]+\Z")
 
 class LogMirror:
     def __init__(
-        self, own: OwnFolder, screen: Screen, scrubber: Scrubber, forgotten_until: str
+        self, own: OwnFolder, verdicts: SessionVerdicts, scrubber: Scrubber, forgotten_until: str
     ) -> None:
         self._own = own
-        self._screen = screen
+        self._verdicts = verdicts
         self._scrubber = scrubber  # The older scripts' lines were never redacted.
         self._forgotten_until = forgotten_until
 
@@ -36,11 +36,11 @@ class LogMirror:
             path, stamp = f"{layout.LOG}/{provider}/{day}", _stamp(local[day])
             if stamps.get(path) == stamp:
                 continue
-            if self._screen.is_strict:
+            if self._verdicts.is_strict:
                 # A usage record names no folder, but the calls of its session do.
                 calls_day = day.replace("usage_", "session_")
                 calls = read_records([*archived.get(calls_day, []), *local.get(calls_day, [])])
-                self._screen.learn(provider, set(map(origin_of, calls)))
+                self._verdicts.learn(provider, set(map(origin_of, calls)))
             with self._own.spool() as spool:
                 lines = _merged(archived[day], local[day])
                 spool.writelines(line for line, record in lines if self._allows(provider, record))
@@ -51,7 +51,7 @@ class LogMirror:
     def _allows(self, provider: str, record: RawRecord) -> bool:
         if self._forgotten_until and str(record.get("ts", "")) <= self._forgotten_until:
             return False
-        return not self._screen.is_strict or self._screen.allows(provider, origin_of(record))
+        return not self._verdicts.is_strict or self._verdicts.allows(provider, origin_of(record))
 
     def _write(self, path: str, spool: IO[bytes], old: list[Path]) -> None:
         blocks = (clean for _, clean in self._scrubber.blocks(parts.chunks_of(spool), True))

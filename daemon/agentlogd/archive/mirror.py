@@ -14,8 +14,6 @@ from agentlogd.archive.clone import Clone
 from agentlogd.archive.copying import OwnFolder
 from agentlogd.archive.ledger import Note, load_ledger, save_ledger
 from agentlogd.archive.log_mirror import LogMirror
-from agentlogd.archive.rules import load_rules
-from agentlogd.archive.screen import Screen, Verdict
 from agentlogd.archive.scrub import forgetter_for, scrubber_for
 from agentlogd.archive.survey import Item, Survey
 from agentlogd.core.config import Config
@@ -24,6 +22,7 @@ from agentlogd.core.projects import is_within
 from agentlogd.core.text import markdown_text
 from agentlogd.core.units import format_size, format_time
 from agentlogd.log.files import day_files
+from agentlogd.privacy.verdict import SessionVerdicts, Verdict, load_privacy_rules
 from agentlogd.sources.slices import patiently
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import UnreadableError
@@ -51,7 +50,7 @@ class _LeftOutError(Exception):
 
 class Mirror:
     def __init__(self, config: Config, clone: Clone) -> None:
-        rules = load_rules(config)
+        rules = load_privacy_rules(config)
         self._config = config
         self._clone = clone
         self._privacy = rules.privacy
@@ -71,20 +70,20 @@ class Mirror:
         if not self._has_room(0):
             return
         self.survey.run(lambda done, total: progress(done, 4 * total))
-        screen = Screen(self._privacy, self._ledger)
-        due = list(self._due_items(screen))
+        verdicts = self._ledger.verdicts(self._privacy)
+        due = list(self._due_items(verdicts))
         batch_bytes = 0
         for done, item in enumerate(due):
             progress(len(due) + 3 * done, 4 * len(due))
-            batch_bytes += self._copy(item, screen)
+            batch_bytes += self._copy(item, verdicts)
             if self.is_paused:
                 break
             if batch_bytes >= BATCH_BYTES:
                 self.commit(f"{BATCH_SUBJECT} from {self._clone.host}")
                 batch_bytes = 0
         if not self.is_paused:
-            self._review_copies(screen)
-            self._mirror_log(screen)
+            self._review_copies(verdicts)
+            self._mirror_log(verdicts)
             self._write_skipped()
 
     def commit(self, message: str, *more: str) -> None:
@@ -104,15 +103,15 @@ class Mirror:
             self.own.touched.clear()
         return self._differs
 
-    def _due_items(self, screen: Screen) -> Iterator[Item]:
+    def _due_items(self, verdicts: SessionVerdicts) -> Iterator[Item]:
         for item in self.survey.items:
             note = self._ledger.notes[item.path]
             if item.role == "index":
-                item.stamp += f":{screen.stamp}"
+                item.stamp += f":{verdicts.stamp}"
             if note.copied_at == item.stamp or self._is_forgotten(item.source.modified_at):
                 continue
-            verdict = screen.verdict(item.provider, note.origins)
-            is_vouched_for = note.read_at == item.stamp or not screen.is_strict
+            verdict = verdicts.verdict(item.provider, note.origins)
+            is_vouched_for = note.read_at == item.stamp or not verdicts.is_strict
             if item.role == "index" or (verdict is Verdict.ALLOWED and is_vouched_for):
                 yield item
             elif verdict is Verdict.UNKNOWN:
@@ -122,14 +121,14 @@ class Mirror:
         until = self._privacy.forgotten_until
         return bool(until) and format_time(modified_at) <= until
 
-    def _copy(self, item: Item, screen: Screen) -> int:
+    def _copy(self, item: Item, verdicts: SessionVerdicts) -> int:
         """Returns the size of the copy."""
         note = self._ledger.notes[item.path]
         try:
             if item.role == "stored session":
                 patiently(partial(self._capture, item))
             else:
-                self._copy_file(item, note, screen)
+                self._copy_file(item, note, verdicts)
         except _LeftOutError as reason:
             self.left_out[item.path] = str(reason)
             return 0
@@ -148,17 +147,17 @@ class Mirror:
         is_in_clone = is_within(str(error.filename), str(self._clone.path))
         return is_in_clone or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-    def _copy_file(self, item: Item, note: Note, screen: Screen) -> None:
+    def _copy_file(self, item: Item, note: Note, verdicts: SessionVerdicts) -> None:
         source = item.source
         # A sidecar may have any name, so its folder must be what it seems too.
         last = -2 if item.role == "sidecar" else -1
         if os.path.realpath(source.path).split("/")[last:] != source.path.split("/")[last:]:
             raise _LeftOutError("a link to a file of another name, which could be anything")
         self._admit(source.size)
-        if item.role == "index" and screen.is_strict:
+        if item.role == "index" and verdicts.is_strict:
             keep_allowed = load_agent(item.provider).archiving.indexes[source.relative_path]
             with open_file(source.path) as file:
-                data = keep_allowed(file.read(), partial(screen.allows, item.provider))
+                data = keep_allowed(file.read(), partial(verdicts.allows, item.provider))
             self.own.copy_spooled(item.path, [data])
         else:
             note.prefix = self.own.copy(item.path, source, note.prefix)
@@ -183,12 +182,12 @@ class Mirror:
         self.is_paused = free - size < self._config.archive.min_free_disk
         return not self.is_paused
 
-    def _review_copies(self, screen: Screen) -> None:
+    def _review_copies(self, verdicts: SessionVerdicts) -> None:
         """Apply new exclusions and patterns to what the clone has, even if its source has gone."""
         for path, note in self._ledger.notes.items():
-            if not note.archived or (note.copied_at and not screen.is_strict):
+            if not note.archived or (note.copied_at and not verdicts.is_strict):
                 continue
-            verdict = screen.verdict(layout.provider_of(path) or "", note.origins)
+            verdict = verdicts.verdict(layout.provider_of(path) or "", note.origins)
             if verdict is Verdict.BARRED or (not note.copied_at and self._is_forgotten_copy(path)):
                 self.own.remove(path)
                 note.archived, note.copied_at, note.prefix = False, "", None
@@ -199,9 +198,9 @@ class Mirror:
                     self.left_out[path] = f"its copy cannot be redacted again: {error}"
                 note.copied_at = ORPHANED
 
-    def _mirror_log(self, screen: Screen) -> None:
+    def _mirror_log(self, verdicts: SessionVerdicts) -> None:
         """Of an agent that is turned off nothing is added, but new rules apply to what is there."""
-        log = LogMirror(self.own, screen, self._scrubber, self._privacy.forgotten_until)
+        log = LogMirror(self.own, verdicts, self._scrubber, self._privacy.forgotten_until)
         for provider in PROVIDERS:
             is_enabled = self._config.provider(provider).enabled
             files = day_files(self._config.output, provider) if is_enabled else []

@@ -4,12 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from agentlogd.archive.ledger import Ledger
-from agentlogd.archive.rules import load_rules
-from agentlogd.archive.screen import Screen, Verdict
 from agentlogd.archive.survey import Survey
 from agentlogd.core import paths, projects
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress
+from agentlogd.privacy.verdict import Verdict, load_privacy_rules
 from agentlogd_exporters.discovery import Source
 
 NO_PROJECT = "(no project)"
@@ -24,17 +23,17 @@ class Preview:
 
 
 def make_preview(config: Config, progress: Progress) -> Preview:
-    rules, ledger = load_rules(config), Ledger()
+    rules, ledger = load_privacy_rules(config), Ledger()
     survey = Survey(config, rules, ledger, {})
     survey.run(progress)
-    screen, result = Screen(rules.privacy, ledger), Preview()
+    verdicts, result = ledger.verdicts(rules.privacy), Preview()
     sharing: Counter[Source] = Counter(item.source for item in survey.items)
     folders = {o.session_id: o.cwd for n in ledger.notes.values() for o in n.origins[::-1] if o.cwd}
     for item in survey.items:
         origins = ledger.notes[item.path].origins
         size = item.source.size // sharing[item.source]
         is_allowed = (
-            item.role == "index" or screen.verdict(item.provider, origins) is Verdict.ALLOWED
+            item.role == "index" or verdicts.verdict(item.provider, origins) is Verdict.ALLOWED
         )
         if is_allowed and size <= config.archive.max_source_size:
             folder = next(filter(None, (o.cwd or folders.get(o.session_id) for o in origins)), "")

@@ -16,11 +16,10 @@ from agentlogd.archive import layout
 from agentlogd.archive.catalog import folder_of_root
 from agentlogd.archive.ledger import Database, Ledger, Note
 from agentlogd.archive.parts import PART_SUFFIX
-from agentlogd.archive.rules import Rules
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress
-from agentlogd.privacy.verdict import Selection
+from agentlogd.privacy.verdict import PrivacyRules, Selection
 from agentlogd.sources.slices import Failure, patiently, read_source
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
@@ -49,7 +48,7 @@ class Item(Struct, gc=False):
 @dataclass
 class Survey:
     config: Config
-    rules: Rules
+    rules: PrivacyRules
     ledger: Ledger
     roots: dict[str, str]
     items: list[Item] = field(default_factory=list)
@@ -171,7 +170,7 @@ class Survey:
 class _OriginReader:
     provider: str
     selection: Selection
-    rules: Rules
+    rules: PrivacyRules
     tainted: set[tuple[str, str]]  # Reading adds to it.
 
     def request(self) -> Request:

@@ -11,11 +11,11 @@ from agentlogd.archive.checkout import move_to
 from agentlogd.archive.clone import Clone
 from agentlogd.archive.errors import EXIT_CONFLICT
 from agentlogd.archive.mirror import Mirror
-from agentlogd.archive.rules import load_rules
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.storage import write_file
 from agentlogd.privacy.forgotten import forgotten_file
+from agentlogd.privacy.verdict import load_privacy_rules
 
 NOTE = "obeyed-rules"
 
@@ -27,7 +27,7 @@ class Withdrawal:
         self._config = config
         self._clone = clone
         self._note = clone.private / NOTE
-        if (rules := load_rules(config).digest) == self._obeyed():
+        if (rules := load_privacy_rules(config).digest) == self._obeyed():
             return
         if self._is_waiting(clone.resolve(clone.upstream), layout.SESSIONS, layout.WIKI):
             self._note.unlink(missing_ok=True)  # Commits under two sets of rules obey neither.
@@ -36,11 +36,11 @@ class Withdrawal:
 
     def is_due(self) -> bool:
         """`forget` takes no lock on the archive, so this can become true at any time."""
-        return load_rules(self._config).digest != self._obeyed()
+        return load_privacy_rules(self._config).digest != self._obeyed()
 
     def carry_out(self, tip: str | None) -> None:
         """Make all that HEAD adds to the remote's commit `tip` fit to be pushed, or raise."""
-        clone, rules = self._clone, load_rules(self._config).digest
+        clone, rules = self._clone, load_privacy_rules(self._config).digest
         pushed = tip or clone.resolve(clone.upstream)
         if not tip and clone.resolve("HEAD") and forgotten_file().exists():
             raise AgentlogdError(

@@ -2,18 +2,24 @@
 
 import glob
 import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
+from enum import Enum, auto
 from fnmatch import fnmatchcase
 from functools import cached_property
+from hashlib import sha256
+
+import msgspec
 
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.host_identity import own_names
 from agentlogd.log.record import make_id
-from agentlogd.privacy.forgotten import Forgotten, load_forgotten
+from agentlogd.privacy.forgotten import Forgotten, forgotten_ids, load_forgotten
 from agentlogd.privacy.redaction import Redactor
 from agentlogd_exporters.agent import Request
-from agentlogd_exporters.events import Kind, Origin
+from agentlogd_exporters.events import Kind, Message, Origin, ToolCall
 
 
 class Privacy:
@@ -130,3 +136,93 @@ class Selection:
     @cached_property
     def _known_folders(self) -> tuple[str, ...]:
         return (*projects.with_subfolders(self._checkouts), *self.privacy.excluded_folders)
+
+
+SessionKey = tuple[str, str]  # Provider and session id.
+
+
+class Verdict(Enum):
+    ALLOWED = auto()
+    # Excluded or forgotten. A copy that the clone already has is taken out.
+    BARRED = auto()
+    # It might be either, so it stays on this machine.
+    UNKNOWN = auto()
+
+
+class SessionVerdicts:
+    """A session is barred whole, and with it all its descendants: they may hold its text."""
+
+    def __init__(self, privacy: Privacy, tainted: Set[SessionKey] = frozenset()) -> None:
+        """The `tainted` sessions are known to hold something that was forgotten."""
+        self._privacy = privacy
+        self.is_strict = privacy.excludes_projects or bool(privacy.forgotten.sessions or tainted)
+        self._barred: set[SessionKey] = set(tainted)
+        self._placed: set[SessionKey] = set()
+        self._children: dict[SessionKey, set[str]] = defaultdict(set)
+
+    @property
+    def stamp(self) -> str:
+        """Changes when more becomes known, after which an index must be filtered again."""
+        return f"{len(self._barred)}:{len(self._placed)}"
+
+    def learn(self, provider: str, origins: Iterable[Origin]) -> None:
+        for origin in (origin for origin in origins if origin.session_id):
+            if origin.cwd:
+                self._placed.add((provider, origin.session_id))
+            parent = (provider, origin.parent_session_id or "")
+            if origin.parent_session_id:
+                self._children[parent].add(origin.session_id)
+            if parent in self._barred or self._privacy.excludes(origin):
+                self._bar(provider, origin.session_id)
+
+    def verdict(self, provider: str, origins: Sequence[Origin]) -> Verdict:
+        """For a file or record that holds all of these."""
+        if not self.is_strict:
+            return Verdict.ALLOWED
+        keys = {(provider, origin.session_id) for origin in origins}
+        if keys & self._barred or any(map(self._privacy.excludes, origins)):
+            return Verdict.BARRED
+        is_placed = keys & self._placed or any(origin.cwd for origin in origins)
+        if is_placed or (origins and not self._privacy.excludes_projects):
+            return Verdict.ALLOWED
+        return Verdict.UNKNOWN
+
+    def allows(self, provider: str, origin: Origin) -> bool:
+        return self.verdict(provider, [origin]) is Verdict.ALLOWED
+
+    def _bar(self, provider: str, session_id: str) -> None:
+        waiting = [session_id]
+        while waiting:
+            if (key := (provider, waiting.pop())) not in self._barred:
+                self._barred.add(key)
+                waiting += self._children.get(key, ())
+
+
+# Of a message's id, only the start is known.
+COMPARED_BYTES = 7
+
+
+@dataclass(frozen=True)
+class PrivacyRules:
+    privacy: Privacy
+    forgotten_ids: frozenset[bytes]
+    digest: str  # It changes with any of them.
+
+    @property
+    def forgets_steps(self) -> bool:
+        return bool(self.forgotten_ids or self.privacy.forgotten_until)
+
+    def forgets(self, provider: str, step: ToolCall | Message) -> bool:
+        """This finds what was forgotten in a session whose id and folder do not give it away."""
+        if (until := self.privacy.forgotten_until) and step.ts <= until:
+            return True
+        kind = "call" if isinstance(step, ToolCall) else "message"
+        return make_id(provider, kind, step.key)[:COMPARED_BYTES] in self.forgotten_ids
+
+
+def load_privacy_rules(config: Config) -> PrivacyRules:
+    privacy = load_privacy(config)
+    ids = frozenset(identity[:COMPARED_BYTES] for identity in forgotten_ids())
+    settings = (config.exclude_projects, config.redact_patterns, config.archive.redact)
+    written = msgspec.json.encode([settings, privacy.forgotten, len(ids)], order="deterministic")
+    return PrivacyRules(privacy, ids, sha256(written).hexdigest())
