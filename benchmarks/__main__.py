@@ -1,4 +1,4 @@
-"""Print the table of docs/performance.md. Exits 1 if a target is missed."""
+"""Print the table of docs/reference/performance.md. Exits 1 if a target is missed."""
 
 import argparse
 import sys

@@ -11,7 +11,7 @@ scrape_configs:
     static_configs:
       # Machines that sleep or travel. Being unreachable raises no alert.
       - targets: ["127.0.0.1:19477"]
-      # Machines that must always answer. Set `listen` in their config; see docs/monitoring.md.
+      # Machines that must always answer. Set `listen` in their config; see docs/guides/monitoring.md.
       # - targets: ["server.example.org:19477"]
       #   labels:
       #     always_on: "true"

@@ -1,4 +1,4 @@
-"""The archive: every host's sessions in one git repository. `docs/archive.md` describes it.
+"""The archive: every host's sessions in one git repository. `docs/guides/archive.md` describes it.
 
 Each name is imported on first use, so that a scrape never loads what a sync needs.
 """

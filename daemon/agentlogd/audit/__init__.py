@@ -1,4 +1,4 @@
-"""The provider audit: what each agent does in a repository. `docs/audit.md` describes it."""
+"""The provider audit: what each agent does in a repository. `docs/guides/audit.md` describes it."""
 
 from agentlogd.core.config import Config
 from agentlogd.core.tasks import TaskResult

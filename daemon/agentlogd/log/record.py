@@ -1,4 +1,4 @@
-"""The two records of the log, and their ids. docs/log-format.md says what each key means."""
+"""The two records of the log, and their ids. docs/reference/log-format.md explains each key."""
 
 import re
 from hashlib import blake2b

@@ -1,4 +1,4 @@
-"""Scoring the sessions of ox ledgers, and repairing them through ox. See `docs/review.md`.
+"""Scoring the sessions of ox ledgers, and repairing them through ox. See `docs/guides/review.md`.
 
 The names here only read.
 """

@@ -1,4 +1,4 @@
-"""Installing the daemon under systemd or launchd. See `docs/service.md`."""
+"""Installing the daemon under systemd or launchd. See `docs/guides/service.md`."""
 
 from agentlogd import keep_moved_names
 from agentlogd.service.managers import ServiceState, service_state

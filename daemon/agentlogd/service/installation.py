@@ -72,7 +72,7 @@ def check_archive(
     if _remote_error(config, check_remote) is None:
         next_step = (
             "This shell can, so the service lacks something of it, most often the ssh agent. Give"
-            " the remote a key of its own in ~/.ssh/config, or see docs/service.md."
+            " the remote a key of its own in ~/.ssh/config, or see docs/guides/service.md."
         )
     raise AgentlogdError(f"the service runs, but {error.problem}", next_step)
 

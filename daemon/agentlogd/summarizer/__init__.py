@@ -1,4 +1,4 @@
-"""Summaries of whole sessions, by a command of the user's choice. See `docs/summarizer.md`."""
+"""Summaries of whole sessions, by a command of the user's choice: `docs/guides/summarizer.md`."""
 
 from agentlogd.summarizer.entries import Call, Entry, Said
 from agentlogd.summarizer.program import (

@@ -1,4 +1,4 @@
-"""The wiki: linked Markdown pages on the archive's sessions. `docs/wiki.md` describes it."""
+"""The wiki: linked Markdown pages on the archive's sessions. `docs/guides/wiki.md` describes it."""
 
 from agentlogd.wiki.backlog import sync_archive
 from agentlogd.wiki.ingestion import Ingestion, IngestOptions, ingest, scheduled_ingest
