@@ -146,7 +146,7 @@ def test_a_database_that_changed_under_the_check_is_not_called_damaged(gormes):
 
 def test_the_manual_explains_every_code():
     docs = Path(__file__).parents[2] / "docs"
-    manual = (docs / "doctor.md").read_text() + (docs / "review.md").read_text()
+    manual = "".join(page.read_text() for page in docs.rglob("*.md"))
     modules = pkgutil.walk_packages(doctor.__path__, f"{doctor.__name__}.")
     values = [value for module in modules for value in vars(import_module(module.name)).values()]
     codes = {value.code for value in values if isinstance(value, Rule)}
