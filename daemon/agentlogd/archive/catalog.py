@@ -13,7 +13,7 @@ from agentlogd.archive import layout
 from agentlogd.archive.parts import pieces_of, read_joined
 from agentlogd.core import paths
 from agentlogd.core.config import Config
-from agentlogd.core.storage import read_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Origin
 
@@ -38,8 +38,11 @@ class Listed(Struct, omit_defaults=True, gc=False):
 class Roots(Struct):
     """`roots.json`: the root that each folder mirrors, with `~` for the home."""
 
-    v: int = layout.FORMAT_VERSION
+    v: int = 1
     folders: dict[str, str] = {}
+
+
+_ROOTS = JsonFormat(Roots, version=1)
 
 
 def read_catalog(host_folder: Path) -> Iterator[Listed]:
@@ -50,7 +53,7 @@ def read_catalog(host_folder: Path) -> Iterator[Listed]:
 
 
 def read_roots(host_folder: Path) -> dict[str, str]:
-    roots = read_json(host_folder / layout.ROOTS, Roots, layout.FORMAT_VERSION) or Roots()
+    roots = _ROOTS.load_or_empty(host_folder / layout.ROOTS)
     return {
         folder: root
         for folder, root in roots.folders.items()

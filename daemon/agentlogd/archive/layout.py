@@ -10,13 +10,12 @@ from msgspec import Struct
 
 from agentlogd import keep_moved_names
 from agentlogd.core.config import HOST_NAME, Config
-from agentlogd.core.storage import read_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.health.hosts import heartbeat_path
 from agentlogd_exporters import PROVIDERS
 
 keep_moved_names(__name__)
 
-FORMAT_VERSION = 1
 MANIFEST = "archive.json"
 GUIDE = "AGENTS.md"
 SESSIONS = "sessions"
@@ -38,9 +37,12 @@ class Manifest(Struct, omit_defaults=True):
     ingest_host: str | None = None
 
 
+_MANIFEST = JsonFormat(Manifest, version=1)
+
+
 def read_manifest(clone: Path) -> Manifest:
     """Raises NewerFormatError."""
-    return read_json(clone / MANIFEST, Manifest, FORMAT_VERSION) or Manifest(FORMAT_VERSION)
+    return _MANIFEST.load(clone / MANIFEST) or Manifest(_MANIFEST.version)
 
 
 def encoded(value: Struct) -> bytes:

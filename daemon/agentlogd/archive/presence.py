@@ -13,27 +13,28 @@ from agentlogd.archive.errors import EXIT_CONFLICT, EXIT_FOREIGN_CHANGES, EXIT_N
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, Config
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.core.tasks import read_tasks
 from agentlogd.core.units import format_time
 from agentlogd.health import hosts as health
 from agentlogd.health.heartbeat import Heartbeat, current_heartbeat
 
-FORMAT_VERSION = 1
 RENEW_SECONDS = 20 * HOUR
 UNDELIVERED = (EXIT_NO_ALIAS, EXIT_FOREIGN_CHANGES, EXIT_REMOTE, EXIT_CONFLICT)
 
 
 class _Installation(Struct):
     id: str
-    v: int = FORMAT_VERSION
+
+
+_INSTALLATION = JsonFormat(_Installation, version=1)
 
 
 def installation_id() -> str:
     """Random, and made on first use. It is no part of the config, which people copy around."""
     path = paths.data_folder() / "installation.json"
-    if not (installation := read_json(path, _Installation, FORMAT_VERSION)):
-        write_json(path, installation := _Installation(os.urandom(16).hex()))
+    if not (installation := _INSTALLATION.load(path)):
+        _INSTALLATION.save(path, installation := _Installation(os.urandom(16).hex()))
     return installation.id
 
 

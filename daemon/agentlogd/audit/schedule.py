@@ -15,13 +15,12 @@ from agentlogd.audit.rules import load_rules, rules_file
 from agentlogd.core import paths
 from agentlogd.core.config import Config, RepoConfig
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, explain
-from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.core.tasks import TaskResult, failure
 from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.once import export_once
 from agentlogd.health.heartbeat import MAX_WARNINGS
 
-FORMAT_VERSION = 1
 # A tick that comes a moment early must not put a run off by a whole further tick.
 DUE_AFTER_SHARE = 0.95
 
@@ -33,8 +32,10 @@ class _LastRun(Struct):
 
 
 class _Schedule(Struct):
-    v: int = FORMAT_VERSION
     repos: dict[str, _LastRun] = {}
+
+
+_SCHEDULE = JsonFormat(_Schedule, version=1, durable=False)
 
 
 def audit_due(config: Config) -> TaskResult:
@@ -43,7 +44,7 @@ def audit_due(config: Config) -> TaskResult:
     for repo in config.repos:
         if _is_due(repo, runs.get(str(repo.path))):
             runs[str(repo.path)] = _LastRun(time.time(), _run(config, repo), _sizes(repo.path))
-            write_json(_schedule_file(), _Schedule(repos=runs), durable=False)
+            _SCHEDULE.save(_schedule_file(), _Schedule(repos=runs))
     return _combined([run.result for run in runs.values()])
 
 
@@ -109,4 +110,4 @@ def _schedule_file() -> Path:
 
 
 def _last_runs() -> dict[str, _LastRun]:
-    return (read_json(_schedule_file(), _Schedule, FORMAT_VERSION) or _Schedule()).repos
+    return (_SCHEDULE.load_or_empty(_schedule_file())).repos

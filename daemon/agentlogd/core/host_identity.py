@@ -8,27 +8,27 @@ from msgspec.structs import replace
 
 from agentlogd.core import paths
 from agentlogd.core.config import HOST_NAME, Config
-from agentlogd.core.storage import read_json, write_json
-
-FORMAT_VERSION = 1
+from agentlogd.core.storage import JsonFormat
 
 
 class _RememberedHost(Struct):
     host: str
-    v: int = FORMAT_VERSION
+
+
+_HOST = JsonFormat(_RememberedHost, version=1)
 
 
 def host_name(config: Config, *, remember: bool = False) -> str:
     if config.host:
         return config.host
     path = paths.data_folder() / "host.json"
-    remembered = read_json(path, _RememberedHost, FORMAT_VERSION)
+    remembered = _HOST.load(path)
     if remembered and HOST_NAME.fullmatch(remembered.host):
         return remembered.host
     short_name = os.uname().nodename.partition(".")[0]
     name = re.sub(r"[^A-Za-z0-9_-]", "-", short_name).strip("_-")[:63] or "localhost"
     if remember:
-        write_json(path, _RememberedHost(name))
+        _HOST.save(path, _RememberedHost(name))
     return name
 
 

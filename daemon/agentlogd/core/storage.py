@@ -4,15 +4,16 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from hashlib import shake_128
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, Generic, TypeVar
 
 import msgspec
 
 from agentlogd.core.errors import AgentlogdError, NewerFormatError
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct)
 
 FOLDER_MODE = 0o700
 FILE_MODE = 0o600
@@ -94,22 +95,43 @@ def write_json(path: Path, value: object, *, durable: bool = True) -> None:
     write_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n", durable=durable)
 
 
-class _Versioned(msgspec.Struct):
+class _Version(msgspec.Struct):
     v: int = 1
 
 
-def read_json(path: Path, value_type: type[T], version: int) -> T | None:
-    """A JSON file whose `v` is its format version. None if it is missing or garbled."""
-    try:
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        if (found := msgspec.json.decode(data, type=_Versioned).v) > version:
-            raise NewerFormatError(path, found, version)
-        return msgspec.json.decode(data, type=value_type)
-    except (
-        FileNotFoundError,
-        NotADirectoryError,
-        msgspec.DecodeError,
-        UnicodeError,
-        RecursionError,
-    ):
-        return None
+@dataclass(frozen=True)
+class JsonFormat(Generic[T]):
+    """One kind of stored JSON file. Its key `v` holds the version, and a newer one is refused."""
+
+    content: type[T]
+    version: int
+    durable: bool = True  # Whether a save survives a power cut.
+    indented: bool = True
+    # A damaged file counts as missing, unless nothing could rebuild it. Then this says what to do,
+    if_damaged: str = ""
+    # and this what is at stake, if that is not plain.
+    without_it: str = ""
+
+    def load(self, path: Path) -> T | None:
+        try:
+            data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+            if (found := msgspec.json.decode(data, type=_Version).v) > self.version:
+                raise NewerFormatError(path, found, self.version)
+            return msgspec.json.decode(data, type=self.content)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            if not self.if_damaged:
+                return None
+            at_stake = f", and without it {self.without_it}" if self.without_it else ""
+            raise AgentlogdError(f"{path} is damaged{at_stake}", self.if_damaged) from None
+
+    def load_or_empty(self, path: Path) -> T:
+        return self.load(path) or self.content()
+
+    def save(self, path: Path, value: T) -> None:
+        stamped = {"v": None} | msgspec.structs.asdict(value) | {"v": self.version}  # `v` first.
+        if self.indented:
+            write_json(path, stamped, durable=self.durable)
+        else:
+            write_file(path, msgspec.json.encode(stamped), durable=self.durable)

@@ -11,10 +11,9 @@ from msgspec import Struct
 from agentlogd.core import paths
 from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.locks import locked
-from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.core.units import format_time
 
-FORMAT_VERSION = 1
 LOCK_WAIT_SECONDS = 10
 
 TaskName = Literal["export", "index", "audit", "archive", "wiki", "doctor"]
@@ -39,8 +38,10 @@ class TaskResult(Struct):
 
 
 class _Latest(Struct):
-    v: int = FORMAT_VERSION
     tasks: dict[str, TaskResult] = {}
+
+
+_LATEST = JsonFormat(_Latest, version=1, durable=False)
 
 
 def failure(error: AgentlogdError, phase: str) -> TaskResult:
@@ -52,7 +53,7 @@ def latest_file() -> Path:
 
 
 def read_tasks() -> dict[str, TaskResult]:
-    return (read_json(latest_file(), _Latest, FORMAT_VERSION) or _Latest()).tasks
+    return (_LATEST.load_or_empty(latest_file())).tasks
 
 
 def record_task(name: TaskName, result: TaskResult) -> None:
@@ -66,7 +67,7 @@ def record_task(name: TaskName, result: TaskResult) -> None:
         # A bool passes for a float here, but would make the whole file unreadable.
         figures = result.figures or before.figures
         result.figures = {key: float(number) for key, number in figures.items()}
-        write_json(latest_file(), _Latest(tasks=tasks | {name: result}), durable=False)
+        _LATEST.save(latest_file(), _Latest(tasks=tasks | {name: result}))
 
 
 def run_task(name: TaskName, work: Callable[[], TaskResult]) -> TaskResult:

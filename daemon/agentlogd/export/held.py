@@ -7,17 +7,15 @@ import time
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from agentlogd.core.storage import read_json, write_file
+from agentlogd.core.storage import JsonFormat
 from agentlogd.core.units import parse_time
 from agentlogd.export.extraction import LateOutcome
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.record import CallRecord, RawRecord, Record, from_raw, outcome_of, to_raw
 from agentlogd.sources.checkpoints import source_key
 from agentlogd_exporters.discovery import Source
-
-FORMAT_VERSION = 1
 
 
 class Held(msgspec.Struct):
@@ -107,9 +105,11 @@ class _StoredHeld(Held):
 
 
 class _StoredWaitlist(msgspec.Struct):
-    v: int = FORMAT_VERSION
     serial: int = 0
     held: dict[str, _StoredHeld] = {}
+
+
+_WAITLIST = JsonFormat(_StoredWaitlist, version=1, indented=False)
 
 
 def waitlist_file(folder: LogFolder, provider: str) -> Path:
@@ -118,12 +118,14 @@ def waitlist_file(folder: LogFolder, provider: str) -> Path:
 
 def load_waitlist(folder: LogFolder, provider: str) -> Waitlist:
     path = waitlist_file(folder, provider)
-    stored = read_json(path, _StoredWaitlist, FORMAT_VERSION) or _StoredWaitlist()
+    stored = _WAITLIST.load_or_empty(path)
     held = {key: replace(each, record=from_raw(each.record)) for key, each in stored.held.items()}
     return Waitlist(stored.serial, {**held})
 
 
 def save_waitlist(folder: LogFolder, provider: str, waitlist: Waitlist) -> None:
-    held = {key: replace(each, record=to_raw(each.record)) for key, each in waitlist.held.items()}
-    stored = {"v": FORMAT_VERSION, "serial": waitlist.serial, "held": held}
-    write_file(waitlist_file(folder, provider), msgspec.json.encode(stored))
+    held = {
+        key: _StoredHeld(to_raw(each.record), *astuple(each)[1:])
+        for key, each in waitlist.held.items()
+    }
+    _WAITLIST.save(waitlist_file(folder, provider), _StoredWaitlist(waitlist.serial, held))

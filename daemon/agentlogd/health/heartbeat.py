@@ -9,12 +9,11 @@ from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.host_identity import host_name
-from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.core.tasks import TaskResult, read_tasks
 from agentlogd.core.units import format_count, format_time
 from agentlogd.health.stats import AgentStats, read_stats
 
-FORMAT_VERSION = 1
 PROBLEM_KINDS = ("unreadable_sources", "unknown_types", "failing_tasks")
 
 
@@ -27,7 +26,7 @@ class ProviderHealth(Struct):
 
 
 class Heartbeat(Struct, kw_only=True):
-    v: int = FORMAT_VERSION
+    v: int = 1
     host: str
     updated_at: str
     version: str
@@ -38,16 +37,19 @@ class Heartbeat(Struct, kw_only=True):
     ingest: bool = False
 
 
+_HEARTBEAT = JsonFormat(Heartbeat, version=1, durable=False)
+
+
 def heartbeat_file(host: str) -> Path:
     return paths.data_folder() / "health" / f"{host}.json"
 
 
 def read_heartbeat(path: Path) -> Heartbeat | None:
-    return read_json(path, Heartbeat, FORMAT_VERSION)
+    return _HEARTBEAT.load(path)
 
 
 def write_heartbeat(heartbeat: Heartbeat) -> None:
-    write_json(heartbeat_file(heartbeat.host), heartbeat, durable=False)
+    _HEARTBEAT.save(heartbeat_file(heartbeat.host), heartbeat)
 
 
 MAX_WARNINGS = 20

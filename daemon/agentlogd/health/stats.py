@@ -6,14 +6,12 @@ A pass publishes them as one small file, so that nobody who asks has to wait for
 import time
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
-from agentlogd.core.storage import read_json, write_file
+from agentlogd.core.storage import JsonFormat
 from agentlogd.core.units import format_time
 from agentlogd.log.folder import LogFolder
 
-FORMAT_VERSION = 1
 UNKNOWN_TYPE_MEMORY_SECONDS = 86_400
 MAX_UNKNOWN_TYPES = 50
 
@@ -74,8 +72,10 @@ class AgentStats(Struct):
 
 
 class _Facts(Struct):
-    v: int = FORMAT_VERSION
     providers: dict[str, AgentStats] = {}
+
+
+_STATS = JsonFormat(_Facts, version=1, durable=False, indented=False)
 
 
 def _facts_file(output: Path) -> Path:
@@ -84,8 +84,8 @@ def _facts_file(output: Path) -> Path:
 
 def read_stats(output: Path) -> dict[str, AgentStats]:
     """By provider. One that no pass has looked at yet is absent."""
-    return (read_json(_facts_file(output), _Facts, FORMAT_VERSION) or _Facts()).providers
+    return (_STATS.load_or_empty(_facts_file(output))).providers
 
 
 def write_stats(output: Path, providers: dict[str, AgentStats]) -> None:
-    write_file(_facts_file(output), msgspec.json.encode(_Facts(providers=providers)), durable=False)
+    _STATS.save(_facts_file(output), _Facts(providers))

@@ -8,10 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.log.folder import LogFolder
-
-FORMAT_VERSION = 1
 
 
 class RunningDaemon(Struct):
@@ -20,11 +18,14 @@ class RunningDaemon(Struct):
     started_at: str
     address: str | None  # Where it serves HTTP.
     manager: str | None = None  # `systemd` or `launchd`, if it runs as the service.
-    v: int = FORMAT_VERSION
+    v: int = 1
+
+
+_NOTE = JsonFormat(RunningDaemon, version=1, durable=False)
 
 
 def announce(output: Path, presence: RunningDaemon) -> None:
-    write_json(LogFolder(output).presence, presence, durable=False)
+    _NOTE.save(LogFolder(output).presence, presence)
 
 
 def withdraw(output: Path) -> None:
@@ -34,7 +35,7 @@ def withdraw(output: Path) -> None:
 def running_daemon(output: Path) -> RunningDaemon | None:
     if not LogFolder(output).daemon_is_running():
         return None
-    return read_json(LogFolder(output).presence, RunningDaemon, FORMAT_VERSION)
+    return _NOTE.load(LogFolder(output).presence)
 
 
 TIMEOUT_SECONDS = 3.0

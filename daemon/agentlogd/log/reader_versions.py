@@ -7,18 +7,19 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.log.files import day_file_names
 from agentlogd.log.folder import LogFolder
 from agentlogd_exporters.agent import Agent
 
-FORMAT_VERSION = 1
 FIRST_READER = 1  # Which left no note.
 
 
 class _Versions(Struct):
-    v: int = FORMAT_VERSION
     readers: dict[str, int] = {}
+
+
+_VERSIONS = JsonFormat(_Versions, version=1, durable=False)
 
 
 def needs_correction(folder: LogFolder, agent: Agent) -> bool:
@@ -31,7 +32,7 @@ def note_current(folder: LogFolder, agent: Agent) -> None:
     versions = _load(folder)
     if versions.readers.get(agent.name, FIRST_READER) != agent.version:
         versions.readers[agent.name] = agent.version
-        write_json(_file(folder), versions, durable=False)
+        _VERSIONS.save(_file(folder), versions)
 
 
 def _file(folder: LogFolder) -> Path:
@@ -39,4 +40,4 @@ def _file(folder: LogFolder) -> Path:
 
 
 def _load(folder: LogFolder) -> _Versions:
-    return read_json(_file(folder), _Versions, FORMAT_VERSION) or _Versions()
+    return _VERSIONS.load_or_empty(_file(folder))

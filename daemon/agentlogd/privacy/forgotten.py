@@ -9,11 +9,9 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from agentlogd.core import paths
-from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.storage import read_json, write_file, write_json
+from agentlogd.core.storage import JsonFormat, write_file
 from agentlogd.log.record import split_ids
 
-FORMAT_VERSION = 1
 MIN_SECRET_LENGTH = 6
 SKETCH_BITS = 16
 HASH_ROUNDS = 200
@@ -33,7 +31,7 @@ class SecretTrace(Struct):
 
 
 class Forgotten(Struct, dict=True):
-    v: int = FORMAT_VERSION
+    v: int = 1
     salt: str = field(default_factory=lambda: os.urandom(16).hex())
     sessions: set[str] = set()
     projects: set[str] = set()
@@ -92,6 +90,14 @@ class Forgotten(Struct, dict=True):
         return hashlib.pbkdf2_hmac("sha256", data, self.salt.encode(), HASH_ROUNDS).hex()
 
 
+_FORGOTTEN = JsonFormat(
+    Forgotten,
+    version=1,
+    without_it="what you had forgotten would come back",
+    if_damaged="Restore it from a backup, or delete it and run `agentlogd forget` again.",
+)
+
+
 def _to_bytes(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
@@ -106,18 +112,11 @@ def unfinished_marker() -> Path:
 
 
 def load_forgotten() -> Forgotten:
-    path = forgotten_file()
-    forgotten = read_json(path, Forgotten, FORMAT_VERSION)
-    if forgotten is None and path.exists():
-        raise AgentlogdError(
-            f"{path} is damaged, and without it what you had forgotten would come back",
-            "Restore it from a backup, or delete it and run `agentlogd forget` again.",
-        )
-    return forgotten or Forgotten(salt="")
+    return _FORGOTTEN.load(forgotten_file()) or Forgotten(salt="")
 
 
 def save_forgotten(forgotten: Forgotten) -> None:
-    write_json(forgotten_file(), forgotten)
+    _FORGOTTEN.save(forgotten_file(), forgotten)
 
 
 def forgotten_for_editing() -> Forgotten:

@@ -12,7 +12,7 @@ from agentlogd.core.config import HOUR, Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.git import run_git
 from agentlogd.core.progress import Progress, ignore_progress
-from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
 from agentlogd.health.hosts import host_health
@@ -20,17 +20,18 @@ from agentlogd.history import open_history
 from agentlogd.wiki.manifest import Manifest, read_manifest
 from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
 
-FORMAT_VERSION = 1
 PATIENCE_HOURS = 48
 
 
 class _Waiting(Struct):
     """A session's own times will not do: one from last year may have been archived today."""
 
-    v: int = FORMAT_VERSION
     head: str = ""  # The commit of the archive for which this was counted.
     # When this host first saw it wait. The name has its key, and what the wiki then held of it.
     since: dict[str, float] = {}
+
+
+_WAITING = JsonFormat(_Waiting, version=1, durable=False)
 
 
 def sync_archive(config: Config, progress: Progress = ignore_progress) -> TaskResult:
@@ -72,7 +73,7 @@ def note_waiting(
             name = f"{key} {entry.content}" if entry else key
             since[name] = min(before.since.get(name, now), now)
     if (waiting := _Waiting(head=head, since=since)) != before:
-        write_json(_waiting_file(), waiting, durable=False)
+        _WAITING.save(_waiting_file(), waiting)
     return list(since.values())
 
 
@@ -96,7 +97,7 @@ def _waiting_since(config: Config) -> list[float]:
 
 
 def _read_waiting() -> _Waiting:
-    return read_json(_waiting_file(), _Waiting, FORMAT_VERSION) or _Waiting()
+    return _WAITING.load_or_empty(_waiting_file())
 
 
 def _waiting_file() -> Path:

@@ -11,8 +11,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.storage import read_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.privacy.forgotten import Forgotten
 from agentlogd.wiki import names
 from agentlogd.wiki.files import write_if_different
@@ -20,7 +19,6 @@ from agentlogd.wiki.files import write_if_different
 T = TypeVar("T")
 Outcome = Literal["success", "partial", "failed"]
 
-FORMAT_VERSION = 1
 HEAD_FILE = "manifest.json"
 # The entries have a file for each month, so that none grows without end and most never change.
 MONTHS_FOLDER = "manifest"
@@ -78,7 +76,6 @@ class Manifest:
 
 
 class _Head(Struct):
-    v: int = FORMAT_VERSION
     passed_over: list[str] = []
 
 
@@ -86,10 +83,15 @@ class _Month(Struct):
     sessions: list[Entry]
 
 
+_IF_DAMAGED = "Restore it from git, or remove it to have its pages made again. Then commit that."
+_HEAD = JsonFormat(_Head, version=1, if_damaged=_IF_DAMAGED)
+_MONTH = JsonFormat(_Month, version=1, if_damaged=_IF_DAMAGED)
+
+
 def read_manifest(wiki: Path) -> Manifest:
     """Raises AgentlogdError if it is damaged or of a newer format."""
-    head = _read(wiki / HEAD_FILE, _Head) if (wiki / HEAD_FILE).exists() else _Head()
-    months = [_read(path, _Month) for path in _month_files(wiki)]
+    head = _HEAD.load_or_empty(wiki / HEAD_FILE)
+    months = filter(None, map(_MONTH.load, _month_files(wiki)))
     entries = {entry.key: entry for month in months for entry in month.sessions}
     return Manifest(entries, set(head.passed_over))
 
@@ -114,17 +116,8 @@ def _month_files(wiki: Path) -> list[Path]:
     return sorted((wiki / MONTHS_FOLDER).glob("[!.]*.json"))
 
 
-def _read(path: Path, shape: type[T]) -> T:
-    if (value := read_json(path, shape, FORMAT_VERSION)) is None:
-        raise AgentlogdError(
-            f"{path} is damaged",
-            "Restore it from git, or remove it to have its pages made again. Then commit that.",
-        )
-    return value
-
-
 def _write(path: Path, name: str, items: list[T]) -> None:
     """One item a line, for the sake of diffs."""
     lines = b",\n".join(map(msgspec.json.encode, items))
-    data = b'{"v":%d,"%b":[\n%b\n]}\n' % (FORMAT_VERSION, name.encode(), lines)
+    data = b'{"v":%d,"%b":[\n%b\n]}\n' % (_HEAD.version, name.encode(), lines)
     write_if_different(path, data, durable=True)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from agentlogd.core import paths
 from agentlogd.core.config import DAY, Config
 from agentlogd.core.progress import Progress
-from agentlogd.core.storage import read_json, write_json
+from agentlogd.core.storage import JsonFormat
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count, format_time
 from agentlogd.history import Said, open_history
@@ -21,7 +21,6 @@ from agentlogd.wiki.manifest import Outcome
 from agentlogd.wiki.topics import Conversation, Topic
 from agentlogd_exporters.events import Status
 
-FORMAT_VERSION = 1
 MAX_TRIES = 3
 MAX_FAILURES_IN_A_ROW = 3
 
@@ -48,7 +47,6 @@ class Account(Struct):
 class Spending(Struct):
     """This machine's memory of what it asked. Sessions go by the digest of their content."""
 
-    v: int = FORMAT_VERSION
     scheduled_at: list[float] = []
     # How often each session was tried in vain. A run that is killed over it counts too.
     tries: dict[str, int] = {}
@@ -56,7 +54,7 @@ class Spending(Struct):
     accounts: dict[str, Account] = {}
 
     def save(self) -> None:
-        write_json(_spending_file(), self)
+        _SPENDING.save(_spending_file(), self)
 
     def keep_only(self, contents: set[str]) -> None:
         """Forget the sessions that have their summary in the wiki, or have changed."""
@@ -69,8 +67,11 @@ class Spending(Struct):
         return self.tries.get(topic.content, 0) >= MAX_TRIES
 
 
+_SPENDING = JsonFormat(Spending, version=1)
+
+
 def load_spending() -> Spending:
-    return read_json(_spending_file(), Spending, FORMAT_VERSION) or Spending()
+    return _SPENDING.load_or_empty(_spending_file())
 
 
 def due_on_schedule(config: Config, spending: Spending, topics: list[Topic]) -> list[Topic]:
