@@ -15,7 +15,6 @@ MAX_ERROR_CHARACTERS = 8192
 SMALLEST_EPOCH_MS = 1e11
 LARGEST_INTEGER = 1 << 53
 
-_CANONICAL_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
 _PATCH_PATH = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): *+(.*\S)", re.M)
 
 
@@ -60,7 +59,7 @@ def timestamp(value: object) -> str | None:
     try:
         if isinstance(value, str):
             moment = datetime.fromisoformat(value)
-            if _CANONICAL_TIME.fullmatch(value):
+            if value[4:20:3] == "--T::." and value[23:] == "Z":  # As in 2026-03-01T10:00:00.000Z.
                 return value
         elif isinstance(value, int | float) and not isinstance(value, bool):
             seconds = value / 1000 if value >= SMALLEST_EPOCH_MS else value

@@ -6,6 +6,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
+import msgspec
 import orjson
 from msgspec import Struct
 
@@ -24,8 +25,11 @@ from agentlogd_exporters.events import COMMON_TOOLS
 # What records add to the counters. Usage: model and tokens.
 # Calls: tool, status, `reason` or `unclear`, hour and how many.
 Tally = tuple[Any, ...]
+# The tokens of each kind, then `cache_write_1h` and `reported_cost_usd`.
+Total = tuple[int | float, ...]
 
 tokens_of = attrgetter(*TOKEN_KINDS)
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Block(Struct, gc=False):
@@ -35,6 +39,8 @@ class Block(Struct, gc=False):
     ids: list[bytes]  # All different.
     text: bytes  # A line for each id.
     tallies: list[Tally]
+    # By series, if the records are running totals. They stand only if the log has none of these.
+    totals: dict[bytes, Total] = {}
 
     def lines(self) -> Iterable[tuple[bytes, bytes]]:
         """Each after its id."""
@@ -49,8 +55,15 @@ class Block(Struct, gc=False):
 
 
 def block_of(record: Record) -> Block:
-    day = day_name("usage" if isinstance(record, UsageRecord) else "session", record.ts[:10])
-    return Block(day, [bytes.fromhex(record.id)], to_line(to_raw(record)), [tally_of(record)])
+    if isinstance(record, UsageRecord):
+        day, line = day_name("usage", record.ts[:10]), _encode_lines((record,))
+    else:
+        day, line = day_name("session", record.ts[:10]), to_line(to_raw(record))
+    return Block(day, [bytes.fromhex(record.id)], line, [tally_of(record)])
+
+
+def total_of(record: UsageRecord) -> Total:
+    return *tokens_of(record), record.cache_write_1h, record.reported_cost_usd or 0
 
 
 def joined_by_day(blocks: Iterable[Block]) -> list[Block]:

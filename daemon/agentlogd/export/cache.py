@@ -14,8 +14,9 @@ import msgspec
 
 from agentlogd.core.errors import AgentlogdError, NewerFormatError
 from agentlogd.core.storage import private_opener
+from agentlogd.export.blocks import Total
 from agentlogd.export.day_files import FileState
-from agentlogd.export.totals import NO_TOTAL, Total
+from agentlogd.export.totals import NO_TOTAL
 from agentlogd.health.stats import CounterKey
 from agentlogd.log.folder import LogFolder
 from agentlogd.sources import checkpoints
@@ -28,6 +29,7 @@ APPLICATION_ID = 0x616C6763
 # In the one table that gets large, a provider is a number. Later ones get a checksum of their name.
 FIRST_NUMBERS = {"codex": 0, "gemini": 1, "hermes": 2, "claude": 3, "pi": 4, "cursor": 5}
 PAGE_CACHE_KIB = 48 << 10
+SERIES_PER_QUERY = 500
 # These say nothing against the file: throwing it away would not help.
 ENVIRONMENT_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_NOMEM", "SQLITE_BUSY")
 
@@ -211,11 +213,15 @@ class Tables:
         found = {key for (key,) in self._database.execute(query, (keys,))}
         return {*compress(ids, map(found.__contains__, _keys(ids)))} if found else set()
 
-    def total(self, series: bytes) -> Total:
-        query = "SELECT counts FROM totals WHERE provider = ? AND series = ?"
-        row = self._select(query, series).fetchone()
-        # The first release stored only the tokens.
-        return (*msgspec.msgpack.decode(row[0]), 0, 0)[: len(NO_TOTAL)] if row else NO_TOTAL
+    def totals(self, series: list[bytes]) -> dict[bytes, Total]:
+        found = {}
+        for start in range(0, len(series), SERIES_PER_QUERY):
+            some = series[start : start + SERIES_PER_QUERY]
+            query = "SELECT series, counts FROM totals WHERE provider = ? AND series IN"
+            for key, counts in self._select(f"{query} (?{',?' * (len(some) - 1)})", *some):
+                # The first release stored only the tokens.
+                found[key] = (*msgspec.msgpack.decode(counts), 0, 0)[: len(NO_TOTAL)]
+        return found
 
     def save_totals(self, totals: dict[bytes, Total]) -> None:
         rows = [(series, msgspec.msgpack.encode(totals[series])) for series in sorted(totals)]

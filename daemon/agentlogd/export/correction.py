@@ -10,19 +10,17 @@ import msgspec
 import orjson
 
 from agentlogd.core.progress import Progress
-from agentlogd.export.blocks import tokens_of
+from agentlogd.export.blocks import Total, tokens_of, total_of
 from agentlogd.export.extraction import Extract, Extractor
 from agentlogd.export.held import Waitlist, is_pending
 from agentlogd.export.log_writer import LogWriter
 from agentlogd.export.report import PassReport
 from agentlogd.export.totals import (
     NO_TOTAL,
-    Total,
     has_same_extras,
     largest,
     minus,
     tokens_in,
-    total_of,
     with_share_of_extras,
     with_total,
 )

@@ -4,9 +4,9 @@ import time
 from collections import Counter
 
 from agentlogd.core.units import format_time
-from agentlogd.export.blocks import Tally
+from agentlogd.export.blocks import Tally, Total
 from agentlogd.export.cache import Tables
-from agentlogd.export.totals import Total
+from agentlogd.export.totals import NO_TOTAL
 from agentlogd.health.stats import CounterKey
 from agentlogd.log.record import TOKEN_KINDS
 
@@ -36,7 +36,13 @@ class Counters:
 
     def total(self, series: bytes) -> Total:
         """What the log has for a running total."""
-        return self._totals.get(series) or self._tables.total(series)
+        return self._totals.get(series) or self._tables.totals([series]).get(series, NO_TOTAL)
+
+    def begin_totals(self, totals: dict[bytes, Total]) -> bool:
+        """Take these as they are, unless the log has a part of any of them."""
+        if are_new := self._totals.keys().isdisjoint(totals) and not self._tables.totals([*totals]):
+            self._totals |= totals
+        return are_new
 
     def set_total(self, series: bytes, counts: Total) -> None:
         self._totals[series] = counts

@@ -29,7 +29,7 @@ class Extract(Struct):
     """What one slice has for the log."""
 
     blocks: list[Block] = []  # Finished records. Each is written unless its id is known.
-    entries: list[Record] = []  # Pending calls and running totals, which cannot just be appended.
+    entries: list[Record] = []  # Those that cannot just be appended, such as pending calls.
     outcomes: list[LateOutcome] = []
     copies: list[Record] = []  # What a fork took over. It counts only if there is no original.
     former_series: dict[str, bytes] = {}  # By id; see `Usage.former_key`.
@@ -72,7 +72,9 @@ class Extractor:
             elif shared:
                 for call in some_calls:
                     extract.add(maker.call(call, shared), call.copied)
-        for (origin, hour, is_finished), some_usages in groupby(usages, _group_of_usage):
+        for (origin, hour, is_finished), group in groupby(usages, _group_of_usage):
+            some_usages = [*group]
+            is_finished &= len({usage.key for usage in some_usages}) == len(some_usages)
             if (shared := keys_of(origin)) and is_finished:
                 extract.blocks.append(maker.usage_block(some_usages, shared, hour))
             elif shared:
@@ -98,7 +100,7 @@ def _group_of_call(call: ToolCall) -> tuple[Origin, str, bool]:
 
 
 def _group_of_usage(usage: Usage) -> tuple[Origin, str, bool]:
-    return usage.origin, usage.ts[:13], not (usage.copied or usage.running_total)
+    return usage.origin, usage.ts[:13], not (usage.copied or usage.former_key)
 
 
 def pair_events(events: list[Event]) -> tuple[list[ToolCall], list[Outcome], list[Usage]]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from agentlogd.core.errors import Notice
-from agentlogd.export.blocks import Block, block_of, joined_by_day
+from agentlogd.export.blocks import Block, Total, block_of, joined_by_day, total_of
 from agentlogd.export.cache import ProviderState, Tables
 from agentlogd.export.counters import Counters
 from agentlogd.export.day_files import DayFiles, FileState
@@ -13,7 +13,7 @@ from agentlogd.export.extraction import Extract
 from agentlogd.export.held import Held, is_pending, load_waitlist, save_waitlist
 from agentlogd.export.recovery import Recovery
 from agentlogd.export.report import PassReport
-from agentlogd.export.totals import Total, largest, minus, plus, tokens_in, total_of, with_total
+from agentlogd.export.totals import largest, minus, plus, tokens_in, with_total
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.old_lines import OLD_WRITER_ADVICE
 from agentlogd.log.reader_versions import note_current
@@ -133,7 +133,8 @@ class LogWriter:
         """Write, hold or drop what was found in a slice."""
         held = self.waitlist.held
         for block in extract.blocks:
-            if held and not held.keys().isdisjoint(map(bytes.hex, block.ids)):
+            has_held = held and not held.keys().isdisjoint(map(bytes.hex, block.ids))
+            if has_held or (block.totals and not self.counts.begin_totals(block.totals)):
                 self._admit_each(Extract(entries=block.entries()), source, is_live)
             else:
                 self._add(block)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agentlogd.core import projects
 from agentlogd.core.text import one_line
-from agentlogd.export.blocks import Block, day_name, tokens_of, tool_label
+from agentlogd.export.blocks import Block, day_name, tokens_of, tool_label, total_of
 from agentlogd.log.record import (
     ERROR_GAP,
     ERROR_START_CHARACTERS,
@@ -51,7 +51,7 @@ class RecordMaker:
         self._redact = privacy.redact
         self._path = self._redact(path.encode(errors="replace").decode())
         self._name = cache(partial(self._redact, limit=MAX_NAME_CHARACTERS))
-        self._tool_key = f"{provider}_tool"
+        self._tool_names = cache(self._name_tool)
 
     def session_keys(self, origin: Origin, repository: str | None) -> SessionKeys:
         project = origin.cwd and projects.folder_name(origin.cwd)
@@ -94,23 +94,17 @@ class RecordMaker:
         return Block(day, [*by_id], text.replace(b"}}\n", b"}\n"), tallies)
 
     def usage(self, usage: Usage, shared: SessionKeys) -> UsageRecord:
-        identity = make_id(self._provider, "usage", usage.key)
-        record = replace(self._own_keys_of_usage(identity, usage), **shared.of_usage)
-        if usage.running_total:
-            record.series = record.id
-            record.id = make_id(self._provider, "total", f"{usage.key}\0{tokens_of(usage)}").hex()
-        return record
+        return replace(self._own_keys_of_usage(usage), **shared.of_usage)
 
     def usage_block(self, usages: Iterable[Usage], shared: SessionKeys, hour: str) -> Block:
-        by_id: dict[bytes, UsageRecord] = {}
-        for usage in usages:
-            identity = make_id(self._provider, "usage", usage.key)
-            by_id.setdefault(identity, self._own_keys_of_usage(identity, usage))
-        records = [*by_id.values()]
+        """`usages` have different keys, and were all spent in this hour."""
+        records = [*map(self._own_keys_of_usage, usages)]
+        ids = [bytes.fromhex(record.id) for record in records]
+        totals = {bytes.fromhex(each.series): total_of(each) for each in records if each.series}
         text = _encode_lines(records).replace(b"}\n", b"," + to_line(shared.of_usage)[1:])
         sums = map(sum, zip(*map(tokens_of, records), strict=True))
         tally = (shared.of_usage.get("model", ""), *sums)
-        return Block(day_name("usage", hour[:10]), [*by_id], text, [tally])
+        return Block(day_name("usage", hour[:10]), ids, text, [tally], totals)
 
     def outcome(self, outcome: Outcome) -> RawRecord:
         return _without_empty(
@@ -129,13 +123,13 @@ class RecordMaker:
         )
 
     def _own_keys_of_call(self, identity: bytes, call: ToolCall) -> CallRecord:
-        native_tool = self._name(call.native_tool)
+        tool, native_tool, extra = self._tool_names(call.tool, call.native_tool)
         record = CallRecord(
             RECORD_VERSION,
             identity.hex(),
             call.ts,
             "post",
-            self._name(call.tool),
+            tool,
             native_tool,
             call.status,
             call.exit_code,
@@ -143,7 +137,7 @@ class RecordMaker:
             call.call_id or None,
             call.ended_at,
         )
-        record.extra = {self._tool_key: native_tool}
+        record.extra = extra
         if call.status in ("success", "pending"):
             record.background = call.background
             record.lines_added, record.lines_removed = call.lines_added, call.lines_removed
@@ -156,12 +150,16 @@ class RecordMaker:
         if call.ts_approximate:
             record.ts_approximate = True
         if call.extra:
-            record.extra |= {
+            record.extra = extra | {
                 key: self._redact(value, MAX_VALUE_CHARACTERS) if isinstance(value, str) else value
                 for key, value in _without_empty(call.extra).items()
             }
         self._add_arguments(record, call)
         return record
+
+    def _name_tool(self, tool: str, native_tool: str) -> tuple[str, str, RawRecord]:
+        native_tool = self._name(native_tool)
+        return self._name(tool), native_tool, {f"{self._provider}_tool": native_tool}
 
     def _add_arguments(self, record: CallRecord, call: ToolCall) -> None:
         if call.cmd:
@@ -195,10 +193,14 @@ class RecordMaker:
         end = MAX_ERROR_CHARACTERS - ERROR_START_CHARACTERS - len(ERROR_GAP)
         return text[:ERROR_START_CHARACTERS] + ERROR_GAP + text[-end:]
 
-    def _own_keys_of_usage(self, identity: bytes, usage: Usage) -> UsageRecord:
+    def _own_keys_of_usage(self, usage: Usage) -> UsageRecord:
+        identity, series = make_id(self._provider, "usage", usage.key).hex(), None
+        if usage.running_total:
+            total = f"{usage.key}\0{tokens_of(usage)}"
+            identity, series = make_id(self._provider, "total", total).hex(), identity
         return UsageRecord(
             RECORD_VERSION,
-            identity.hex(),
+            identity,
             usage.ts,
             usage.input,
             usage.cache_read,
@@ -208,6 +210,7 @@ class RecordMaker:
             usage.cache_write_1h and min(usage.cache_write_1h, usage.cache_write),
             usage.reported_cost_usd,
             usage.tier and self._name(usage.tier),
+            series,
         )
 
 

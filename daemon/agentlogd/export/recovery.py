@@ -10,12 +10,12 @@ from pathlib import Path
 
 from agentlogd.core.errors import Notice
 from agentlogd.core.units import format_count
-from agentlogd.export.blocks import tally_of
+from agentlogd.export.blocks import tally_of, total_of
 from agentlogd.export.cache import Tables
 from agentlogd.export.counters import Counters
 from agentlogd.export.day_files import DayFiles, FileState
 from agentlogd.export.report import PassReport
-from agentlogd.export.totals import plus, total_of
+from agentlogd.export.totals import plus
 from agentlogd.log.files import (
     DamagedGzipError,
     day_of,

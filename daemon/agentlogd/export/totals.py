@@ -4,18 +4,12 @@ import operator
 
 from msgspec.structs import replace
 
-from agentlogd.export.blocks import tokens_of
+from agentlogd.export.blocks import Total
 from agentlogd.log.record import TOKEN_KINDS, UsageRecord
 
 COST_DIGITS = 9
 
-# The tokens of each kind, then `cache_write_1h` and `reported_cost_usd`.
-Total = tuple[int | float, ...]
 NO_TOTAL: Total = (0,) * (len(TOKEN_KINDS) + 2)
-
-
-def total_of(record: UsageRecord) -> Total:
-    return *tokens_of(record), record.cache_write_1h, record.reported_cost_usd or 0
 
 
 def with_total(record: UsageRecord, total: Total) -> UsageRecord:
