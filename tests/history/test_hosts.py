@@ -22,7 +22,7 @@ from tests.in_process import InProcessHome
 def server(home, tmp_path):
     home.configure('host = "laptop"')
     other = InProcessHome(Home(tmp_path / "other"))
-    other.configure('host = "server"')
+    other.configure('host = "tower"')
     return other
 
 
@@ -42,7 +42,7 @@ def index_server(server, provider):
         return nullcontext(root)
 
     transcripts = [Transcripts(provider, files, materialise)]
-    index_other_host(load_config(), "server", server.output, transcripts)
+    index_other_host(load_config(), "tower", server.output, transcripts)
     return asked
 
 
@@ -54,7 +54,7 @@ def test_only_what_has_changed_on_another_host_is_materialised(server):
     assert index_server(server, "claude") == []
     agent.say(session, "manatee", "yes")
     assert index_server(server, "claude") == [f"projects/-work-demo/{session.id}.jsonl"]
-    assert found("manatee", host="server") == [session.id]
+    assert found("manatee", host="tower") == [session.id]
 
 
 def test_a_running_total_on_two_hosts_counts_as_the_larger(home, server):
@@ -66,7 +66,7 @@ def test_a_running_total_on_two_hosts_counts_as_the_larger(home, server):
     agent.run(session, "ls")
     spend(agent, session, 5)
     index_server(server, "hermes")
-    assert usage() == {"server": Tokens(input=15)}
+    assert usage() == {"tower": Tokens(input=15)}
     assert usage(host="laptop") == {"laptop": Tokens(input=10)}
 
 
@@ -79,7 +79,7 @@ def test_a_session_that_was_continued_on_another_host_counts_once(home, server):
     index_server(server, "claude")
     [listed] = sessions()
     assert (listed.calls, len(conversation(session.id)), found("walrus")) == (2, 4, [session.id])
-    assert usage("provider") == usage("provider", host="server") == {"claude": listed.tokens}
+    assert usage("provider") == usage("provider", host="tower") == {"claude": listed.tokens}
     assert 0 < usage(host="laptop")["laptop"].total < listed.tokens.total
 
 
@@ -88,15 +88,15 @@ def test_a_dropped_host_leaves_no_trace(home, server):
     session = chat(server.agent("claude"), "zebrafish", commands=["feed guppy"], cwd="/work/tank")
     catch_up()
     index_server(server, "claude")
-    assert indexed_hosts() == ["server"] and traces(home.data, "zebrafish")
-    drop_host("server")
-    assert not traces(home.data, "zebrafish", "guppy", "/work/tank", session.id, "server")
+    assert indexed_hosts() == ["tower"] and traces(home.data, "zebrafish")
+    drop_host("tower")
+    assert not traces(home.data, "zebrafish", "guppy", "/work/tank", session.id, "tower")
     assert found("narwhal") == [kept.id]
 
 
 def test_a_forgotten_host_is_not_indexed_again(home, server):
     chat(server.agent("claude"), "zebrafish", commands=["feed guppy"])
     index_server(server, "claude")
-    home.run("forget", "--host", "server", "--yes")
+    home.run("forget", "--host", "tower", "--yes")
     index_server(server, "claude")
     assert sessions() == [] and not traces(home.data, "zebrafish", "guppy")

@@ -6,7 +6,7 @@ import pytest
 
 from agentlogd.cli import querying
 from agentlogd.core.locks import locked
-from agentlogd.history import Call, Said, summaries
+from agentlogd.history import CallStep, MessageStep, derived
 from agentlogd_exporters import PROVIDERS
 from tests.agents import every_style
 from tests.history.asking import catch_up, chat, conversation, found, sessions, spend, traces, usage
@@ -29,8 +29,9 @@ def test_a_session_is_indexed_once_and_outlives_its_files(home, provider, style)
     assert found("walrus") == found("narwhal") == found("tusks") == [session.id]
     assert found("manatee") == [fork.id]
     steps = conversation(session.id)
-    assert [step.text for step in steps if isinstance(step, Said)].count("the walrus question") == 1
-    assert [step.cmd for step in steps if isinstance(step, Call)] == ["make tusks"]
+    said = [step.text for step in steps if isinstance(step, MessageStep)]
+    assert said.count("the walrus question") == 1
+    assert [step.cmd for step in steps if isinstance(step, CallStep)] == ["make tusks"]
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -105,7 +106,7 @@ def test_damaged_lines_in_the_log_are_passed_over(home):
 def test_a_long_session_is_found_on_every_page_and_only_its_last_page_is_rewritten(
     home, monkeypatch
 ):
-    monkeypatch.setattr(summaries, "PAGE_CHARACTERS", 30)
+    monkeypatch.setattr(derived, "PAGE_CHARACTERS", 30)
     agent = home.agent("pi")
     session = chat(agent, "the walrus question " * 3, "the narwhal answer " * 3)
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from agentlogd.history import Call, Said, Session, Tokens
+from agentlogd.history import CallStep, MessageStep, Session, Tokens
 from agentlogd.wiki import names
 from agentlogd.wiki.extraction import extract, make_entry
 from agentlogd.wiki.overview import overview_pages
@@ -28,13 +28,13 @@ MARKUP = [
 
 
 def said(role, text):
-    return Said(0, TS, False, role, text)
+    return MessageStep(0, TS, False, role, text)
 
 
 def call(tool, subject, error=None):
     cmd, files = (subject, []) if tool == "Bash" else (None, [subject])
     status = "error" if error else "success"
-    return Call(0, TS, False, tool, status, cmd, None, files, None, None, error)
+    return CallStep(0, TS, False, tool, status, cmd, None, files, None, None, error)
 
 
 def written(steps, account=None, **facts):

@@ -9,7 +9,7 @@ from agentlogd.cli.styled import Paragraph, Span, local_time, page
 from agentlogd.core import paths
 from agentlogd.core.text import markdown_block, markdown_text, one_line
 from agentlogd.core.units import format_count
-from agentlogd.history import Call, Said, Session, Step
+from agentlogd.history import CallStep, MessageStep, Session, Step
 
 MAX_COMMAND_LINES = 8
 MAX_ERROR_LINES = 4
@@ -61,7 +61,7 @@ def _facts(excerpt: Excerpt) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def _outcome(call: Call) -> list[str]:
+def _outcome(call: CallStep) -> list[str]:
     words = [] if call.tool_status == "success" else [call.tool_status]
     if call.reason:
         words.append(call.reason)
@@ -76,7 +76,7 @@ def _outcome(call: Call) -> list[str]:
     return words
 
 
-def _speaker(said: Said) -> Span:
+def _speaker(said: MessageStep) -> Span:
     if said.subagent:
         return ("To sub-agent" if said.role == "user" else "Sub-agent"), "bold cyan"
     return SPEAKERS[said.role]
@@ -96,7 +96,7 @@ def as_markdown(excerpt: Excerpt) -> str:
         blocks.append(_gap(excerpt.earlier, "earlier"))
     for step in excerpt.steps:
         mark = " ◀" * (step.number == excerpt.focus)
-        if isinstance(step, Said):
+        if isinstance(step, MessageStep):
             blocks.append(f"## {_speaker(step)[0]}, {local_time(step.ts)}{mark}")
             blocks.append(markdown_block(step.text))
         else:
@@ -124,24 +124,26 @@ def page_conversation(excerpt: Excerpt) -> None:
     open_at, folder = 0, excerpt.session.cwd
     before: Step | None = None
     for step in excerpt.steps:
-        if not (isinstance(step, Call) and isinstance(before, Call)):
+        if not (isinstance(step, CallStep) and isinstance(before, CallStep)):
             paragraphs.append(Paragraph())
         mark = []
         if step.number == excerpt.focus:
             open_at, mark = len(paragraphs), [("  ", ""), (" ◀ here ", "bold reverse yellow")]
-        paragraphs += _said(step, mark) if isinstance(step, Said) else _call(step, mark, folder)
+        paragraphs += (
+            _said(step, mark) if isinstance(step, MessageStep) else _call(step, mark, folder)
+        )
         before = step
     if excerpt.later:
         paragraphs += [Paragraph(), Paragraph([(_gap(excerpt.later, "later"), "dim")])]
     page(paragraphs, open_at)
 
 
-def _said(said: Said, mark: list[Span]) -> list[Paragraph]:
+def _said(said: MessageStep, mark: list[Span]) -> list[Paragraph]:
     heading = [_speaker(said), (f"  {local_time(said.ts, '%b %d %H:%M')}", "dim"), *mark]
     return [Paragraph(heading), Paragraph([(said.text, "")], indent=2)]
 
 
-def _call(call: Call, mark: list[Span], folder: str | None) -> list[Paragraph]:
+def _call(call: CallStep, mark: list[Span], folder: str | None) -> list[Paragraph]:
     call = replace(call, files=[file.removeprefix(f"{folder}/") for file in call.files])
     sign, colour = STATUS_MARKS.get(call.tool_status, NO_RESULT_MARK)
     # A search hit may be anywhere in its command.

@@ -5,14 +5,15 @@ with open_history(config) as history:
         steps = history.conversation(session)
 """
 
+from agentlogd import keep_moved_names
 from agentlogd.history.database import index_file
 from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts
 from agentlogd.history.model import (
     ArchivedFile,
-    Call,
+    CallStep,
     Filter,
     Hit,
-    Said,
+    MessageStep,
     Session,
     Step,
     Tokens,
@@ -26,12 +27,12 @@ from agentlogd.history.usage import GROUPINGS, UsageRow, sum_usage
 __all__ = [
     "GROUPINGS",
     "ArchivedFile",
-    "Call",
+    "CallStep",
     "Eraser",
     "Filter",
     "History",
     "Hit",
-    "Said",
+    "MessageStep",
     "Session",
     "Step",
     "Tokens",
@@ -48,3 +49,5 @@ __all__ = [
     "sum_usage",
     "update_index",
 ]
+
+keep_moved_names(__name__)

@@ -15,7 +15,7 @@ from agentlogd.history.schema import APPLICATION_ID, FORMAT_VERSION, migrate, vi
 
 PAGE_CACHE_KIB = 48 << 10
 BUSY_SECONDS = 20.0
-# A feed is where rows came from: this machine, or another host of the archive by its alias.
+# Rows come from another host of the archive, which has an alias, or from this machine.
 THIS_MACHINE = ""
 
 

@@ -14,7 +14,7 @@ from agentlogd.history.database import (
     setting,
     writing_index,
 )
-from agentlogd.history.summaries import summarise_stale
+from agentlogd.history.derived import summarise_stale
 from agentlogd.history.writer import id_of_key
 from agentlogd_exporters.events import Origin
 
@@ -46,14 +46,16 @@ class Eraser:
         for row in {row for row, _, origin in origins(self._database) if is_unwanted(origin)}:
             yield from (id_of_key(key) for (key,) in self._database.execute(query, (row,)))
 
-    def remove_feed(self, name: str) -> None:
+    def remove_host(self, name: str) -> None:
         execute = self._database.execute
-        for (feed,) in execute("SELECT id FROM feeds WHERE name = ?", (name,)).fetchall():
-            sessions = execute("SELECT id FROM sessions WHERE feed = ?", (feed,))
+        for (machine,) in execute("SELECT id FROM feeds WHERE name = ?", (name,)).fetchall():
+            sessions = execute("SELECT id FROM sessions WHERE feed = ?", (machine,))
             self._remove_rows({row for (row,) in sessions})
-            execute("DELETE FROM checkpoints WHERE provider GLOB ?", (f"{feed}/*",))
-            execute("DELETE FROM feeds WHERE id = ?", (feed,))
+            execute("DELETE FROM checkpoints WHERE provider GLOB ?", (f"{machine}/*",))
+            execute("DELETE FROM feeds WHERE id = ?", (machine,))
             self._note_traces()
+
+    remove_feed = remove_host  # Its name in the first release.
 
     def redact(self, redact: Callable[[str], str]) -> None:
         for table, (session, *columns) in TEXTS.items():
@@ -144,4 +146,4 @@ def drop_host(host: str) -> None:
     """Take out all that `index_other_host` has added for `host`, leaving no trace."""
     if host != THIS_MACHINE and index_file().exists():
         with erasing() as eraser:
-            eraser.remove_feed(host)
+            eraser.remove_host(host)

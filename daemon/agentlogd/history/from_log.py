@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from agentlogd.history.writer import Row, Writer, place_of, short_key
+from agentlogd.history.writer import IndexWriter, Row, short_key, stored_origin
 from agentlogd.log.files import day_file_names, parse_line, read_lines
 from agentlogd.log.record import RECORD_VERSION
 from agentlogd.privacy.verdict import Privacy
@@ -78,11 +78,11 @@ class _Record(Struct, gc=False):
 _DECODER = msgspec.json.Decoder(_Record)
 
 
-class LogFeed:
+class LogIndexer:
     """The day files of one provider that have changed."""
 
     def __init__(
-        self, writer: Writer, agent: Agent, output: Path, privacy: Privacy, redact: bool
+        self, writer: IndexWriter, agent: Agent, output: Path, privacy: Privacy, redact: bool
     ) -> None:
         self._writer = writer
         self._provider = agent.name
@@ -135,7 +135,7 @@ class LogFeed:
         for line in lines:
             if (record := _decode(line, path)) is None:
                 continue
-            host = self._writer.feed_name or record.host or self._writer.host
+            host = self._writer.alias or record.host or self._writer.host
             if forgotten.hosts and record.ts <= forgotten.host_until(host):
                 continue
             origin = (record.session_id, record.cwd, record.project_hash, host)
@@ -164,7 +164,7 @@ class LogFeed:
         )
         if self._privacy.excludes(origin):
             return None
-        place = place_of(origin, self._privacy, record.repo)
+        place = stored_origin(origin, self._privacy, record.repo)
         return self._writer.session(self._provider, place, host)
 
     def _call_row(self, session: int, record: _Record) -> Row:

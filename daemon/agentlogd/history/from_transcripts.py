@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from agentlogd.core import projects
-from agentlogd.history.writer import Place, Row, Writer, place_of, short_key
+from agentlogd.history.writer import IndexWriter, Row, StoredOrigin, short_key, stored_origin
 from agentlogd.log.record import MAX_NAME_CHARACTERS, make_id
 from agentlogd.privacy.verdict import Selection
 from agentlogd.sources.backlog import Backlog
@@ -26,9 +26,9 @@ _INLINE_IMAGE = re.compile(r"data:image/[\w.+-]{1,20};base64,[A-Za-z0-9+/=]+")
 
 
 class Prose(Struct, array_like=True):
-    """What one slice holds. Each row begins with the position of its place."""
+    """What one slice holds. Each row begins with the position of its origin."""
 
-    places: list[Place] = []
+    origins: list[StoredOrigin] = []
     facts: list[Row] = []
     messages: list[Row] = []
 
@@ -52,7 +52,7 @@ class ProseReader:
             if not isinstance(event, Message | SessionFacts) or self._is_forgotten(event, source):
                 continue
             if (origin := event.origin) not in positions:
-                positions[origin] = self._add_place(origin, prose)
+                positions[origin] = self._add_origin(origin, prose)
             if (position := positions[origin]) is None:
                 continue
             if isinstance(event, SessionFacts):
@@ -71,13 +71,13 @@ class ProseReader:
         ts = event.ts if isinstance(event, Message) else event.started_at
         return (ts or modified_time(source.modified_at)) <= self.forgotten_until
 
-    def _add_place(self, origin: Origin, prose: Prose) -> int | None:
+    def _add_origin(self, origin: Origin, prose: Prose) -> int | None:
         if not self.selection.includes(origin):
             return None
         repository = self.is_local and self.selection.repository_of(origin)
         repo = projects.folder_name(repository) if repository else None
-        prose.places.append(place_of(origin, self.selection.privacy, repo))
-        return len(prose.places) - 1
+        prose.origins.append(stored_origin(origin, self.selection.privacy, repo))
+        return len(prose.origins) - 1
 
     def _clean(self, text: str, limit: int) -> str:
         if ";base64," in text:
@@ -89,12 +89,12 @@ def _message_key(provider: str, key: str) -> int:
     return short_key(make_id(provider, "message", key).hex())
 
 
-class TranscriptFeed:
+class TranscriptIndexer:
     """Sources that have changed. `stable` gives the name under which a checkpoint is kept."""
 
     def __init__(
         self,
-        writer: Writer,
+        writer: IndexWriter,
         agent: Agent,
         selection: Selection,
         checkpoints: Checkpoints,
@@ -102,9 +102,9 @@ class TranscriptFeed:
         stable: Callable[[Source], Source] = lambda source: source,
     ) -> None:
         forgotten_until = selection.privacy.forgotten_until
-        if writer.feed_name:
+        if writer.alias:
             forgotten_until = selection.privacy.forgotten.host_until(writer.host)
-        self._reader = ProseReader(agent.name, selection, forgotten_until, not writer.feed_name)
+        self._reader = ProseReader(agent.name, selection, forgotten_until, not writer.alias)
         self._writer = writer
         self._agent = agent
         self._checkpoints = checkpoints
@@ -138,7 +138,7 @@ class TranscriptFeed:
     def _store(self, prose: Prose) -> None:
         writer, provider = self._writer, self._agent.name
         sessions = {
-            position: writer.session(provider, prose.places[position])
+            position: writer.session(provider, prose.origins[position])
             for position in dict.fromkeys(row[0] for row in prose.messages)
         }
         writer.add_messages([(sessions[row[0]], *row[1:]) for row in prose.messages])
@@ -148,7 +148,7 @@ class TranscriptFeed:
             privacy.excludes_projects or privacy.forgotten.sessions or self._reader.forgotten_until
         )
         for position, title, start, subagent in prose.facts:
-            place = prose.places[position]
-            if start or not is_wary or writer.knows(provider, place.session_id):
-                session = sessions.get(position) or writer.session(provider, place)
-                writer.add_facts(session, place, title, start, subagent)
+            origin = prose.origins[position]
+            if start or not is_wary or writer.knows(provider, origin.session_id):
+                session = sessions.get(position) or writer.session(provider, origin)
+                writer.add_facts(session, origin, title, start, subagent)

@@ -54,7 +54,7 @@ class Session(Struct, frozen=True):
         return load_agent(self.provider).resume_command(origin)
 
 
-class Said(Struct, frozen=True, tag="message", tag_field="kind"):
+class MessageStep(Struct, frozen=True, tag="message", tag_field="kind"):
     number: int  # Its place in the conversation, from 1.
     ts: str
     subagent: bool
@@ -62,7 +62,7 @@ class Said(Struct, frozen=True, tag="message", tag_field="kind"):
     text: str
 
 
-class Call(Struct, frozen=True, tag="call", tag_field="kind"):
+class CallStep(Struct, frozen=True, tag="call", tag_field="kind"):
     number: int
     ts: str
     subagent: bool
@@ -91,7 +91,7 @@ class Call(Struct, frozen=True, tag="call", tag_field="kind"):
         return " ".join(filter(None, parts))
 
 
-Step = Said | Call
+Step = MessageStep | CallStep
 
 
 class Hit(Struct, frozen=True):

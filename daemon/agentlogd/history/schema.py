@@ -9,6 +9,7 @@ WORDS_TABLE = (
 VERSION_1 = f"""
 PRAGMA application_id = {APPLICATION_ID};
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+-- The machines that rows came from, by their alias. A column `feed` holds the id of one.
 CREATE TABLE feeds (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
 CREATE TABLE sessions (
     id INTEGER PRIMARY KEY, feed INTEGER NOT NULL, provider TEXT NOT NULL, host TEXT NOT NULL,

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import msgspec
 
 from agentlogd.core.text import one_line
+from agentlogd.history.derived import SEPARATOR
 from agentlogd.history.model import Filter, Hit, Session
 from agentlogd.history.queries import IN_PERIOD, History, selecting
 from agentlogd.history.schema import WORDS_TABLE
-from agentlogd.history.summaries import SEPARATOR
 from agentlogd.history.words import MARK_END, MARK_START, queries, readable
 
 WEIGHTS = "6, 2, 1"  # Of a word in the title, in a message, and in a command or path.

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from agentlogd.history.model import Call, Said, Step
+from agentlogd.history.model import CallStep, MessageStep, Step
 
 
 class StoredStep(Struct, gc=False):
@@ -37,8 +37,8 @@ class StoredStep(Struct, gc=False):
     def numbered(self, number: int) -> Step:
         subagent = bool(self.subagent)
         if self.role != "call":
-            return Said(number, self.ts, subagent, self.role, self.text)
-        return Call(
+            return MessageStep(number, self.ts, subagent, self.role, self.text)
+        return CallStep(
             *(number, self.ts, subagent, self.tool, self.status),
             cmd=self.text or None,
             query=self.query or None,

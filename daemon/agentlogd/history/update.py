@@ -20,13 +20,13 @@ def update_index(
     config: Config, *, wait_seconds: float = WAIT_SECONDS, progress: Progress = ignore_progress
 ) -> TaskResult:
     """Index what is new in this machine's log and transcripts. It does not export."""
-    from agentlogd.history.updating import updating
+    from agentlogd.history.indexer import indexing
 
     host = host_name(config, remember=True)
-    with updating(config, THIS_MACHINE, host, wait_seconds, progress) as update:
-        update.read(update.log_feeds(config.output), update.own_transcript_feeds())
-        update.claim_unchosen_name()
-        return update.finish()
+    with indexing(config, THIS_MACHINE, host, wait_seconds, progress) as indexer:
+        indexer.read(indexer.log_indexers(config.output), indexer.own_transcript_indexers())
+        indexer.claim_unchosen_name()
+        return indexer.finish()
 
 
 def index_other_host(
@@ -36,10 +36,10 @@ def index_other_host(
 
     Raises AgentlogdError if the index cannot be used. Unreadable files are warnings in the result.
     """
-    from agentlogd.history.updating import updating
+    from agentlogd.history.indexer import indexing
 
-    with updating(config, host, host, WAIT_SECONDS, ignore_progress) as update:
-        update.read(update.log_feeds(log_folder), [])
+    with indexing(config, host, host, WAIT_SECONDS, ignore_progress) as indexer:
+        indexer.read(indexer.log_indexers(log_folder), [])
         for some in transcripts:
-            update.read_archived(some)
-        return update.finish()
+            indexer.read_archived(some)
+        return indexer.finish()

@@ -1,4 +1,4 @@
-"""Adding one feed's sessions, steps and usage. Adding anything twice is harmless."""
+"""Adding one machine's sessions, steps and usage. Adding anything twice is harmless."""
 
 import sqlite3
 import time
@@ -20,7 +20,7 @@ COMMIT_SECONDS = 5.0
 Row = tuple[Any, ...]
 
 
-class Place(Struct, frozen=True, array_like=True):
+class StoredOrigin(Struct, frozen=True, array_like=True):
     """An origin as it is stored: redacted, and with the names of its project."""
 
     session_id: str
@@ -32,13 +32,13 @@ class Place(Struct, frozen=True, array_like=True):
     parent_session_id: str | None
 
 
-def place_of(origin: Origin, privacy: Privacy, repo: str | None) -> Place:
+def stored_origin(origin: Origin, privacy: Privacy, repo: str | None) -> StoredOrigin:
     def clean(name: str | None, limit: int = MAX_NAME_CHARACTERS) -> str | None:
         return name and privacy.redact(name.encode(errors="replace").decode(), limit)
 
     cwd = clean(origin.cwd, MAX_VALUE_CHARACTERS)
     project = cwd and projects.folder_name(cwd)
-    return Place(
+    return StoredOrigin(
         origin.session_id.encode(errors="replace").decode(),
         cwd,
         origin.project_hash,
@@ -59,20 +59,22 @@ def id_of_key(key: int) -> bytes:
     return (key << 1).to_bytes(8).ljust(ID_BYTES, b"\0")
 
 
-class Writer:
-    def __init__(self, database: sqlite3.Connection, feed_name: str, host: str) -> None:
+class IndexWriter:
+    def __init__(self, database: sqlite3.Connection, alias: str, host: str) -> None:
         self.database = database
-        self.feed_name = feed_name
+        self.alias = alias
         self.host = host
         self.warnings: list[str] = []
-        database.execute("INSERT OR IGNORE INTO feeds (name) VALUES (?)", (feed_name,))
+        database.execute("INSERT OR IGNORE INTO feeds (name) VALUES (?)", (alias,))
         query = "SELECT id FROM feeds WHERE name = ?"
-        self.feed: int = database.execute(query, (feed_name,)).fetchone()[0]
+        self.machine: int = database.execute(query, (alias,)).fetchone()[0]
         self._committed_at = time.monotonic()
         self._forgotten_keys = {short_key(identity.hex()) for identity in forgotten_ids()}
 
     def checkpoints(self, agent: Agent, part: str) -> Checkpoints:
-        return Checkpoints(self.database, replace(agent, name=f"{self.feed}/{agent.name}/{part}"))
+        return Checkpoints(
+            self.database, replace(agent, name=f"{self.machine}/{agent.name}/{part}")
+        )
 
     def commit_now_and_then(self) -> None:
         """Call where the rows and the checkpoints agree."""
@@ -85,9 +87,9 @@ class Writer:
 
     def knows(self, provider: str, session_id: str) -> bool:
         query = "SELECT 1 FROM sessions WHERE session_id = ? AND provider = ? AND feed = ?"
-        return bool(self.database.execute(query, (session_id, provider, self.feed)).fetchone())
+        return bool(self.database.execute(query, (session_id, provider, self.machine)).fetchone())
 
-    def session(self, provider: str, place: Place, host: str | None = None) -> int:
+    def session(self, provider: str, origin: StoredOrigin, host: str | None = None) -> int:
         """The row of a session that is about to change. The first value of each fact stands.
 
         Only the log, which names the `host`, can correct what the first folder is called.
@@ -104,24 +106,29 @@ class Writer:
             " parent_session_id = ifnull(parent_session_id, excluded.parent_session_id)"
             " RETURNING id",
             (
-                *(self.feed, provider, host or self.host, place.session_id, place.cwd),
-                *(place.project, place.repo, place.model, place.parent_session_id, host),
+                *(self.machine, provider, host or self.host, origin.session_id, origin.cwd),
+                *(origin.project, origin.repo, origin.model, origin.parent_session_id, host),
             ),
         ).fetchone()[0]
         self.database.execute("INSERT OR IGNORE INTO stale VALUES (?)", (row,))
-        if place.cwd or place.project_hash:
-            where = (row, place.cwd or "", place.project_hash or "")
+        if origin.cwd or origin.project_hash:
+            where = (row, origin.cwd or "", origin.project_hash or "")
             self.database.execute("INSERT OR IGNORE INTO places VALUES (?, ?, ?)", where)
         return row
 
     def add_facts(
-        self, session: int, place: Place, title: str | None, start: str | None, subagent: bool
+        self,
+        session: int,
+        origin: StoredOrigin,
+        title: str | None,
+        start: str | None,
+        subagent: bool,
     ) -> None:
         self.database.execute(
             "UPDATE sessions SET given_title = ifnull(?, given_title), model = ifnull(?, model),"
             " given_start = ifnull(?, given_start), given_subagent = given_subagent OR ?"
             " WHERE id = ?",
-            (title, place.model, start, subagent, session),
+            (title, origin.model, start, subagent, session),
         )
 
     def add_messages(self, rows: list[Row]) -> None:
@@ -130,7 +137,7 @@ class Writer:
             rows = [row for row in rows if row[1] not in self._forgotten_keys]
         self.database.executemany(
             "INSERT INTO steps (session, key, ts, subagent, role, text, copied, feed)"
-            f" VALUES (?, ?, ?, ?, ?, ?, ?, {self.feed}) ON CONFLICT (key, feed) DO UPDATE"
+            f" VALUES (?, ?, ?, ?, ?, ?, ?, {self.machine}) ON CONFLICT (key, feed) DO UPDATE"
             " SET session = excluded.session, ts = excluded.ts, subagent = excluded.subagent,"
             " text = excluded.text, copied = excluded.copied"
             " WHERE copied > excluded.copied OR (role = 'memory' AND text != excluded.text)",
@@ -140,13 +147,13 @@ class Writer:
         self.database.executemany(
             "UPDATE sessions SET parent_session_id = ("
             " SELECT source.session_id FROM steps JOIN sessions AS source ON source.id = session"
-            f" WHERE key = ?2 AND steps.feed = {self.feed} AND NOT copied AND session != ?1"
+            f" WHERE key = ?2 AND steps.feed = {self.machine} AND NOT copied AND session != ?1"
             ") WHERE id = ?1 AND parent_session_id IS NULL",
             [(session, key) for session, key, *_, copied in rows if copied],
         )
 
     def retract_messages(self, keys: list[int]) -> None:
-        where = f"WHERE key = ? AND feed = {self.feed} AND role != 'call'"
+        where = f"WHERE key = ? AND feed = {self.machine} AND role != 'call'"
         for statement in ("INSERT OR IGNORE INTO stale SELECT session FROM", "DELETE FROM"):
             self.database.executemany(f"{statement} steps {where}", [(key,) for key in keys])
 
@@ -158,7 +165,8 @@ class Writer:
             " text, query, files, error, subject, skill_name, mcp_server, branch"
         )
         self.database.executemany(
-            f"INSERT INTO steps ({columns}, role, feed) VALUES ({'?, ' * 22} 'call', {self.feed})"
+            f"INSERT INTO steps ({columns}, role, feed)"
+            f" VALUES ({'?, ' * 22} 'call', {self.machine})"
             f" ON CONFLICT (key, feed) DO UPDATE {_replacing(columns)}",
             rows,
         )
@@ -171,7 +179,7 @@ class Writer:
             " cache_write_1h, reported_cost_usd, tier, project, repo, branch"
         )
         self.database.executemany(
-            f"INSERT INTO usage ({columns}, feed) VALUES ({'?, ' * 16} {self.feed})"
+            f"INSERT INTO usage ({columns}, feed) VALUES ({'?, ' * 16} {self.machine})"
             f" ON CONFLICT (key, feed) DO UPDATE {_replacing(columns)}"
             f" AND (series IS NULL OR ({tokens}) = ({_excluded(tokens)}))",
             rows,

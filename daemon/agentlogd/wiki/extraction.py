@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from agentlogd.core import projects
 from agentlogd.core.text import one_line
-from agentlogd.history import Call, Said, Step
+from agentlogd.history import CallStep, MessageStep, Step
 from agentlogd.wiki.manifest import Entry, Failure, Outcome
 from agentlogd.wiki.topics import Conversation, Topic, digest_steps
 
@@ -32,7 +32,7 @@ class Turn:
 
     ts: str
     request: str = ""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[CallStep] = field(default_factory=list)
     answer: str = ""  # Empty if the agent said nothing after its last call.
 
 
@@ -53,7 +53,9 @@ def extract(topic: Topic, conversations: list[Conversation]) -> Extract:
     subagents = [[turn] for turn in _turns(delegated)]
     subagents += [_turns(steps) for _, steps in others if steps]
     root = _project_folder(main.cwd, topic.project)
-    calls = [(s.cwd, step) for s, steps in conversations for step in steps if type(step) is Call]
+    calls = [
+        (s.cwd, step) for s, steps in conversations for step in steps if type(step) is CallStep
+    ]
     changes = Counter(
         _short_path(path, cwd, root)
         for cwd, call in calls
@@ -105,11 +107,11 @@ def tally(failures: Iterable[Failure]) -> list[tuple[Failure, int]]:
 def _turns(steps: list[Step]) -> list[Turn]:
     turns: list[Turn] = []
     for step in steps:
-        is_request = isinstance(step, Said) and step.role == "user"
+        is_request = isinstance(step, MessageStep) and step.role == "user"
         if is_request or not turns:
             turns.append(Turn(step.ts))
         turn = turns[-1]
-        if isinstance(step, Call):
+        if isinstance(step, CallStep):
             turn.calls.append(step)
             turn.answer = ""
         elif is_request:
@@ -119,7 +121,7 @@ def _turns(steps: list[Step]) -> list[Turn]:
     return turns
 
 
-def _failure(call: Call) -> Failure:
+def _failure(call: CallStep) -> Failure:
     program = _PROGRAM.match(call.cmd or "") if call.tool == "Bash" else None
     lines = [line.strip() for line in (call.error or "").split("\n")]
     lines = [line for line in lines if line and not _PREAMBLE.match(line)]

@@ -13,7 +13,7 @@ from agentlogd.core.progress import Progress
 from agentlogd.core.storage import JsonFormat
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count, format_time
-from agentlogd.history import Said, open_history
+from agentlogd.history import MessageStep, open_history
 from agentlogd.summarizer import Call as ToolUse
 from agentlogd.summarizer import Said as Message
 from agentlogd.summarizer import Summarizer, SummarizerError, SummarizerMissingError
@@ -149,7 +149,7 @@ def _entries(conversations: list[Conversation]) -> Iterator[Message | ToolUse]:
             who = "a sub-agent, whose user is the main agent" if is_delegated else "the main agent"
             yield Message("system", f"What follows is the work of {who}.")
             was_delegated = is_delegated
-        if isinstance(step, Said):
+        if isinstance(step, MessageStep):
             yield Message("system" if step.role == "memory" else step.role, step.text)
         else:
             yield ToolUse(step.tool, step.subject, step.error or "", cast(Status, step.tool_status))

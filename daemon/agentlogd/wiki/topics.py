@@ -6,7 +6,7 @@ from functools import cached_property
 from agentlogd import archive
 from agentlogd.core.config import Config
 from agentlogd.core.text import one_line
-from agentlogd.history import Filter, History, Said, Session, Step
+from agentlogd.history import Filter, History, MessageStep, Session, Step
 from agentlogd.wiki import names
 from agentlogd.wiki.manifest import Entry
 
@@ -68,7 +68,7 @@ class Topic:
         if self.content == entry.content or self.steps != entry.steps:
             return
         conversations = self.load(history)
-        said = (step.text for step in conversations[0][1] if isinstance(step, Said))
+        said = (step.text for step in conversations[0][1] if isinstance(step, MessageStep))
         opening = self.main.title.removesuffix("…")
         is_better = entry.is_summarised or any(one_line(text).startswith(opening) for text in said)
         if is_better and digest_steps(conversations) == entry.untitled:
@@ -79,7 +79,7 @@ def digest_steps(conversations: list[Conversation]) -> str:
     return names.digest(
         sorted(
             (step.role, step.text, "")
-            if isinstance(step, Said)
+            if isinstance(step, MessageStep)
             else (step.tool_status, step.subject, step.error or "")
             for _, steps in conversations
             for step in steps

@@ -14,12 +14,12 @@ from agentlogd.core.progress import Progress
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
 from agentlogd.history.database import save_setting, setting, writing_index
+from agentlogd.history.derived import summarise_stale
 from agentlogd.history.erasure import Eraser
-from agentlogd.history.from_log import LogFeed
-from agentlogd.history.from_transcripts import TranscriptFeed
+from agentlogd.history.from_log import LogIndexer
+from agentlogd.history.from_transcripts import TranscriptIndexer
 from agentlogd.history.model import Transcripts
-from agentlogd.history.summaries import summarise_stale
-from agentlogd.history.writer import Writer
+from agentlogd.history.writer import IndexWriter
 from agentlogd.log.record import make_id
 from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd.sources.listing import list_sources
@@ -34,16 +34,16 @@ READING_SHARE = 750
 
 
 @contextmanager
-def updating(
-    config: Config, feed: str, host: str, wait_seconds: float, progress: Progress
-) -> Iterator["Update"]:
+def indexing(
+    config: Config, alias: str, host: str, wait_seconds: float, progress: Progress
+) -> Iterator["Indexer"]:
     with writing_index(wait_seconds) as database, closing(ProcessPool()) as pool:
-        yield Update(config, Writer(database, feed, host), pool, progress)
+        yield Indexer(config, IndexWriter(database, alias, host), pool, progress)
 
 
-class Update:
+class Indexer:
     def __init__(
-        self, config: Config, writer: Writer, pool: ProcessPool, progress: Progress
+        self, config: Config, writer: IndexWriter, pool: ProcessPool, progress: Progress
     ) -> None:
         self.writer = writer
         self._config = config
@@ -53,26 +53,28 @@ class Update:
         self._selection = Selection(load_privacy(config))
         self._follow_config()
 
-    def log_feeds(self, output: Path) -> list[LogFeed]:
+    def log_indexers(self, output: Path) -> list[LogIndexer]:
         privacy = self._selection.privacy
         # The export has applied the built-in rules, but perhaps not all of the user's.
         redact = bool(self._config.redact_patterns or privacy.forgotten.secrets)
         return [
-            LogFeed(self.writer, load_agent(provider), output, privacy, redact)
+            LogIndexer(self.writer, load_agent(provider), output, privacy, redact)
             for provider in PROVIDERS
         ]
 
-    def own_transcript_feeds(self) -> list[TranscriptFeed]:
-        feeds = []
+    def own_transcript_indexers(self) -> list[TranscriptIndexer]:
+        indexers = []
         for agent in map(load_agent, self._config.enabled_providers()):
             listing = list_sources(agent, self._config.roots(agent))
             for path, reason in listing.unreadable.items():
                 self.writer.cannot_read(path, reason)
             checkpoints = self.writer.checkpoints(agent, "transcripts")
-            feed = TranscriptFeed(self.writer, agent, self._selection, checkpoints, self._pool)
-            feed.add(checkpoints.sweep(listing.sources))
-            feeds.append(feed)
-        return feeds
+            indexer = TranscriptIndexer(
+                self.writer, agent, self._selection, checkpoints, self._pool
+            )
+            indexer.add(checkpoints.sweep(listing.sources))
+            indexers.append(indexer)
+        return indexers
 
     def read_archived(self, transcripts: Transcripts) -> None:
         agent = load_agent(transcripts.provider)
@@ -87,7 +89,7 @@ class Update:
         names = [source.relative_path for source in checkpoints.sweep(map(stable, stamps))]
         if not names:
             return
-        feed = TranscriptFeed(
+        indexer = TranscriptIndexer(
             *(self.writer, agent, self._selection, checkpoints, self._pool),
             stable=lambda source: stable(source.relative_path, source.size),
         )
@@ -96,12 +98,12 @@ class Update:
             for name in names:
                 with suppress(FileNotFoundError):
                     sources.append(stat_source(str(root), f"{root}/{name}"))
-            feed.add(sources)
-            self.read([], [feed])
+            indexer.add(sources)
+            self.read([], [indexer])
 
-    def read(self, logs: list[LogFeed], transcripts: list[TranscriptFeed]) -> None:
+    def read(self, logs: list[LogIndexer], transcripts: list[TranscriptIndexer]) -> None:
         def left() -> int:
-            return sum(log.bytes for log in logs) + sum(feed.backlog.bytes for feed in transcripts)
+            return sum(log.bytes for log in logs) + sum(each.backlog.bytes for each in transcripts)
 
         total = max(left(), 1)
         for _ in _in_turns(logs, transcripts):
@@ -114,7 +116,7 @@ class Update:
         if unchosen != self.writer.host:
             self.writer.database.execute(
                 "UPDATE sessions SET host = ? WHERE host = ? AND feed = ?",
-                (self.writer.host, unchosen, self.writer.feed),
+                (self.writer.host, unchosen, self.writer.machine),
             )
 
     def finish(self) -> TaskResult:
@@ -127,7 +129,7 @@ class Update:
         counts = writer.database.execute(
             "SELECT count(*), total(messages), total(calls) FROM sessions"
             " WHERE feed = ? AND started_at IS NOT NULL AND NOT is_memory",
-            (writer.feed,),
+            (writer.machine,),
         ).fetchone()
         result = TaskResult(
             warnings=writer.warnings[:MAX_WARNINGS],
@@ -150,7 +152,7 @@ class Update:
         save_setting(database, "patterns", patterns)
 
 
-def _in_turns(logs: list[LogFeed], transcripts: list[TranscriptFeed]) -> Iterator[None]:
+def _in_turns(logs: list[LogIndexer], transcripts: list[TranscriptIndexer]) -> Iterator[None]:
     """Read the log here while helpers read transcripts.
 
     All agents go at once, since one large database can keep only one helper busy.
@@ -158,8 +160,8 @@ def _in_turns(logs: list[LogFeed], transcripts: list[TranscriptFeed]) -> Iterato
     for log in logs:
         for _ in log.read():
             yield
-            for feed in transcripts:
-                yield from feed.read_ready(0)
-    while any(feed.backlog.paths for feed in transcripts):
-        for feed in transcripts:
-            yield from feed.read_ready(HELPER_WAIT_SECONDS)
+            for indexer in transcripts:
+                yield from indexer.read_ready(0)
+    while any(indexer.backlog.paths for indexer in transcripts):
+        for indexer in transcripts:
+            yield from indexer.read_ready(HELPER_WAIT_SECONDS)

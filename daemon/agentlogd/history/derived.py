@@ -16,7 +16,7 @@ PAGE_CHARACTERS = 256 << 10
 SEPARATOR = f" {BOUNDARY} "
 
 
-class Page(Struct):
+class SearchPage(Struct):
     subagent: bool
     title: str = ""
     said: list[str] = []
@@ -70,8 +70,8 @@ def _summarise(database: sqlite3.Connection, session: int) -> None:
     _replace_pages(database, session, pages)
 
 
-def _paginate(steps: list[StoredStep], subagent: bool, title: str | None) -> list[Page]:
-    pages = [page := Page(subagent, searchable(title or ""))]
+def _paginate(steps: list[StoredStep], subagent: bool, title: str | None) -> list[SearchPage]:
+    pages = [page := SearchPage(subagent, searchable(title or ""))]
     size = 0
     for step in steps:
         text = step.text
@@ -81,7 +81,7 @@ def _paginate(steps: list[StoredStep], subagent: bool, title: str | None) -> lis
         if not text:
             continue
         if size > PAGE_CHARACTERS:
-            pages.append(page := Page(subagent))
+            pages.append(page := SearchPage(subagent))
             size = 0
         size += len(text)
         is_call = step.role == "call"
@@ -90,7 +90,7 @@ def _paginate(steps: list[StoredStep], subagent: bool, title: str | None) -> lis
     return pages
 
 
-def _replace_pages(database: sqlite3.Connection, session: int, pages: list[Page]) -> None:
+def _replace_pages(database: sqlite3.Connection, session: int, pages: list[SearchPage]) -> None:
     """Only the pages that differ, which for a growing session is the last."""
     new = {_digest(page): page for page in pages}
     old = database.execute("SELECT id, digest FROM pages WHERE session = ?", (session,)).fetchall()
