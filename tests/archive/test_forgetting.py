@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from agentlogd.archive import mirror, remote
+from agentlogd.archive.git import remote
+from agentlogd.archive.mirroring import mirror
 from agentlogd.forget import Target, carry_out
 from tests.agents import every_style
 from tests.archive.fleet import TOKEN, every_object, git, write

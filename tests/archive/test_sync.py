@@ -10,8 +10,10 @@ from functools import partial
 import pytest
 
 from agentlogd import archive
-from agentlogd.archive import clone, mirror, parts, remote
-from agentlogd.archive.native import MirroredRoot
+from agentlogd.archive import parts
+from agentlogd.archive.git import clone, remote
+from agentlogd.archive.mirroring import mirror
+from agentlogd.archive.reading.agent_files import MirroredRoot
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.locks import locked
 from agentlogd.core.units import format_time

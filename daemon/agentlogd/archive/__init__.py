@@ -7,25 +7,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from agentlogd.archive.access import WikiFolder as WikiFolder
-    from agentlogd.archive.access import editing_wiki as editing_wiki
-    from agentlogd.archive.catalog import ArchivedSession as ArchivedSession
-    from agentlogd.archive.catalog import archived_sessions as archived_sessions
-    from agentlogd.archive.catalog import is_archived as is_archived
-    from agentlogd.archive.indexing import index_other_hosts as index_other_hosts
+    from agentlogd.archive.exchange import WikiFolder as WikiFolder
+    from agentlogd.archive.exchange import editing_wiki as editing_wiki
+    from agentlogd.archive.git.remote import check_remote as check_remote
+    from agentlogd.archive.layout import ArchivedSession as ArchivedSession
     from agentlogd.archive.layout import archived_logs as archived_logs
-    from agentlogd.archive.remote import check_remote as check_remote
+    from agentlogd.archive.layout import archived_sessions as archived_sessions
+    from agentlogd.archive.layout import is_archived as is_archived
+    from agentlogd.archive.reading.indexing import index_other_hosts as index_other_hosts
     from agentlogd.archive.syncing import sync as sync
 
 _MODULES = {
-    "ArchivedSession": "catalog",
-    "WikiFolder": "access",
+    "ArchivedSession": "layout",
+    "WikiFolder": "exchange",
     "archived_logs": "layout",
-    "archived_sessions": "catalog",
-    "check_remote": "remote",
-    "editing_wiki": "access",
-    "index_other_hosts": "indexing",
-    "is_archived": "catalog",
+    "archived_sessions": "layout",
+    "check_remote": "git.remote",
+    "editing_wiki": "exchange",
+    "index_other_hosts": "reading.indexing",
+    "is_archived": "layout",
     "sync": "syncing",
 }
 

@@ -1,31 +1,113 @@
-"""Rebasing onto the remote, and pushing to it.
+"""Exchanging commits with the remote. Every push goes through here, and obeys the privacy rules.
 
-The rebase is done aside, so a conflict or a kill leaves nothing to abort, and this host's large
-files are not checked out again.
+Commits are made again aside from the work tree, so a conflict or a kill leaves nothing to abort,
+and this host's large files are not checked out again.
 """
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
-from agentlogd.archive import layout, remote
-from agentlogd.archive.checkout import move_to
-from agentlogd.archive.clone import Clone, without_password
-from agentlogd.archive.errors import EXIT_CONFLICT, RemoteError
-from agentlogd.archive.mirror import BATCH_SUBJECT
-from agentlogd.archive.rewriting import rebased
-from agentlogd.archive.withdrawal import Withdrawal
-from agentlogd.core.errors import AgentlogdError
+from agentlogd.archive import layout
+from agentlogd.archive.errors import EXIT_CONFLICT, RemoteError, name_some
+from agentlogd.archive.git import recovery, remote
+from agentlogd.archive.git.clone import (
+    AUTHOR,
+    INIT_COMMAND,
+    Clone,
+    archive_lock,
+    existing_clone,
+    without_password,
+)
+from agentlogd.archive.git.cloning import require_shape
+from agentlogd.archive.git.recovery import move_to, working_in
+from agentlogd.archive.mirroring.mirror import BATCH_SUBJECT, Mirror
+from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError, UsageError
+from agentlogd.core.projects import is_within
+from agentlogd.core.storage import write_file
+from agentlogd.privacy.forgotten import forgotten_file
+from agentlogd.privacy.verdict import load_privacy_rules
 
 PUSH_TRIES = 3
 MAX_PAUSE_SECONDS = 1.5
+# In `Clone.private`: the digest of the privacy rules that all unpushed commits obey.
+OBEYED_RULES = "obeyed-rules"
+AUTHOR_FIELDS = {"GIT_AUTHOR_NAME": "%an", "GIT_AUTHOR_EMAIL": "%ae", "GIT_AUTHOR_DATE": "%aI"}
+
+
+class UnpushedCleaner:
+    """Takes what was forgotten, excluded or made secret out of the commits that wait for a push.
+
+    Nothing is pushed unless they obey the present rules. Make one with the lock held, before any
+    session or page is committed.
+    """
+
+    def __init__(self, config: Config, clone: Clone) -> None:
+        self._config = config
+        self._clone = clone
+        self._note = clone.private / OBEYED_RULES
+        if (rules := load_privacy_rules(config).digest) == self._obeyed():
+            return
+        if self._is_waiting(clone.resolve(clone.upstream), layout.SESSIONS, layout.WIKI):
+            self._note.unlink(missing_ok=True)  # Commits under two sets of rules obey neither.
+        else:
+            write_file(self._note, rules.encode())
+
+    def is_due(self) -> bool:
+        """`forget` takes no lock on the archive, so this can become true at any time."""
+        return load_privacy_rules(self._config).digest != self._obeyed()
+
+    def clean(self, tip: str | None) -> None:
+        """Make all that HEAD adds to the remote's commit `tip` fit to be pushed, or raise."""
+        clone, rules = self._clone, load_privacy_rules(self._config).digest
+        pushed = tip or clone.resolve(clone.upstream)
+        if not tip and clone.resolve("HEAD") and forgotten_file().exists():
+            raise AgentlogdError(
+                f"the remote is empty, and the history in {clone.path} may hold what was forgotten",
+                "To start afresh, move that folder away and run `agentlogd archive init`."
+                " To send the history all the same, `git push` it from there.",
+                EXIT_CONFLICT,
+            )
+        if rules == self._obeyed():
+            return
+        if pushed and self._is_waiting(pushed, layout.SESSIONS, layout.WIKI):
+            if self._is_waiting(pushed, layout.SESSIONS):
+                self._mirror_again()
+            move_to(clone, _without_earlier_text(clone, pushed))
+        write_file(self._note, rules.encode())
+
+    def _mirror_again(self) -> None:
+        mirror = Mirror(self._config, self._clone)
+        mirror.run()
+        mirror.commit(f"Sync {self._clone.host}")
+        if mirror.is_paused:
+            raise AgentlogdError(
+                f"the commits that wait in {self._clone.path} may hold what must now stay here,"
+                " and there is too little free disk to clean them",
+                "Free some disk space; nothing is pushed until then.",
+            )
+
+    def _obeyed(self) -> str | None:
+        with suppress(FileNotFoundError):
+            return self._note.read_text(errors="replace")
+        return None
+
+    def _is_waiting(self, pushed: str | None, *folders: str) -> bool:
+        """Whether any commit since `pushed` changes one of the folders."""
+        if not self._clone.resolve("HEAD"):
+            return False
+        return bool(self._clone.commits_since(pushed, "--full-history", "--", *folders))
 
 
 class Exchange:
-    def __init__(self, clone: Clone, url: str, withdrawal: Withdrawal) -> None:
+    def __init__(self, clone: Clone, url: str, cleaner: UnpushedCleaner) -> None:
         self.clone = clone
         self.url = url
-        self.withdrawal = withdrawal
+        self.cleaner = cleaner
         # The remote's commit as last seen; None while it has none.
         self._tip: str | None = None
         self._refusal = ""
@@ -38,9 +120,9 @@ class Exchange:
         if self._tip and self._tip != head:
             base = clone.git("merge-base", head, self._tip, check=False) if head else None
             if base != self._tip:
-                move_to(clone, self._tip if base == head else rebased(clone, self._tip))
+                move_to(clone, self._tip if base == head else _rebased(clone, self._tip))
                 layout.read_manifest(clone.path)  # Nothing may be pushed to a newer format.
-        self.withdrawal.carry_out(self._tip)
+        self.cleaner.clean(self._tip)
 
     def push(self, after_pull: Callable[[], object] = lambda: None) -> bool:
         """Pull, then push whatever is local. Returns whether there was anything."""
@@ -107,7 +189,7 @@ class Exchange:
 
     def _send(self, commit: str) -> bool:
         """Every push goes through here."""
-        if self.withdrawal.is_due():
+        if self.cleaner.is_due():
             self._refusal = "something was forgotten meanwhile"
             return False
         words = ("push", "--quiet", "origin", f"{commit}:{self.clone.branch}")
@@ -125,3 +207,94 @@ class Exchange:
 def _pause(attempt: int) -> None:
     """At random, so that hosts that collided do not collide again."""
     time.sleep(random.uniform(0, attempt * MAX_PAUSE_SECONDS))
+
+
+@contextmanager
+def exchanging(config: Config, wait_seconds: float = 0) -> Iterator[Exchange]:
+    """Lock the clone and make it ready for commits."""
+    clone = existing_clone(config)
+    with archive_lock(wait_seconds):
+        require_shape(clone, config.archive.remote)
+        with working_in(clone):
+            yield Exchange(clone, config.archive.remote, UnpushedCleaner(config, clone))
+
+
+@dataclass(frozen=True)
+class WikiFolder:
+    path: Path  # It may not exist yet.
+    head: str  # The archive's commit, once it was brought up to date.
+    _exchange: Exchange
+
+    def publish(self, message: str) -> bool:
+        """Commit what changed under `wiki/`, and push. Returns whether anything had changed."""
+        changed = recovery.commit_wiki(self._exchange.clone, message)
+        if self._exchange.cleaner.is_due():
+            problem = "something was forgotten while the pages were written, so they stay here"
+            raise AgentlogdError(problem, "Run `agentlogd wiki ingest` again.")
+        self._exchange.push()
+        return changed
+
+
+@contextmanager
+def editing_wiki(config: Config, wait_seconds: float = 0) -> Iterator[WikiFolder]:
+    """Lock the archive and bring it up to date. Raises AgentlogdError, with the archive's codes.
+
+    If the caller fails or is killed, the next run commits the pages that it had written.
+    """
+    with exchanging(config, wait_seconds) as exchange:
+        clone = exchange.clone
+        if config.archive.ingest:
+            exchange.pull()
+        holder = layout.read_manifest(clone.path).ingest_host
+        if not config.archive.ingest or clone.sparse or holder != clone.host:
+            raise UsageError(
+                f"the ingest host is {holder or 'not set'}, and this is not set up as it",
+                f"Run this there, or run {INIT_COMMAND} here with --ingest.",
+            )
+        (clone.private / recovery.INGESTING).touch()
+        yield WikiFolder(clone.path / layout.WIKI, clone.resolve("HEAD") or "", exchange)
+        recovery.commit_wiki(clone, "Keep the pages that an ingest left unpublished")
+        (clone.private / recovery.INGESTING).unlink()
+
+
+def _rebased(clone: Clone, onto: str) -> str:
+    """Hosts change different paths, so a file that changed on both sides is a conflict."""
+    entries = clone.entries(onto)
+    for commit in clone.commits_since(onto, "--no-merges"):
+        edits = [edit for edit in clone.edits(commit) if entries.get(edit.path) != edit.new]
+        if clashes := [edit.path for edit in edits if entries.get(edit.path) != edit.old]:
+            raise AgentlogdError(
+                f"{name_some(clashes)} changed both on the remote and in {clone.path}",
+                "Run `git pull --rebase` there, resolve the conflict, and sync again.",
+                EXIT_CONFLICT,
+            )
+        if changed := {edit.path: edit.new for edit in edits}:
+            onto = _recommitted(clone, commit, onto, changed)
+            entries |= changed
+    return onto
+
+
+def _without_earlier_text(clone: Clone, onto: str) -> str:
+    """The commits since `onto`, with only the latest version of each file, and no new page.
+
+    A file that HEAD lacks is in none of them. What a person has added to the wiki stays.
+    """
+    entries, wanted = clone.entries(onto), clone.entries("HEAD")
+    for commit in clone.commits_since(onto, "--fixed-strings", f"--author={AUTHOR} "):
+        pages = (edit.path for edit in clone.edits(commit) if is_within(edit.path, layout.WIKI))
+        wanted |= {page: entries.get(page) for page in pages}
+    # The last edit of a path may be a merge's, which is made again as a plain commit.
+    for commit in clone.commits_since(onto):
+        paths = (edit.path for edit in clone.edits("-m", commit))
+        if changed := {p: wanted.get(p) for p in paths if wanted.get(p) != entries.get(p)}:
+            onto = _recommitted(clone, commit, onto, changed)
+            entries |= changed
+    return onto
+
+
+def _recommitted(clone: Clone, commit: str, onto: str, changed: Mapping[str, str | None]) -> str:
+    """A commit of these changes, with the author and the message of `commit`."""
+    fields = "%x00".join([*AUTHOR_FIELDS.values(), "%B"])
+    described = clone.git("rev-list", "-1", f"--format={fields}", commit)
+    *author, message = described.partition("\n")[2].split("\0")
+    return clone.commit_aside(onto, changed, message, dict(zip(AUTHOR_FIELDS, author, strict=True)))

@@ -1,22 +1,24 @@
-"""`archive init`, and changing the list of expected hosts."""
+"""`archive init`, changing the list of expected hosts, and recording settings in the config."""
 
+import codecs
+import stat
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agentlogd.archive import layout, presence
-from agentlogd.archive.access import LOCK_WAIT_SECONDS, archive_lock, exchanging, working_in
-from agentlogd.archive.clone import Clone
-from agentlogd.archive.exchange import Exchange
-from agentlogd.archive.guide import GUIDE
-from agentlogd.archive.indexing import drop_other_hosts
-from agentlogd.archive.settings import record_settings
-from agentlogd.archive.shape import shaped
-from agentlogd.archive.withdrawal import Withdrawal
+import tomlkit
+
+from agentlogd.archive import layout, own_heartbeat
+from agentlogd.archive.exchange import Exchange, UnpushedCleaner, exchanging
+from agentlogd.archive.git.clone import LOCK_WAIT_SECONDS, Clone, archive_lock
+from agentlogd.archive.git.cloning import shaped
+from agentlogd.archive.git.recovery import working_in
+from agentlogd.archive.reading.indexing import drop_other_hosts
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
+from agentlogd.core.storage import FILE_MODE, write_file
 from agentlogd.core.units import format_time
 from agentlogd.health import hosts as health
 from agentlogd.health.heartbeat import read_heartbeat
@@ -52,8 +54,8 @@ def join(config: Config, config_file: Path, member: Membership) -> None:
     with archive_lock(LOCK_WAIT_SECONDS):
         with shaped(wanted, member.remote) as clone, working_in(clone):
             # Commits that wait were made under the alias that the config still has.
-            withdrawal = Withdrawal(config, replace(clone, host=config.host or member.host))
-            exchange = Exchange(clone, member.remote, withdrawal)
+            cleaner = UnpushedCleaner(config, replace(clone, host=config.host or member.host))
+            exchange = Exchange(clone, member.remote, cleaner)
             exchange.publish(lambda: _claim(config, clone, member), f"Add {member.host}")
         settings = {"sparse": member.sparse, "ingest": member.ingest}
         record_settings(config_file, member.host, remote=member.remote, **settings)
@@ -69,7 +71,7 @@ def _claim(config: Config, clone: Clone, member: Membership) -> dict[str, bytes]
         raise UsageError(problem, "Leave out --ingest, or add --move-ingest to move the role here.")
     if member.ingest or manifest.ingest_host == host:
         manifest.ingest_host = host if member.ingest else None
-    heartbeat = presence.own_heartbeat(config, host, member.ingest)
+    heartbeat = own_heartbeat.current(config, host, member.ingest)
     if not health.time_of(heartbeat):  # Nothing has been exported yet, but its time starts now.
         heartbeat.updated_at = format_time(time.time())
     files = {
@@ -77,7 +79,9 @@ def _claim(config: Config, clone: Clone, member: Membership) -> dict[str, bytes]
         heartbeat_path(host): layout.encoded(heartbeat),
         EXPECTED_HOSTS: health.with_host(health.read_expected(clone.path), host).encode(),
     }
-    return files if (clone.path / layout.GUIDE).exists() else files | {layout.GUIDE: GUIDE}
+    return (
+        files if (clone.path / layout.GUIDE).exists() else files | {layout.GUIDE: layout.GUIDE_TEXT}
+    )
 
 
 def _refuse_taken_alias(clone: Clone, member: Membership) -> None:
@@ -86,7 +90,7 @@ def _refuse_taken_alias(clone: Clone, member: Membership) -> None:
             problem = f"the archive has a host {path.stem}, and macOS cannot tell the two apart"
             raise UsageError(problem, "Choose another alias.")
     heartbeat = read_heartbeat(clone.path / heartbeat_path(member.host))
-    if presence.is_anothers(heartbeat) and not member.take_over:
+    if own_heartbeat.is_anothers(heartbeat) and not member.take_over:
         raise UsageError(
             f"the alias {member.host} belongs to another installation",
             "Choose another alias. If this is that machine after a reinstall, add --take-over.",
@@ -113,3 +117,19 @@ def change_expected(
 
         words = [*(f"expect {alias}" for alias in expect), *(f"retire {a}" for a in retire)]
         exchange.publish(edit, f"Change the hosts: {', '.join(words)}")
+
+
+def record_settings(path: Path, host: str | None = None, **archive: str | bool) -> None:
+    """The comments and layout of the config file stay."""
+    path = path.resolve()  # A dotfile manager's link must stay a link.
+    data = path.read_bytes() if path.exists() else b""
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else FILE_MODE
+    document = tomlkit.parse(data.decode("utf-8-sig"))
+    if host:
+        document["host"] = host
+    document.setdefault("archive", tomlkit.table()).update(archive)
+    text = tomlkit.dumps(document)
+    if b"\r\n" in data:
+        text = text.replace("\r\n", "\n").replace("\n", "\r\n")
+    mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+    write_file(path, mark + text.encode(), mode=mode)

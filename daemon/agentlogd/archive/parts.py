@@ -8,7 +8,6 @@ from itertools import chain, count, takewhile
 from pathlib import Path
 from typing import IO
 
-from agentlogd.archive.layout import files_under
 from agentlogd.core.storage import make_folder
 
 MAX_BLOB_BYTES = 90 * 10**6
@@ -82,3 +81,18 @@ def _read_range(path: Path, start: int = 0, length: int = sys.maxsize) -> Iterat
     with path.open("rb") as file:
         file.seek(start)
         yield from chunks_of(file, length)
+
+
+def is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def files_under(folder: Path, prefix: str = "") -> Iterator[str]:
+    """The relative paths of the regular files. No link is followed."""
+    if is_real_folder(folder):
+        with os.scandir(folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if entry.is_file(follow_symlinks=False):
+                    yield prefix + entry.name
+                else:
+                    yield from files_under(Path(entry.path), f"{prefix}{entry.name}/")

@@ -4,13 +4,13 @@ import os
 import subprocess
 from collections.abc import Callable
 
-from agentlogd.archive import layout, presence, recovery
-from agentlogd.archive.access import exchanging
-from agentlogd.archive.clone import Clone, without_password
+from agentlogd.archive import layout, own_heartbeat
 from agentlogd.archive.errors import EXIT_STALE_INDEX, name_some
-from agentlogd.archive.exchange import Exchange
-from agentlogd.archive.indexing import index_clone
-from agentlogd.archive.mirror import Mirror
+from agentlogd.archive.exchange import Exchange, exchanging
+from agentlogd.archive.git import recovery
+from agentlogd.archive.git.clone import Clone, without_password
+from agentlogd.archive.mirroring.mirror import Mirror
+from agentlogd.archive.reading.indexing import index_clone
 from agentlogd.core.config import MINUTE, Config
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, LockedError, explain
 from agentlogd.core.git import complaint
@@ -66,7 +66,7 @@ class _Sync:
 
     def deliver(self, exchange: Exchange) -> None:
         clone, result = exchange.clone, self.result
-        presence.require_alias(clone)
+        own_heartbeat.require_alias(clone)
         result.phase = "export"
         try:
             export_once(self._config, ExportOptions(progress=self._progress))
@@ -82,8 +82,10 @@ class _Sync:
         result.phase = "rebase"
 
         def after_pull() -> None:
-            presence.require_alias(clone)
-            if self._config.archive.ingest and not presence.holds_ingest_role(self._config, clone):
+            own_heartbeat.require_alias(clone)
+            if self._config.archive.ingest and not own_heartbeat.holds_ingest_role(
+                self._config, clone
+            ):
                 self._commit(clone, mirror)
             result.phase = "push"
 
@@ -94,7 +96,7 @@ class _Sync:
 
     def follow_up(self, clone: Clone) -> None:
         config, result = self._config, self.result
-        if config.archive.ingest and not presence.holds_ingest_role(config, clone):
+        if config.archive.ingest and not own_heartbeat.holds_ingest_role(config, clone):
             holder = layout.read_manifest(clone.path).ingest_host
             result.warnings.append(
                 f"the ingest role has moved to {one_line(holder or 'no host')}."
@@ -110,17 +112,17 @@ class _Sync:
         result.phase = stopped_in
 
     def _commit(self, clone: Clone, mirror: Mirror) -> None:
-        ingest = presence.holds_ingest_role(self._config, clone)
-        heartbeat = presence.own_heartbeat(self._config, clone.host, ingest)
+        ingest = own_heartbeat.holds_ingest_role(self._config, clone)
+        heartbeat = own_heartbeat.current(self._config, clone.host, ingest)
         has_changes = mirror.stage()
         paths = []
-        if has_changes or presence.is_due(self._config, clone, heartbeat):
+        if has_changes or own_heartbeat.is_due(self._config, clone, heartbeat):
             paths.append(heartbeat_path(clone.host))
             clone.write(paths[0], layout.encoded(heartbeat))
         mirror.commit(f"{'Sync' if has_changes else 'Heartbeat of'} {clone.host}", *paths)
 
     def _report(self, clone: Clone, mirror: Mirror) -> None:
-        result, unreadable = self.result, mirror.survey.unreadable
+        result, unreadable = self.result, mirror.finder.unreadable
         if mirror.is_paused:
             limit = format_size(self._config.archive.min_free_disk)
             problem = (

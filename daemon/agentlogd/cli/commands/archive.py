@@ -24,7 +24,7 @@ from agentlogd.core.units import format_count, format_duration, format_size, par
 from agentlogd.health.hosts import host_health
 
 if TYPE_CHECKING:
-    from agentlogd.archive.preview import Preview
+    from agentlogd.archive.mirroring.mirror import Preview
     from agentlogd.health.hosts import HostSummary
 
 ALIAS = options.Parsed("alias", parse_host)
@@ -54,8 +54,8 @@ def command() -> None:
 def init(remote: str, host: str, ingest: bool, yes: bool, as_json: bool, **flags: bool) -> None:
     """Join the archive at REMOTE, which may be an empty repository."""
     from agentlogd.archive import joining
-    from agentlogd.archive.clone import without_password
-    from agentlogd.archive.preview import make_preview
+    from agentlogd.archive.git.clone import without_password
+    from agentlogd.archive.mirroring.mirror import make_preview
 
     file = _config_file()
     config = options.current_config() if file.exists() else Config()
@@ -118,7 +118,8 @@ def hosts(
     expect: tuple[str, ...], silence: str | None, retire: tuple[str, ...], as_json: bool
 ) -> None:
     """List the hosts as of the last sync. Exits 1 if an expected one is missing or silent."""
-    from agentlogd.archive import access, layout
+    from agentlogd.archive import layout
+    from agentlogd.archive.git.clone import existing_clone
     from agentlogd.health import hosts as health
 
     if silence and not expect:
@@ -126,7 +127,7 @@ def hosts(
     if both := sorted({*expect} & {*retire}):
         raise click.UsageError(f"{both[0]} is given to both --expect and --retire.")
     config = options.current_config()
-    clone = access.existing_clone(config)
+    clone = existing_clone(config)
     if expect or retire:
         from agentlogd.archive.joining import change_expected
 
@@ -158,15 +159,15 @@ def hosts(
 @options.json_option
 def check(repair: bool, full: bool, sparse: bool, as_json: bool) -> None:
     """Report how the clone has drifted from its shape. Exits 1 if it has."""
-    from agentlogd.archive import shape
+    from agentlogd.archive import checking
 
     if full and sparse:
         raise click.UsageError("--full and --sparse exclude each other.")
     config = options.current_config()
     if repair or full or sparse:
         wants_sparse = sparse or (config.archive.sparse and not full)
-        config = shape.reshape(config, _config_file(), wants_sparse)
-    drift = shape.check(config)
+        config = checking.reshape(config, _config_file(), wants_sparse)
+    drift = checking.check(config)
     kind = "sparse" if config.archive.sparse else "full"
     if as_json:
         print_json({"path": config.archive.path, "shape": kind, "drift": drift})
@@ -184,7 +185,7 @@ def check(repair: bool, full: bool, sparse: bool, as_json: bool) -> None:
 @options.json_option
 def restore(host: str, home: Path, session: str | None, as_json: bool) -> None:
     """Put a host's files back under DIR. Nothing is overwritten."""
-    from agentlogd.archive import restoring
+    from agentlogd.archive.reading import restoring
 
     if session == "":
         raise click.UsageError("--session needs an id.")

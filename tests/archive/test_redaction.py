@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentlogd.archive import scrub
+from agentlogd.archive.mirroring import redaction
 from agentlogd.privacy.forgotten import Forgotten
 from agentlogd.privacy.verdict import Privacy
 from tests.archive.fleet import TOKEN
@@ -17,9 +17,9 @@ PEM = ["-----BEGIN PRIVATE KEY-----", KEY_LINE, KEY_LINE, "-----END PRIVATE KEY-
 
 
 def scrubbed(data, patterns=(), is_json=True, chunk=1 << 20):
-    scrubber = scrub.scrubber_for(Privacy([], list(patterns), Forgotten()))
+    redactor = redaction.stream_redactor(Privacy([], list(patterns), Forgotten()))
     chunks = (data[start : start + chunk] for start in range(0, len(data), chunk))
-    return b"".join(clean for _, clean in scrubber.blocks(chunks, is_json))
+    return b"".join(clean for _, clean in redactor.blocks(chunks, is_json))
 
 
 @given(st.text(), st.text(), st.integers(0, 2), st.booleans())
@@ -82,8 +82,8 @@ def test_ids_numbers_and_images_are_left_alone():
 
 @pytest.mark.parametrize("is_json", [True, False])
 def test_a_line_too_long_to_hold_is_cut_away_from_its_secrets(monkeypatch, is_json):
-    monkeypatch.setattr(scrub, "MAX_BLOCK_BYTES", 20_000)
-    monkeypatch.setattr(scrub, "CUT_MARGIN_BYTES", 100)
+    monkeypatch.setattr(redaction, "MAX_BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(redaction, "CUT_MARGIN_BYTES", 100)
     text = "".join('é "word"\\ ' * (n % 90) + f"\n{TOKEN} " for n in range(500))
     data = (json.dumps([text, {"a": text}]) if is_json else text).encode()
     assert scrubbed(data, (), is_json, chunk=777) == data.replace(TOKEN.encode(), MARKER.encode())

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from agentlogd import history
 from agentlogd.archive import layout
-from agentlogd.archive.access import archive_lock
-from agentlogd.archive.native import MirroredRoot, mirrored_roots
+from agentlogd.archive.git.clone import archive_lock
+from agentlogd.archive.reading.agent_files import MirroredRoot, mirrored_roots
 from agentlogd.core.config import Config
 from agentlogd.core.errors import LockedError
 from agentlogd.core.storage import make_folder

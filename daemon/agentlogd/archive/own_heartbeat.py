@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from agentlogd import __version__
 from agentlogd.archive import layout
-from agentlogd.archive.clone import Clone
 from agentlogd.archive.errors import EXIT_CONFLICT, EXIT_FOREIGN_CHANGES, EXIT_NO_ALIAS, EXIT_REMOTE
+from agentlogd.archive.git.clone import Clone
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, Config
 from agentlogd.core.errors import AgentlogdError
@@ -51,7 +51,7 @@ def require_alias(clone: Clone) -> None:
         )
 
 
-def own_heartbeat(config: Config, host: str, ingest: bool) -> Heartbeat:
+def current(config: Config, host: str, ingest: bool) -> Heartbeat:
     heartbeat = current_heartbeat(config) or Heartbeat(
         host=host, updated_at=format_time(0), version=__version__
     )

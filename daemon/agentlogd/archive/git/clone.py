@@ -3,20 +3,27 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import NamedTuple
 
-from agentlogd.core.config import HOUR
+from agentlogd.archive.errors import EXIT_NO_ALIAS
+from agentlogd.core import paths
+from agentlogd.core.config import HOUR, MINUTE, Config
+from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.git import GitError, complaint, run_git
+from agentlogd.core.locks import locked
 from agentlogd.core.storage import make_folder
 
 LONG_TIMEOUT_SECONDS = HOUR
 MIN_LOOSE_OBJECTS = 200
 PACKS_IN_BULK_SINCE = (2, 37)  # An older `update-index` would write a pack for each file.
 AUTHOR = "agentlogd on"  # And the alias.
+# In `Clone.private`. The number is its format: a file of any other is ignored.
+MIRROR_STATE = "ledger-v1"
 # These are also written into the clone, to protect whoever runs git there by hand.
 CLONE_SETTINGS = {
     "core.symlinks": "false",  # A link from the remote becomes a plain file.
@@ -51,6 +58,9 @@ RUN_SETTINGS = {
 OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
 
 _USER_IN_URL = re.compile(r"(?<=://)(?:[^/\s:]*:\S*|(?<!ssh://)[^/\s]+)@")
+INIT_COMMAND = "`agentlogd archive init REMOTE --host ALIAS`"
+# How long a command waits for a sync to end.
+LOCK_WAIT_SECONDS = MINUTE
 
 
 def without_password(text: str) -> str:
@@ -247,3 +257,23 @@ class Clone:
         words = ("commit-tree", tree, *(("-p", parent) if parent else ()))
         text = os.fsencode(message.rstrip() + "\n")
         return self.git(*words, stdin=text, variables={**identity, **author})
+
+
+def archive_lock(wait_seconds: float = 0) -> AbstractContextManager[None]:
+    lock = paths.data_folder() / "archive.lock"
+    return locked(lock, "another run on the archive", wait_seconds=wait_seconds)
+
+
+def configured_clone(config: Config) -> Clone:
+    if not (config.archive.remote and config.host):
+        problem = "this host has no alias in an archive"
+        raise AgentlogdError(problem, f"Run {INIT_COMMAND}.", EXIT_NO_ALIAS)
+    return Clone(config.archive.path, config.host, config.archive.sparse)
+
+
+def existing_clone(config: Config) -> Clone:
+    clone = configured_clone(config)
+    if not clone.git_folder.is_dir():
+        problem = f"the archive's clone is missing from {clone.path}"
+        raise AgentlogdError(problem, "Run `agentlogd archive check --repair`.")
+    return clone

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from agentlogd.archive import layout
-from agentlogd.archive.access import LOCK_WAIT_SECONDS, archive_lock, existing_clone
-from agentlogd.archive.catalog import read_catalog, read_roots
-from agentlogd.archive.native import MirroredRoot, mirrored_roots
+from agentlogd.archive.git.clone import LOCK_WAIT_SECONDS, archive_lock, existing_clone
+from agentlogd.archive.layout import read_catalog, read_roots
+from agentlogd.archive.reading.agent_files import MirroredRoot, mirrored_roots
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.progress import Progress
@@ -61,22 +61,22 @@ def _folder_of(config: Config, host: str) -> Path:
 def _files_of_session(folder: Path, prefix: str) -> set[str]:
     """Its own files, its sub-agents' and forks', and the sidecars of its project."""
     catalog = list(read_catalog(folder))
-    known = {origin.session_id for listed in catalog for origin in listed.origins} - {""}
+    known = {origin.session_id for entry in catalog for origin in entry.origins} - {""}
     found = {prefix} & known or {name for name in known if name.startswith(prefix)}
     if len(found) != 1:
         problem = f"{len(found) or 'no'} sessions of {folder.name} have an id that starts {prefix}"
         raise AgentlogdError(problem, f"See `agentlogd sessions --host {folder.name}`.")
     own = [
-        listed
-        for listed in catalog
-        if any(found & {o.session_id, o.parent_session_id} for o in listed.origins)
+        entry
+        for entry in catalog
+        if any(found & {o.session_id, o.parent_session_id} for o in entry.origins)
     ]
-    projects = {(listed.path.partition("/")[0], o.cwd) for listed in own for o in listed.origins}
-    return {listed.path for listed in own} | {
-        listed.path
-        for listed in catalog
-        for origin in listed.origins
-        if not origin.session_id and (listed.path.partition("/")[0], origin.cwd) in projects
+    projects = {(entry.path.partition("/")[0], o.cwd) for entry in own for o in entry.origins}
+    return {entry.path for entry in own} | {
+        entry.path
+        for entry in catalog
+        for origin in entry.origins
+        if not origin.session_id and (entry.path.partition("/")[0], origin.cwd) in projects
     }
 
 

@@ -1,18 +1,25 @@
-"""Clearing up after a run that was killed, without touching anything that a person did."""
+"""Changing the work tree so that a killed run can be cleared up, sparing what a person did."""
 
 import os
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agentlogd.archive import layout
-from agentlogd.archive.checkout import MOVING, check_out
-from agentlogd.archive.clone import Change, Clone, nul_joined
-from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, name_some
+from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, RemoteError, name_some
+from agentlogd.archive.git import remote
+from agentlogd.archive.git.clone import (
+    Change,
+    Clone,
+    git_in,
+    nul_joined,
+)
+from agentlogd.archive.parts import files_under
 from agentlogd.core.errors import AgentlogdError, LockedError
 from agentlogd.core.projects import is_within
-from agentlogd.core.storage import TEMPORARY_SUFFIX, make_folder
+from agentlogd.core.storage import TEMPORARY_SUFFIX, make_folder, write_file
 from agentlogd.health.hosts import heartbeat_path
 from agentlogd_exporters.discovery import DESKTOP_LITTER
 
@@ -31,6 +38,8 @@ OPERATIONS = {
     "REVERT_HEAD": "revert",
     "BISECT_LOG": "bisect",
 }
+# While the work tree moves to another commit, this file in `Clone.private` names both.
+MOVING = "moving-to"
 
 
 def _operation(clone: Clone) -> str | None:
@@ -74,7 +83,7 @@ def refuse_foreign(clone: Clone, paths: list[str]) -> None:
 
 
 def undo_own_changes(clone: Clone) -> None:
-    """Go back to HEAD, which is what the ledger describes. The mirror then does the work again.
+    """Go back to HEAD, which the mirror's state describes. The mirror then does the work again.
 
     A new file is neither committed, since nothing vouches for it, nor deleted.
     """
@@ -93,7 +102,7 @@ def undo_own_changes(clone: Clone) -> None:
 def leftovers(clone: Clone) -> list[str]:
     """What was set aside and has not been mirrored again. The rest is deleted."""
     folder, left = clone.private / SET_ASIDE, []
-    for path in list(layout.files_under(folder)):
+    for path in list(files_under(folder)):
         if (clone.path / path).exists():
             (folder / path).unlink()
         else:
@@ -161,3 +170,39 @@ def _is_half_written(clone: Clone, change: Change, entry: str | None) -> bool:
         return True
     blob = clone.git("cat-file", "blob", entry.split()[1], check=False) if entry else ""
     return os.fsencode(blob + "\n").startswith(file.read_bytes())
+
+
+def move_to(clone: Clone, commit: str) -> None:
+    """Check out `commit` on the branch. Git refuses if that would overwrite anyone's change."""
+    head = clone.resolve("HEAD")
+    clone.git("update-index", "-q", "--refresh", check=False)
+    write_file(clone.private / MOVING, f"{head or ''} {commit}".encode())
+    check_out(clone, "-m", *filter(None, [head, commit]))
+    clone.git("update-ref", "HEAD", commit)
+    (clone.private / MOVING).unlink()
+
+
+def check_out(clone: Clone, *words: str) -> None:
+    """The one local command that may download: a sparse clone gets the files of its cone here."""
+    done = git_in(clone.path, "read-tree", "-u", *words, check=not clone.sparse)
+    if done.returncode:
+        raise RemoteError(f"cannot check out files in {clone.path}: {remote.reason(done)}")
+
+
+@contextmanager
+def working_in(clone: Clone) -> Iterator[None]:
+    """With the lock held: recover, refuse anyone else's changes, and undo this host's own."""
+    if problem := unsettled_state(clone):
+        raise AgentlogdError(problem, SETTLE_STEP, EXIT_FOREIGN_CHANGES)
+    recover(clone)
+    layout.read_manifest(clone.path)
+    changes = clone.changes()
+    others = [change for change in changes if not layout.is_own(change.path, clone.host)]
+    refuse_foreign(clone, [change.path for change in others if not change.is_ignored])
+    (clone.private / RUNNING).touch()
+    try:
+        if changes != others:
+            undo_own_changes(clone)
+        yield
+    finally:
+        (clone.private / RUNNING).unlink(missing_ok=True)

@@ -1,11 +1,9 @@
 """Finding what this host could archive, and whose each file is. Nothing is written here."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from fnmatch import translate
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from hashlib import sha256
 from itertools import chain, count
 from typing import Literal
@@ -13,15 +11,14 @@ from typing import Literal
 from msgspec import Struct
 
 from agentlogd.archive import layout
-from agentlogd.archive.catalog import folder_of_root
-from agentlogd.archive.ledger import Database, Ledger, Note
-from agentlogd.archive.parts import PART_SUFFIX
+from agentlogd.archive.layout import folder_of_root, may_be_stored
+from agentlogd.archive.mirroring.state import DatabaseState, FileState, MirrorState
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress
 from agentlogd.privacy.verdict import PrivacyRules, Selection
 from agentlogd.sources.slices import Failure, patiently, read_source
-from agentlogd_exporters import PROVIDERS, load_agent
+from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
 from agentlogd_exporters.discovery import DATABASE_SUFFIX, Source, discover
 from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, ToolCall
@@ -30,11 +27,9 @@ from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, To
 MIN_CHECKPOINTED_BYTES = 1 << 20
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,120}", re.ASCII)
-# Git refuses its own folder's name in a path, and gives other names that start so a meaning.
-_UNSTORABLE = re.compile(r"(?i)(?:^|/)(?:\.git|git~1)|[\x00-\x1f\ud800-\udfff]")
 
 
-class Item(Struct, gc=False):
+class Candidate(Struct, gc=False):
     """Something to be stored at `path` in this host's folder."""
 
     path: str
@@ -46,57 +41,63 @@ class Item(Struct, gc=False):
 
 
 @dataclass
-class Survey:
+class CandidateFinder:
     config: Config
     rules: PrivacyRules
-    ledger: Ledger
+    state: MirrorState
     roots: dict[str, str]
-    items: list[Item] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
     # By the source's path: why it cannot be read.
     unreadable: dict[str, str] = field(default_factory=dict)
     has_learnt: bool = False
 
     def run(self, progress: Progress) -> None:
-        """List the items, and bring the origins in the ledger's notes up to date."""
+        """List the candidates, and bring the origins in the state up to date."""
         for agent in map(load_agent, self.config.enabled_providers()):
             for root in self.config.roots(agent):
-                self.items += self._items_under(agent, str(root))
-        notes = self.ledger.notes
-        unread = [item for item in self.items if notes[item.path].read_at != item.stamp]
-        for done, item in enumerate(unread):
+                self.candidates += self._candidates_under(agent, str(root))
+        files = self.state.files
+        unread = [
+            candidate
+            for candidate in self.candidates
+            if files[candidate.path].read_at != candidate.stamp
+        ]
+        for done, candidate in enumerate(unread):
             progress(done, len(unread))
-            self._attribute(item, notes[item.path], self._reader(item.provider))
+            self._attribute(candidate, files[candidate.path], self._reader(candidate.provider))
 
     def _reader(self, provider: str) -> "_OriginReader":
-        return _OriginReader(provider, self._selection, self.rules, self.ledger.tainted)
+        return _OriginReader(provider, self._selection, self.rules, self.state.tainted)
 
     @cached_property
     def _selection(self) -> Selection:
         return Selection(self.rules.privacy)
 
-    def _items_under(self, agent: Agent, root: str) -> Iterator[Item]:
+    def _candidates_under(self, agent: Agent, root: str) -> Iterator[Candidate]:
         listing = discover(agent.layout, root, sidecars=True)
         self.unreadable |= listing.unreadable
         if not (listing.sources or listing.sidecars):
             return
         folder = self._folder_for(agent.name, root)
-        notes, archiving = self.ledger.notes, agent.archiving
+        files, archiving = self.state.files, agent.archiving
         sidecars = {source.path for source in listing.sidecars}
         for source in chain(listing.sources, listing.sidecars):
             name = source.relative_path
             if not may_be_stored(name):
                 continue
-            item = Item(f"{folder}/{name}", agent.name, "transcript", source, source.stamp)
+            candidate = Candidate(
+                f"{folder}/{name}", agent.name, "transcript", source, source.stamp
+            )
             if name.endswith(DATABASE_SUFFIX) and archiving.capture and source.path not in sidecars:
-                yield from self._stored_sessions(item, agent)
+                yield from self._stored_sessions(candidate, agent)
                 continue
             if name in archiving.indexes:
-                item.role = "index"
+                candidate.role = "index"
             elif source.path in sidecars:
-                item.role = "sidecar"
-            if item.path not in notes:
-                notes[item.path] = Note()
-            yield item
+                candidate.role = "sidecar"
+            if candidate.path not in files:
+                files[candidate.path] = FileState()
+            yield candidate
 
     def _folder_for(self, provider: str, root: str) -> str:
         if not (folder := folder_of_root(self.roots, provider, root)):
@@ -105,11 +106,11 @@ class Survey:
             self.roots[folder] = paths.abbreviated(root)
         return folder
 
-    def _stored_sessions(self, whole: Item, agent: Agent) -> Iterator[Item]:
+    def _stored_sessions(self, whole: Candidate, agent: Agent) -> Iterator[Candidate]:
         assert agent.archiving.capture
-        source, known = whole.source, self.ledger.databases.get(whole.path)
+        source, known = whole.source, self.state.databases.get(whole.path)
         if not known or known.stamp != source.stamp:
-            read = Note(checkpoint=known.checkpoint if known else b"")
+            read = FileState(checkpoint=known.checkpoint if known else b"")
             try:
                 sessions = patiently(partial(agent.archiving.capture().sessions, source))
                 if self.rules.forgets_steps:
@@ -117,48 +118,48 @@ class Survey:
             except (OSError, UnreadableError) as error:
                 self.cannot_read(source, error)
                 return
-            known = Database(source.stamp, sessions, read.checkpoint)
-            self.ledger.databases[whole.path] = known
+            known = DatabaseState(source.stamp, sessions, read.checkpoint)
+            self.state.databases[whole.path] = known
             self.has_learnt = True
         for session in known.sessions:
             path = f"{whole.path}{layout.CAPTURE_SUFFIX}/{_file_name(session.name)}.jsonl"
-            note = self.ledger.notes.setdefault(path, Note())
-            if note.read_at != session.stamp:
-                self._add_origins(note, [session.origin])
-                note.read_at = session.stamp
-            yield Item(path, agent.name, "stored session", source, session.stamp, session.name)
+            file = self.state.files.setdefault(path, FileState())
+            if file.read_at != session.stamp:
+                self._add_origins(file, [session.origin])
+                file.read_at = session.stamp
+            yield Candidate(path, agent.name, "stored session", source, session.stamp, session.name)
 
-    def _attribute(self, item: Item, note: Note, reader: "_OriginReader") -> None:
-        """A note whose `read_at` stays behind may lack origins."""
-        note.sidecar = item.role != "transcript"
-        if item.role == "sidecar":
-            owner = load_agent(item.provider).archiving.owner(item.source)
-            self._add_origins(note, [owner] if owner else [])
-        elif item.role == "transcript":
+    def _attribute(self, candidate: Candidate, file: FileState, reader: "_OriginReader") -> None:
+        """A file whose `read_at` stays behind may lack origins."""
+        file.sidecar = candidate.role != "transcript"
+        if candidate.role == "sidecar":
+            owner = load_agent(candidate.provider).archiving.owner(candidate.source)
+            self._add_origins(file, [owner] if owner else [])
+        elif candidate.role == "transcript":
             try:
-                self._read_origins(item.source, note, reader)
+                self._read_origins(candidate.source, file, reader)
             except UnreadableError as error:
-                self.cannot_read(item.source, error)
+                self.cannot_read(candidate.source, error)
                 return
-        note.read_at = item.stamp
+        file.read_at = candidate.stamp
         self.has_learnt = True
 
-    def _read_origins(self, source: Source, note: Note, reader: "_OriginReader") -> None:
-        for result in read_source(reader, source, note.checkpoint):
+    def _read_origins(self, source: Source, file: FileState, reader: "_OriginReader") -> None:
+        for result in read_source(reader, source, file.checkpoint):
             if isinstance(result, Failure):
                 raise (BusyError if result.passing else UnreadableError)(result.reason)
-            self._add_origins(note, result.found)
-            note.checkpoint = result.checkpoint
+            self._add_origins(file, result.found)
+            file.checkpoint = result.checkpoint
         if source.size < MIN_CHECKPOINTED_BYTES:
-            note.checkpoint = b""
+            file.checkpoint = b""
 
-    def _add_origins(self, note: Note, origins: Iterable[Origin]) -> None:
+    def _add_origins(self, file: FileState, origins: Iterable[Origin]) -> None:
         """Only as much of each is kept as decides whether it may be stored."""
         found = (
             Origin(o.session_id, o.cwd, None, o.parent_session_id, project_hash=o.project_hash)
             for o in origins
         )
-        note.origins = list(dict.fromkeys([*note.origins, *found]))
+        file.origins = list(dict.fromkeys([*file.origins, *found]))
 
     def cannot_read(self, source: Source, error: OSError | UnreadableError) -> None:
         """What is busy or has just gone is no fault, and the next sync looks again."""
@@ -182,21 +183,6 @@ class _OriginReader:
             if event.origin.session_id and self.rules.forgets(self.provider, event):
                 self.tainted.add((self.provider, event.origin.session_id))
         return list({event.origin: 0 for event in events if not isinstance(event, Outcome)})
-
-
-def may_be_stored(name: str) -> bool:
-    """Some folders on an allow-list take any file, but a key's file is never a transcript."""
-    return not (
-        _credential_names().match(os.path.basename(name))
-        or _UNSTORABLE.search(name)
-        or PART_SUFFIX.search(name)
-    )
-
-
-@cache
-def _credential_names() -> re.Pattern[str]:
-    globs = (glob for name in PROVIDERS for glob in load_agent(name).credentials)
-    return re.compile("|".join(map(translate, {".env.*", *map(os.path.basename, globs)})))
 
 
 def _file_name(session_name: str) -> str:

@@ -1,67 +1,122 @@
-"""Making a clone, checking its shape, and changing that shape."""
+"""Making a clone, full or sparse, and finding how one differs from what the config asks for."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
-import msgspec
-
-from agentlogd.archive import drift, layout, ledger, recovery, remote
-from agentlogd.archive.access import archive_lock, configured_clone
-from agentlogd.archive.checkout import check_out
-from agentlogd.archive.clone import Clone, nul_split
+from agentlogd.archive import layout
 from agentlogd.archive.errors import EXIT_REFUSED, name_some
-from agentlogd.archive.indexing import drop_other_hosts, index_under_lock
-from agentlogd.archive.settings import record_settings
-from agentlogd.core.config import Config
+from agentlogd.archive.git import recovery, remote
+from agentlogd.archive.git.clone import (
+    CLONE_SETTINGS,
+    MIRROR_STATE,
+    Clone,
+    nul_split,
+    without_password,
+)
+from agentlogd.archive.git.recovery import check_out
+from agentlogd.archive.parts import files_under
 from agentlogd.core.errors import AgentlogdError, UsageError
-from agentlogd.core.storage import make_folder
+from agentlogd.core.storage import make_folder, write_file
+from agentlogd.health.hosts import HEALTH
 
+BLOB_FILTER = "blob:none"
+# It outranks every .gitattributes, so nothing from the remote can convert or filter a file.
+ATTRIBUTES = b"* -text -filter -ident -working-tree-encoding\n"
+# What a file manager or Obsidian leaves behind is nobody's work.
+EXCLUDES = b".DS_Store\nThumbs.db\n.directory\n.obsidian/\n"
 # What a person may have set in the clone to reach the remote. A new clone inherits it.
 ACCESS_SETTINGS = r"^(core\.sshcommand|credential\..*|http\..*|url\..*|user\..*)$"
 
 
-def check(config: Config) -> list[str]:
-    """Each way in which the clone is not as it should be. Changes nothing, and uses no network."""
-    clone = configured_clone(config)
-    if not clone.git_folder.is_dir():
-        return [f"the clone is missing from {clone.path}"]
-    layout.read_manifest(clone.path)
-    found = [
-        *filter(None, [recovery.unsettled_state(clone)]),
-        *drift.settings_drift(clone, config.archive.remote),
-        *drift.cone_drift(clone),
-        *drift.content_drift(clone),
-    ]
-    changes = (change for change in clone.changes() if not change.is_ignored)
-    if strays := [change.path for change in changes if not layout.is_own(change.path, clone.host)]:
-        found.append(f"stray or changed paths that are not this host's: {name_some(strays)}")
+def cone(host: str) -> list[str]:
+    return [HEALTH, layout.host_folder(host)]
+
+
+def in_cone(path: str, host: str) -> bool:
+    parent = os.path.dirname(path)
+    return parent in ("", layout.SESSIONS) or path.startswith(tuple(f"{f}/" for f in cone(host)))
+
+
+def apply_settings(clone: Clone) -> None:
+    for key, value in CLONE_SETTINGS.items():
+        clone.git("config", key, value)
+    write_file(clone.git_folder / "info/attributes", ATTRIBUTES)
+    if not (clone.git_folder / "info/exclude").exists():
+        write_file(clone.git_folder / "info/exclude", EXCLUDES)
+
+
+def settings_drift(clone: Clone, url: str) -> list[str]:
+    found = []
+    if (origin := clone.setting("remote.origin.url")) != url:
+        origin, url = without_password(origin), without_password(url)
+        found.append(f"the clone's origin is {origin or 'not set'}, and the config says {url}")
+    attributes = b""
+    with suppress(FileNotFoundError):
+        attributes = (clone.git_folder / "info/attributes").read_bytes()
+    if not attributes.endswith(ATTRIBUTES):
+        found.append("the clone's info/attributes no longer keeps git from converting files")
     return found
 
 
-def reshape(config: Config, config_file: Path, sparse: bool) -> Config:
-    """Give the clone this shape, and record it. Returns the config as it then is."""
-    clone, url = replace(configured_clone(config), sparse=sparse), config.archive.remote
-    if sparse and config.archive.ingest:
-        problem = "the ingest host needs every host's sessions, so it cannot be sparse"
-        next_step = "Move the role to another host, and set `ingest = false` in the config here."
-        raise AgentlogdError(problem, next_step, EXIT_REFUSED)
-    with archive_lock():
-        if clone.git_folder.is_dir():
-            _refuse_to_endanger(clone, unpushed_too=False)
-        with shaped(clone, url):
-            pass
-        if sparse != config.archive.sparse:
-            record_settings(config_file, sparse=sparse)
-        archive = msgspec.structs.replace(config.archive, sparse=sparse)
-        config = msgspec.structs.replace(config, archive=archive)
-        if sparse:
-            drop_other_hosts()
-        elif config.index.enabled:
-            index_under_lock(config)
-    return config
+def cone_drift(clone: Clone) -> list[str]:
+    has_cone = clone.setting("core.sparseCheckout") == "true"
+    blob_filter = clone.setting("remote.origin.partialclonefilter")
+    if not clone.sparse:
+        narrowed = {"a cone": has_cone, "a blob filter": blob_filter}
+        return [f"the clone should be full, and has {what}" for what in narrowed if narrowed[what]]
+    found = []
+    folders = sorted(clone.git("sparse-checkout", "list").splitlines()) if has_cone else []
+    if folders != cone(clone.host):
+        wanted = " and ".join(cone(clone.host))
+        found.append(f"the cone is {name_some(folders) or 'off'}, and should be {wanted}")
+    if blob_filter != BLOB_FILTER:
+        found.append(f"the blob filter is {blob_filter or 'off'}, and should be {BLOB_FILTER}")
+    return found
+
+
+def content_drift(clone: Clone) -> list[str]:
+    """What a sparse clone holds that it should not, on disk or among git's objects."""
+    if not clone.sparse:
+        return []
+    on_disk = [
+        path
+        for top in sorted(os.listdir(clone.path))
+        if not top.startswith(".")
+        for path in files_under(clone.path / top, f"{top}/")
+    ]
+    outside = {
+        "on disk": [path for path in on_disk if not in_cone(path, clone.host)],
+        "in the object store": _foreign_blobs(clone),
+    }
+    return [
+        f"files outside the cone are {where}: {name_some(paths)}"
+        for where, paths in outside.items()
+        if paths
+    ]
+
+
+def _foreign_blobs(clone: Clone) -> list[str]:
+    """Two hosts may have a file of the same content, and then it is this host's too."""
+    present = set(clone.git("cat-file", "--batch-all-objects", "--batch-check").split())
+    words = ("--format=", "--raw", "--no-abbrev", "--no-renames", "--no-show-signature", "-z")
+    fields = nul_split(clone.git("log", "--all", "--root", *words))
+    foreign, own = {}, set()
+    for header, path in zip(fields[::2], fields[1::2], strict=True):
+        blob = header.split()[3]
+        if in_cone(path, clone.host):
+            own.add(blob)
+        elif blob in present:
+            foreign[blob] = path
+    return sorted({path for blob, path in foreign.items() if blob not in own})
+
+
+def require_shape(clone: Clone, url: str) -> None:
+    """Refuse the drift that would send data to the wrong place, alter it, or fetch too much."""
+    if drift := settings_drift(clone, url) or (cone_drift(clone) if clone.sparse else []):
+        raise AgentlogdError(drift[0], "Run `agentlogd archive check --repair`.", EXIT_REFUSED)
 
 
 @contextmanager
@@ -73,8 +128,8 @@ def shaped(clone: Clone, url: str) -> Iterator[Clone]:
     """
     exists = clone.git_folder.is_dir()
     is_right = exists and clone.setting("remote.origin.url") == url
-    if is_right and not (drift.cone_drift(clone) or drift.content_drift(clone)):
-        drift.apply_settings(clone)
+    if is_right and not (cone_drift(clone) or content_drift(clone)):
+        apply_settings(clone)
         yield clone
         return
     if exists and _is_same_history(clone, url):
@@ -131,11 +186,11 @@ def _make_clone(clone: Clone, url: str, settings: list[str]) -> None:
     words += ["--origin=origin", *(f"--config={setting}" for setting in settings)]
     if clone.sparse:
         remote.require_filter(advertisement, url)
-        words.append(f"--filter={drift.BLOB_FILTER}")
+        words.append(f"--filter={BLOB_FILTER}")
     remote.contact(parent, url, *words, "--", url, str(clone.path))
-    drift.apply_settings(clone)
+    apply_settings(clone)
     if clone.sparse:
-        clone.git("sparse-checkout", "set", "--cone", "--no-sparse-index", *drift.cone(clone.host))
+        clone.git("sparse-checkout", "set", "--cone", "--no-sparse-index", *cone(clone.host))
     if advertisement.branches and not clone.resolve("HEAD"):
         # The remote's HEAD names a branch that was never pushed.
         branch = min(advertisement.branches, key=lambda ref: (ref != "refs/heads/main", ref))
@@ -155,7 +210,7 @@ def _inherit(fresh: Clone, old: Clone) -> None:
             EXIT_REFUSED,
         )
     with suppress(FileNotFoundError):
-        shutil.copy(old.private / ledger.FILE_NAME, fresh.private)
+        shutil.copy(old.private / MIRROR_STATE, fresh.private)
 
 
 def _access_settings(clone: Clone) -> list[str]:
@@ -182,6 +237,6 @@ def _refuse_to_endanger(clone: Clone, unpushed_too: bool) -> None:
     if unpushed_too and clone.git("rev-list", "-1", "--all", "--not", "--remotes"):
         problem = f"{clone.path} has commits or a stash that the remote lacks"
         refuse(problem, "Run `agentlogd archive sync`, or `git push` there.")
-    if unpushed_too and any(layout.files_under(clone.private / recovery.SET_ASIDE)):
+    if unpushed_too and any(files_under(clone.private / recovery.SET_ASIDE)):
         problem = f"{clone.private / recovery.SET_ASIDE} holds files that are not archived"
         refuse(problem, "Look at them, then delete that folder.")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlogd.archive import layout, parts
-from agentlogd.archive.survey import may_be_stored
+from agentlogd.archive.layout import may_be_stored
 from agentlogd.core.errors import AgentlogdError, NewerFormatError
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent

@@ -6,8 +6,8 @@ from pathlib import Path
 from subprocess import CompletedProcess
 from typing import NamedTuple
 
-from agentlogd.archive.clone import LONG_TIMEOUT_SECONDS, git_in, without_password
 from agentlogd.archive.errors import RemoteError
+from agentlogd.archive.git.clone import LONG_TIMEOUT_SECONDS, git_in, without_password
 from agentlogd.core.config import Config
 from agentlogd.core.git import GitError, complaint
 from agentlogd.core.text import one_line

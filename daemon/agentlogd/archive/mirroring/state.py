@@ -6,19 +6,16 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.archive import layout
-from agentlogd.archive.catalog import read_catalog
-from agentlogd.archive.clone import Clone
+from agentlogd.archive.git.clone import MIRROR_STATE, Clone
+from agentlogd.archive.layout import read_catalog
 from agentlogd.archive.parts import stored_files
 from agentlogd.core.storage import write_file
 from agentlogd.privacy.verdict import Privacy, SessionVerdicts
 from agentlogd_exporters.archiving import StoredSession
 from agentlogd_exporters.events import Origin
 
-# A ledger of any other version is thrown away.
-FILE_NAME = "ledger-v1"
 
-
-class Prefix(Struct, array_like=True, gc=False):
+class CopiedPrefix(Struct, array_like=True, gc=False):
     """The whole lines of a source that are in its copy, so that only the rest need be redacted."""
 
     source_bytes: int = 0
@@ -26,7 +23,7 @@ class Prefix(Struct, array_like=True, gc=False):
     stored_bytes: int = 0
 
 
-class Note(Struct, array_like=True, gc=False):
+class FileState(Struct, array_like=True, gc=False):
     """One file in this host's folder, or one that would be there if it were allowed."""
 
     # Every session and folder that it has ever held, and the source's stamp when last looked at.
@@ -37,54 +34,60 @@ class Note(Struct, array_like=True, gc=False):
     # Whether the clone has a copy, and the stamp of the source that it was made from.
     archived: bool = False
     copied_at: str = ""
-    prefix: Prefix | None = None
+    prefix: CopiedPrefix | None = None
 
 
-class Database(Struct, array_like=True, gc=False):
+class DatabaseState(Struct, array_like=True, gc=False):
     stamp: str
     sessions: list[StoredSession]
     checkpoint: bytes = b""
 
 
-class Ledger(Struct):
+class MirrorState(Struct):
     # It holds only under these privacy settings, and for this tree of the host's folder.
     rules: str = ""
     tree: str | None = None
-    notes: dict[str, Note] = {}
-    databases: dict[str, Database] = {}
+    files: dict[str, FileState] = msgspec.field(default_factory=dict, name="notes")
+    databases: dict[str, DatabaseState] = {}
     log_stamps: dict[str, str] = {}
     # The provider and id of each session that holds something forgotten.
     tainted: set[tuple[str, str]] = set()
 
     def verdicts(self, privacy: Privacy) -> SessionVerdicts:
         verdicts = SessionVerdicts(privacy, self.tainted)
-        for path, note in self.notes.items() if verdicts.is_strict else ():
-            verdicts.learn(layout.provider_of(path) or "", note.origins)
+        for path, known in self.files.items() if verdicts.is_strict else ():
+            verdicts.learn(layout.provider_of(path) or "", known.origins)
         return verdicts
 
 
-def load_ledger(clone: Clone, rules: str) -> Ledger:
+def load_state(clone: Clone, rules: str) -> MirrorState:
     """`rules` is the digest of the present privacy rules."""
-    ledger = Ledger()
+    state = MirrorState()
     with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
-        ledger = msgspec.msgpack.decode((clone.private / FILE_NAME).read_bytes(), type=Ledger)
+        state = msgspec.msgpack.decode(
+            (clone.private / MIRROR_STATE).read_bytes(), type=MirrorState
+        )
     tree = _own_tree(clone)
-    if (ledger.rules, ledger.tree) == (rules, tree):
-        return ledger
+    if (state.rules, state.tree) == (rules, tree):
+        return state
     # Look at everything again. Only what is known of files whose source has gone is worth keeping.
-    notes = {path: Note(note.origins, sidecar=note.sidecar) for path, note in ledger.notes.items()}
+    files = {
+        path: FileState(known.origins, sidecar=known.sidecar) for path, known in state.files.items()
+    }
     own = clone.path / layout.host_folder(clone.host)
-    for listed in read_catalog(own):
-        notes.setdefault(listed.path, Note(listed.origins, sidecar=listed.sidecar))
+    for entry in read_catalog(own):
+        files.setdefault(entry.path, FileState(entry.origins, sidecar=entry.sidecar))
     for path in filter(layout.provider_of, stored_files(own)):
-        notes.setdefault(path, Note()).archived = True
-    return Ledger(rules, tree, {path: notes[path] for path in filter(layout.provider_of, notes)})
+        files.setdefault(path, FileState()).archived = True
+    return MirrorState(
+        rules, tree, {path: files[path] for path in filter(layout.provider_of, files)}
+    )
 
 
-def save_ledger(clone: Clone, ledger: Ledger) -> None:
+def save_state(clone: Clone, state: MirrorState) -> None:
     """Call this only once all that it describes is committed."""
-    ledger.tree = _own_tree(clone)
-    write_file(clone.private / FILE_NAME, msgspec.msgpack.encode(ledger), durable=False)
+    state.tree = _own_tree(clone)
+    write_file(clone.private / MIRROR_STATE, msgspec.msgpack.encode(state), durable=False)
 
 
 def _own_tree(clone: Clone) -> str | None:

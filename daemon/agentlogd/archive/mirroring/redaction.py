@@ -50,7 +50,7 @@ _PEM_LINE = re.compile(r"(?<!\\)[A-Za-z0-9/][A-Za-z0-9+/=]{3,}")
 _DECODER = json.JSONDecoder(strict=False)
 
 
-class Scrubber:
+class StreamRedactor:
     def __init__(self, redact: Redact, without_patterns: Redact) -> None:
         self._redact = redact
         # A user's pattern for long hex numbers, say, must not take the ids that link records.
@@ -99,8 +99,8 @@ class Scrubber:
             text = _PEM_IN_LINES.sub(lambda m: m[1] + _PEM_LINE.sub(PEM_MARKER, m[2]), text)
         changed = {}
         for unit in set(_UNIT.findall(text)):
-            scrub = self._short_unit if len(unit) <= MAX_CACHED_LENGTH else self._unit
-            if (clean := scrub(unit, depth)) != unit:
+            redact = self._short_unit if len(unit) <= MAX_CACHED_LENGTH else self._unit
+            if (clean := redact(unit, depth)) != unit:
                 changed[unit] = clean
         return _UNIT.sub(lambda unit: changed.get(unit[0], unit[0]), text) if changed else text
 
@@ -154,14 +154,14 @@ class Scrubber:
         )
 
 
-def scrubber_for(privacy: Privacy) -> Scrubber:
-    return Scrubber(privacy.redact, Privacy([], [], privacy.forgotten).redact)
+def stream_redactor(privacy: Privacy) -> StreamRedactor:
+    return StreamRedactor(privacy.redact, Privacy([], [], privacy.forgotten).redact)
 
 
-def forgetter_for(privacy: Privacy) -> Scrubber | None:
+def forgotten_only_redactor(privacy: Privacy) -> StreamRedactor | None:
     """For a host that has turned redaction off: it takes out only the forgotten secrets."""
     forgotten = privacy.forgotten
-    return Scrubber(forgotten.redact, forgotten.redact) if forgotten.secrets else None
+    return StreamRedactor(forgotten.redact, forgotten.redact) if forgotten.secrets else None
 
 
 def _is_opaque(key: str, value: str) -> bool:

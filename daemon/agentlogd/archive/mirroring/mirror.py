@@ -3,19 +3,21 @@
 import errno
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 import msgspec
 
 from agentlogd.archive import layout, parts
-from agentlogd.archive.catalog import Listed, Roots, read_roots
-from agentlogd.archive.clone import Clone
-from agentlogd.archive.copying import OwnFolder
-from agentlogd.archive.ledger import Note, load_ledger, save_ledger
-from agentlogd.archive.log_mirror import LogMirror
-from agentlogd.archive.scrub import forgetter_for, scrubber_for
-from agentlogd.archive.survey import Item, Survey
+from agentlogd.archive.git.clone import Clone
+from agentlogd.archive.layout import CatalogEntry, Roots, read_roots
+from agentlogd.archive.mirroring.candidates import Candidate, CandidateFinder
+from agentlogd.archive.mirroring.copying import LogMirror, OwnFolder
+from agentlogd.archive.mirroring.redaction import forgotten_only_redactor, stream_redactor
+from agentlogd.archive.mirroring.state import FileState, MirrorState, load_state, save_state
+from agentlogd.core import paths, projects
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.projects import is_within
@@ -26,6 +28,7 @@ from agentlogd.privacy.verdict import SessionVerdicts, Verdict, load_privacy_rul
 from agentlogd.sources.slices import patiently
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import UnreadableError
+from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import open_file
 
@@ -33,7 +36,7 @@ from agentlogd_exporters.files import open_file
 BATCH_BYTES = 256 * 10**6
 # A large first import is pushed one such commit at a time, since git hosts limit a push's size.
 BATCH_SUBJECT = "Mirror part of a backlog"
-# In `Note.copied_at`: the source has gone, and the copy was redacted under the present rules.
+# In `FileState.copied_at`: the source has gone, and the copy was redacted under the present rules.
 ORPHANED = "orphaned"
 SKIPPED_HEADER = """\
 # Left out of the archive
@@ -42,6 +45,7 @@ agentlogd writes this file. Credentials and config are never mirrored. Excluded 
 forgotten sessions are not either, and are not named here.
 
 """
+NO_PROJECT = "(no project)"
 
 
 class _LeftOutError(Exception):
@@ -54,11 +58,13 @@ class Mirror:
         self._config = config
         self._clone = clone
         self._privacy = rules.privacy
-        self._scrubber = scrubber_for(rules.privacy)
-        self._ledger = load_ledger(clone, rules.digest)
+        self._redactor = stream_redactor(rules.privacy)
+        self._state = load_state(clone, rules.digest)
         redacts = config.archive.redact
-        self.own = OwnFolder(clone, self._scrubber if redacts else forgetter_for(rules.privacy))
-        self.survey = Survey(config, rules, self._ledger, read_roots(self.own.path))
+        self.own = OwnFolder(
+            clone, self._redactor if redacts else forgotten_only_redactor(rules.privacy)
+        )
+        self.finder = CandidateFinder(config, rules, self._state, read_roots(self.own.path))
         self.copied_files = 0
         self.left_out: dict[str, str] = {}  # Path to reason.
         self.unknown_files = 0
@@ -69,13 +75,13 @@ class Mirror:
         """Write the files. All but a large backlog's batches are left for `commit`."""
         if not self._has_room(0):
             return
-        self.survey.run(lambda done, total: progress(done, 4 * total))
-        verdicts = self._ledger.verdicts(self._privacy)
-        due = list(self._due_items(verdicts))
+        self.finder.run(lambda done, total: progress(done, 4 * total))
+        verdicts = self._state.verdicts(self._privacy)
+        due = list(self._due_candidates(verdicts))
         batch_bytes = 0
-        for done, item in enumerate(due):
+        for done, candidate in enumerate(due):
             progress(len(due) + 3 * done, 4 * len(due))
-            batch_bytes += self._copy(item, verdicts)
+            batch_bytes += self._copy(candidate, verdicts)
             if self.is_paused:
                 break
             if batch_bytes >= BATCH_BYTES:
@@ -90,9 +96,9 @@ class Mirror:
         """Commit what was written, and any more paths."""
         if self.stage() or more:
             self._clone.commit(more, message)
-        if self._has_staged or self.survey.has_learnt:
-            save_ledger(self._clone, self._ledger)
-        self._has_staged = self._differs = self.survey.has_learnt = False
+        if self._has_staged or self.finder.has_learnt:
+            save_state(self._clone, self._state)
+        self._has_staged = self._differs = self.finder.has_learnt = False
 
     def stage(self) -> bool:
         """Whether there is anything new. A source that was only touched gives the same copy."""
@@ -103,17 +109,19 @@ class Mirror:
             self.own.touched.clear()
         return self._differs
 
-    def _due_items(self, verdicts: SessionVerdicts) -> Iterator[Item]:
-        for item in self.survey.items:
-            note = self._ledger.notes[item.path]
-            if item.role == "index":
-                item.stamp += f":{verdicts.stamp}"
-            if note.copied_at == item.stamp or self._is_forgotten(item.source.modified_at):
+    def _due_candidates(self, verdicts: SessionVerdicts) -> Iterator[Candidate]:
+        for candidate in self.finder.candidates:
+            known = self._state.files[candidate.path]
+            if candidate.role == "index":
+                candidate.stamp += f":{verdicts.stamp}"
+            if known.copied_at == candidate.stamp or self._is_forgotten(
+                candidate.source.modified_at
+            ):
                 continue
-            verdict = verdicts.verdict(item.provider, note.origins)
-            is_vouched_for = note.read_at == item.stamp or not verdicts.is_strict
-            if item.role == "index" or (verdict is Verdict.ALLOWED and is_vouched_for):
-                yield item
+            verdict = verdicts.verdict(candidate.provider, known.origins)
+            is_vouched_for = known.read_at == candidate.stamp or not verdicts.is_strict
+            if candidate.role == "index" or (verdict is Verdict.ALLOWED and is_vouched_for):
+                yield candidate
             elif verdict is Verdict.UNKNOWN:
                 self.unknown_files += 1
 
@@ -121,55 +129,59 @@ class Mirror:
         until = self._privacy.forgotten_until
         return bool(until) and format_time(modified_at) <= until
 
-    def _copy(self, item: Item, verdicts: SessionVerdicts) -> int:
+    def _copy(self, candidate: Candidate, verdicts: SessionVerdicts) -> int:
         """Returns the size of the copy."""
-        note = self._ledger.notes[item.path]
+        known = self._state.files[candidate.path]
         try:
-            if item.role == "stored session":
-                patiently(partial(self._capture, item))
+            if candidate.role == "stored session":
+                patiently(partial(self._capture, candidate))
             else:
-                self._copy_file(item, note, verdicts)
+                self._copy_file(candidate, known, verdicts)
         except _LeftOutError as reason:
-            self.left_out[item.path] = str(reason)
+            self.left_out[candidate.path] = str(reason)
             return 0
         except (OSError, UnreadableError) as error:
             if isinstance(error, OSError) and self._is_about_clone(error):
                 raise
-            self.survey.cannot_read(item.source, error)
-            if item.source.path in self.survey.unreadable:
-                self.left_out[item.path] = f"unreadable: {self.survey.unreadable[item.source.path]}"
+            self.finder.cannot_read(candidate.source, error)
+            if candidate.source.path in self.finder.unreadable:
+                self.left_out[candidate.path] = (
+                    f"unreadable: {self.finder.unreadable[candidate.source.path]}"
+                )
             return 0
-        note.archived, note.copied_at = True, item.stamp
+        known.archived, known.copied_at = True, candidate.stamp
         self.copied_files += 1
-        return sum(piece.stat().st_size for piece in parts.pieces_of(self.own.path / item.path))
+        return sum(
+            piece.stat().st_size for piece in parts.pieces_of(self.own.path / candidate.path)
+        )
 
     def _is_about_clone(self, error: OSError) -> bool:
         is_in_clone = is_within(str(error.filename), str(self._clone.path))
         return is_in_clone or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-    def _copy_file(self, item: Item, note: Note, verdicts: SessionVerdicts) -> None:
-        source = item.source
+    def _copy_file(self, candidate: Candidate, known: FileState, verdicts: SessionVerdicts) -> None:
+        source = candidate.source
         # A sidecar may have any name, so its folder must be what it seems too.
-        last = -2 if item.role == "sidecar" else -1
+        last = -2 if candidate.role == "sidecar" else -1
         if os.path.realpath(source.path).split("/")[last:] != source.path.split("/")[last:]:
             raise _LeftOutError("a link to a file of another name, which could be anything")
         self._admit(source.size)
-        if item.role == "index" and verdicts.is_strict:
-            keep_allowed = load_agent(item.provider).archiving.indexes[source.relative_path]
+        if candidate.role == "index" and verdicts.is_strict:
+            keep_allowed = load_agent(candidate.provider).archiving.indexes[source.relative_path]
             with open_file(source.path) as file:
-                data = keep_allowed(file.read(), partial(verdicts.allows, item.provider))
-            self.own.copy_spooled(item.path, [data])
+                data = keep_allowed(file.read(), partial(verdicts.allows, candidate.provider))
+            self.own.copy_spooled(candidate.path, [data])
         else:
-            note.prefix = self.own.copy(item.path, source, note.prefix)
+            known.prefix = self.own.copy(candidate.path, source, known.prefix)
 
-    def _capture(self, item: Item) -> None:
-        capture = load_agent(item.provider).archiving.capture
+    def _capture(self, candidate: Candidate) -> None:
+        capture = load_agent(candidate.provider).archiving.capture
         assert capture
         # Redacting takes long, so it waits until the agent's database is closed again.
         with self.own.spool() as spool:
-            spool.writelines(capture().dump(item.source, item.session_name))
+            spool.writelines(capture().dump(candidate.source, candidate.session_name))
             self._admit(spool.tell())
-            self.own.copy_from(item.path, spool)
+            self.own.copy_from(candidate.path, spool)
 
     def _admit(self, size: int) -> None:
         if size > (limit := self._config.archive.max_source_size):
@@ -184,27 +196,27 @@ class Mirror:
 
     def _review_copies(self, verdicts: SessionVerdicts) -> None:
         """Apply new exclusions and patterns to what the clone has, even if its source has gone."""
-        for path, note in self._ledger.notes.items():
-            if not note.archived or (note.copied_at and not verdicts.is_strict):
+        for path, known in self._state.files.items():
+            if not known.archived or (known.copied_at and not verdicts.is_strict):
                 continue
-            verdict = verdicts.verdict(layout.provider_of(path) or "", note.origins)
-            if verdict is Verdict.BARRED or (not note.copied_at and self._is_forgotten_copy(path)):
+            verdict = verdicts.verdict(layout.provider_of(path) or "", known.origins)
+            if verdict is Verdict.BARRED or (not known.copied_at and self._is_forgotten_copy(path)):
                 self.own.remove(path)
-                note.archived, note.copied_at, note.prefix = False, "", None
-            elif not note.copied_at:
+                known.archived, known.copied_at, known.prefix = False, "", None
+            elif not known.copied_at:
                 try:
                     self.own.copy_spooled(path, parts.read_joined(self.own.path / path))
                 except UnreadableError as error:
                     self.left_out[path] = f"its copy cannot be redacted again: {error}"
-                note.copied_at = ORPHANED
+                known.copied_at = ORPHANED
 
     def _mirror_log(self, verdicts: SessionVerdicts) -> None:
         """Of an agent that is turned off nothing is added, but new rules apply to what is there."""
-        log = LogMirror(self.own, verdicts, self._scrubber, self._privacy.forgotten_until)
+        log = LogMirror(self.own, verdicts, self._redactor, self._privacy.forgotten_until)
         for provider in PROVIDERS:
             is_enabled = self._config.provider(provider).enabled
             files = day_files(self._config.output, provider) if is_enabled else []
-            log.mirror(provider, files, self._ledger.log_stamps)
+            log.mirror(provider, files, self._state.log_stamps)
 
     def _is_forgotten_copy(self, path: str) -> bool:
         pieces = parts.pieces_of(self.own.path / path)
@@ -217,13 +229,13 @@ class Mirror:
             return msgspec.structs.replace(origin, cwd=origin.cwd and redact(origin.cwd))
 
         listed = [
-            Listed(path, [*map(public, note.origins)], note.sidecar)
-            for path, note in sorted(self._ledger.notes.items())
-            if note.archived
+            CatalogEntry(path, [*map(public, known.origins)], known.sidecar)
+            for path, known in sorted(self._state.files.items())
+            if known.archived
         ]
         self.own.update(layout.CATALOG, msgspec.json.Encoder().encode_lines(listed))
         used = {entry.path.partition("/")[0] for entry in listed}
-        roots = Roots(folders={f: root for f, root in self.survey.roots.items() if f in used})
+        roots = Roots(folders={f: root for f, root in self.finder.roots.items() if f in used})
         self.own.update(layout.ROOTS, layout.encoded(roots))
 
     def _write_skipped(self) -> None:
@@ -236,3 +248,34 @@ class Mirror:
             lines.append("- Sessions of unknown project, since they might be excluded ones\n")
         text = SKIPPED_HEADER + ("".join(lines) or "Nothing else is left out.\n")
         self.own.update(layout.SKIPPED, text.encode())
+
+
+@dataclass
+class Preview:
+    """What a first sync would send. A database's size is shared out among its sessions."""
+
+    bytes_by_project: Counter[str] = field(default_factory=Counter)
+    withheld_files: int = 0
+
+
+def make_preview(config: Config, progress: Progress) -> Preview:
+    rules, state = load_privacy_rules(config), MirrorState()
+    finder = CandidateFinder(config, rules, state, {})
+    finder.run(progress)
+    verdicts, result = state.verdicts(rules.privacy), Preview()
+    sharing: Counter[Source] = Counter(candidate.source for candidate in finder.candidates)
+    folders = {o.session_id: o.cwd for n in state.files.values() for o in n.origins[::-1] if o.cwd}
+    for candidate in finder.candidates:
+        origins = state.files[candidate.path].origins
+        size = candidate.source.size // sharing[candidate.source]
+        is_allowed = (
+            candidate.role == "index"
+            or verdicts.verdict(candidate.provider, origins) is Verdict.ALLOWED
+        )
+        if is_allowed and size <= config.archive.max_source_size:
+            folder = next(filter(None, (o.cwd or folders.get(o.session_id) for o in origins)), "")
+            project = paths.abbreviated(projects.repository_of(folder) or folder) if folder else ""
+            result.bytes_by_project[project or NO_PROJECT] += size
+        else:
+            result.withheld_files += 1
+    return result

@@ -1,0 +1,57 @@
+"""`archive check`: finding what is wrong with the clone, and putting it right."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from agentlogd.archive import layout
+from agentlogd.archive.errors import EXIT_REFUSED, name_some
+from agentlogd.archive.git import cloning, recovery
+from agentlogd.archive.git.clone import archive_lock, configured_clone
+from agentlogd.archive.git.cloning import _refuse_to_endanger, shaped
+from agentlogd.archive.joining import record_settings
+from agentlogd.archive.reading.indexing import drop_other_hosts, index_under_lock
+from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError
+
+
+def check(config: Config) -> list[str]:
+    """Each way in which the clone is not as it should be. Changes nothing, and uses no network."""
+    clone = configured_clone(config)
+    if not clone.git_folder.is_dir():
+        return [f"the clone is missing from {clone.path}"]
+    layout.read_manifest(clone.path)
+    found = [
+        *filter(None, [recovery.unsettled_state(clone)]),
+        *cloning.settings_drift(clone, config.archive.remote),
+        *cloning.cone_drift(clone),
+        *cloning.content_drift(clone),
+    ]
+    changes = (change for change in clone.changes() if not change.is_ignored)
+    if strays := [change.path for change in changes if not layout.is_own(change.path, clone.host)]:
+        found.append(f"stray or changed paths that are not this host's: {name_some(strays)}")
+    return found
+
+
+def reshape(config: Config, config_file: Path, sparse: bool) -> Config:
+    """Give the clone this shape, and record it. Returns the config as it then is."""
+    clone, url = replace(configured_clone(config), sparse=sparse), config.archive.remote
+    if sparse and config.archive.ingest:
+        problem = "the ingest host needs every host's sessions, so it cannot be sparse"
+        next_step = "Move the role to another host, and set `ingest = false` in the config here."
+        raise AgentlogdError(problem, next_step, EXIT_REFUSED)
+    with archive_lock():
+        if clone.git_folder.is_dir():
+            _refuse_to_endanger(clone, unpushed_too=False)
+        with shaped(clone, url):
+            pass
+        if sparse != config.archive.sparse:
+            record_settings(config_file, sparse=sparse)
+        archive = msgspec.structs.replace(config.archive, sparse=sparse)
+        config = msgspec.structs.replace(config, archive=archive)
+        if sparse:
+            drop_other_hosts()
+        elif config.index.enabled:
+            index_under_lock(config)
+    return config

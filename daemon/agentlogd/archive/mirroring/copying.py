@@ -1,0 +1,233 @@
+"""Writing the files of this host's folder, redacted: transcripts, and the days of the log."""
+
+import re
+import sys
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import IO, cast
+
+from agentlogd.archive import layout, parts
+from agentlogd.archive.git.clone import Clone
+from agentlogd.archive.mirroring.redaction import StreamRedactor
+from agentlogd.archive.mirroring.state import CopiedPrefix
+from agentlogd.archive.parts import chunks_of
+from agentlogd.log.files import day_files, day_of, parse_line, read_lines, read_records
+from agentlogd.log.record import RawRecord, origin_of, record_id
+from agentlogd.privacy.verdict import SessionVerdicts
+from agentlogd_exporters.agent import UnreadableError
+from agentlogd_exporters.discovery import Source, stat_source
+from agentlogd_exporters.files import open_file
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+# A very large day goes on in `session_20260301~2.jsonl`, which reads like any other day file.
+_CONTINUATION = re.compile(r"~[0-9]+\Z")
+
+
+class OwnFolder:
+    """Paths are relative to the host's folder. With no redactor, bytes are kept as they are."""
+
+    def __init__(self, clone: Clone, redactor: StreamRedactor | None) -> None:
+        self.path = clone.path / layout.host_folder(clone.host)
+        # For the next commit: relative to the clone, whether written or removed.
+        self.touched: set[str] = set()
+        self._clone = clone
+        self._redactor = redactor
+        self._scratch = clone.private / "scratch"
+
+    def spool(self) -> IO[bytes]:
+        """A file with no name, so that not even a kill leaves unredacted text behind."""
+        return tempfile.TemporaryFile(dir=self._scratch.parent)
+
+    def write(self, path: str, chunks: Iterable[bytes], keep: int = 0) -> None:
+        self._touch(parts.store(self.path / path, chunks, self._scratch, keep))
+
+    def update(self, path: str, data: bytes) -> None:
+        if not parts.pieces_of(self.path / path) or self.read(path) != data:
+            self.write(path, [data])
+
+    def read(self, path: str) -> bytes:
+        return b"".join(parts.read_joined(self.path / path))
+
+    def remove(self, path: str) -> None:
+        pieces = parts.pieces_of(self.path / path)
+        for piece in pieces:
+            piece.unlink()
+        self._touch(pieces)
+        for folder in Path(path).parents[:-1] if pieces else ():
+            if not any((self.path / folder).iterdir()):
+                (self.path / folder).rmdir()  # Its name may be that of an excluded project.
+
+    def redacted(self, path: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        return (clean for _, clean in self._blocks(path, chunks))
+
+    def copy(self, path: str, source: Source, known: CopiedPrefix | None) -> CopiedPrefix | None:
+        """Raises OSError or UnreadableError for the source, and then the old copy stands."""
+        with open_file(source.path) as file:
+            if ".jsonl" in Path(path).suffixes and not path.endswith(".zst"):
+                return self._copy_lines(path, file, source.size, known)
+            self.copy_from(path, file)
+        return None
+
+    def copy_from(self, path: str, file: IO[bytes]) -> None:
+        file.seek(0)
+        if not path.endswith(".zst") or not self._redactor:
+            self.write(path, self.redacted(path, chunks_of(file)))
+            return
+        try:
+            with cast(IO[bytes], zstd.open(file)) as plain:
+                holds_secret = any(old != new for old, new in self._blocks(path, chunks_of(plain)))
+                plain.seek(0)
+                if holds_secret:
+                    self.write(path, _compressed(self.redacted(path, chunks_of(plain))))
+                    return
+        except (EOFError, zstd.ZstdError):
+            raise UnreadableError("the compressed data is cut off or damaged") from None
+        file.seek(0)
+        self.write(path, chunks_of(file))
+
+    def copy_spooled(self, path: str, chunks: Iterable[bytes]) -> None:
+        with self.spool() as spool:
+            spool.writelines(chunks)
+            self.copy_from(path, spool)
+
+    def _copy_lines(
+        self, path: str, file: IO[bytes], size: int, known: CopiedPrefix | None
+    ) -> CopiedPrefix:
+        """Nothing past `size` is taken, since nobody has yet looked at whose it is."""
+        if not known or _checksum(file, min(known.source_bytes, size)) != known.checksum:
+            known = CopiedPrefix()
+        file.seek(known.source_bytes)
+        reached = known
+
+        def new_bytes(read: int, checksum: int, stored: int) -> Iterator[bytes]:
+            nonlocal reached
+            for block, clean in self._blocks(path, chunks_of(file, size - read)):
+                read, stored = read + len(block), stored + len(clean)
+                checksum = zlib.crc32(block, checksum)
+                if block.endswith(b"\n"):
+                    reached = CopiedPrefix(read, checksum, stored)
+                yield clean
+
+        rest = new_bytes(known.source_bytes, known.checksum, known.stored_bytes)
+        self.write(path, rest, keep=known.stored_bytes)
+        return reached
+
+    def _blocks(self, path: str, chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        if not self._redactor:
+            return ((chunk, chunk) for chunk in chunks)
+        return self._redactor.blocks(
+            chunks, not {".json", ".jsonl"}.isdisjoint(Path(path).suffixes)
+        )
+
+    def _touch(self, files: list[Path]) -> None:
+        self.touched.update(str(file.relative_to(self._clone.path)) for file in files)
+
+
+def _checksum(file: IO[bytes], length: int) -> int:
+    checksum = 0
+    for chunk in chunks_of(file, length):
+        checksum = zlib.crc32(chunk, checksum)
+    return checksum
+
+
+def _compressed(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    compressor = zstd.ZstdCompressor()
+    yield from map(compressor.compress, chunks)
+    yield compressor.flush()
+
+
+class LogMirror:
+    """Mirrors the exported log a day at a time, under the same privacy rules as transcripts."""
+
+    def __init__(
+        self,
+        own: OwnFolder,
+        verdicts: SessionVerdicts,
+        redactor: StreamRedactor,
+        forgotten_until: str,
+    ) -> None:
+        self._own = own
+        self._verdicts = verdicts
+        self._redactor = redactor  # The older scripts' lines were never redacted.
+        self._forgotten_until = forgotten_until
+
+    def mirror(self, provider: str, files: list[Path], stamps: dict[str, str]) -> None:
+        local = _by_day(files)
+        archived = _by_day(day_files(self._own.path / layout.LOG, provider))
+        for day in sorted({*local, *archived}):
+            path, stamp = f"{layout.LOG}/{provider}/{day}", _stamp(local[day])
+            if stamps.get(path) == stamp:
+                continue
+            if self._verdicts.is_strict:
+                # A usage record names no folder, but the calls of its session do.
+                calls_day = day.replace("usage_", "session_")
+                calls = read_records([*archived.get(calls_day, []), *local.get(calls_day, [])])
+                self._verdicts.learn(provider, set(map(origin_of, calls)))
+            with self._own.spool() as spool:
+                lines = _merged(archived[day], local[day])
+                spool.writelines(line for line, record in lines if self._allows(provider, record))
+                spool.seek(0)
+                self._write(path, spool, archived[day])
+            stamps[path] = stamp
+
+    def _allows(self, provider: str, record: RawRecord) -> bool:
+        if self._forgotten_until and str(record.get("ts", "")) <= self._forgotten_until:
+            return False
+        return not self._verdicts.is_strict or self._verdicts.allows(provider, origin_of(record))
+
+    def _write(self, path: str, spool: IO[bytes], old: list[Path]) -> None:
+        blocks = (clean for _, clean in self._redactor.blocks(parts.chunks_of(spool), True))
+        stale = {str(file.relative_to(self._own.path)) for file in old}
+        for number in count(1):
+            if not (first := next(blocks, None)):
+                break
+            name = f"{path}~{number}.jsonl" if number > 1 else f"{path}.jsonl"
+            self._own.write(name, _one_file(first, blocks))
+            stale.discard(name)
+        for name in stale:
+            self._own.remove(name)
+
+
+def _merged(archived: list[Path], local: list[Path]) -> Iterator[tuple[bytes, RawRecord]]:
+    """The local lines, after the records that only the archive still has."""
+    present = set(map(record_id, read_records(local))) if archived else set()
+    if local:
+        present.add(None)  # An old script's line has no id, and may have been replaced.
+    for path in (*archived, *local):
+        for line in read_lines(path):
+            record = parse_line(line, path) if line.endswith(b"\n") else None
+            if record and not (path in archived and record_id(record) in present):
+                yield line, record
+
+
+def _one_file(first: bytes, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    yield first
+    size = len(first)
+    for block in blocks:
+        yield block
+        size += len(block)
+        if size >= parts.PART_BYTES and block.endswith(b"\n"):
+            return
+
+
+def _by_day(files: list[Path]) -> dict[str, list[Path]]:
+    days = defaultdict(list)
+    for file in sorted(files, key=lambda file: "~" in file.name):
+        days[_CONTINUATION.sub("", day_of(file.name))].append(file)
+    return days
+
+
+def _stamp(files: list[Path]) -> str:
+    stamps = []
+    for file in files:
+        with suppress(FileNotFoundError):
+            stamps.append(stat_source("", str(file)).stamp)
+    return " ".join(stamps)
