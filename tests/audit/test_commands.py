@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentlogd.audit.commands import meaning_by_parsing, meaning_of
-from agentlogd.audit.shell import parse_with_grammar, split_plain
+from agentlogd.audit.calls.commands import meaning_by_parsing, meaning_of
+from agentlogd.audit.calls.shell import parse_with_grammar, split_plain
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import tomllib
 
 import pytest
 
-from agentlogd.audit.rules import load_rules
+from agentlogd.audit.repository.rules import load_rules
 from agentlogd.core.paths import shipped_file
 from tests.audit.project import bash, read
 

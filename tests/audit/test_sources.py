@@ -1,9 +1,9 @@
 import shutil
 
 from agentlogd.audit import audit_repositories
-from agentlogd.audit.places import Repository
-from agentlogd.audit.report import run_audit
-from agentlogd.audit.rules import Rules
+from agentlogd.audit.report.building import run_audit
+from agentlogd.audit.repository.paths import Repository
+from agentlogd.audit.repository.rules import PathRules
 from agentlogd.core.config import load_config
 from tests.audit.project import Project, bash, counts, read
 
@@ -65,7 +65,7 @@ def test_other_hosts_count_by_repository_name_and_each_record_once(project, home
     others = [read("app.py", **there), read("~/a.md", **there), read("x.md", **there, repo="shop")]
     project.records("claude", once, *others, logs=archive / "sessions/desk/orchestrator")
     project.records("claude", once, logs=archive / "sessions/spare/orchestrator")
-    report = run_audit(load_config(), Repository(project.root, Rules())).report
+    report = run_audit(load_config(), Repository(project.root, PathRules())).report
     figures = report["providers"]["claude"]
     assert report["archived_hosts"] == ["desk", "spare"]
     assert counts(figures["top_reads"]) == {"gone.md": 1, "src/app.py": 1, "/Users/dev/a.md": 1}

@@ -1,6 +1,6 @@
 import pytest
 
-from agentlogd.doctor.stores.leashd.places import approved_directories
+from agentlogd.doctor.stores.leashd.files import approved_directories
 from tests.doctor.staging import DEAD_PID, PRIVATE, Leashd, append_lines, examine, problems, write
 
 

@@ -9,7 +9,7 @@ import pytest
 from agentlogd.core.config import Config
 from agentlogd.core.tasks import TaskResult, record_task
 from agentlogd.doctor import examination, run_doctor
-from agentlogd.doctor.stores.own import audit as own
+from agentlogd.doctor.stores.own import checks as own
 from agentlogd.service.managers import MANAGERS
 from agentlogd.service.managers.base import Definition
 from tests.doctor.staging import PRIVATE, examine, finding, problems, write

@@ -13,7 +13,7 @@ import pytest
 from agentlogd import doctor
 from agentlogd.core.config import Config
 from agentlogd.doctor import databases, run_doctor
-from agentlogd.doctor.model import Rule
+from agentlogd.doctor.findings import FindingRule
 from agentlogd_exporters.agent import BusyError, UnreadableError
 from tests.doctor.staging import (
     PAGE,
@@ -149,6 +149,6 @@ def test_the_manual_explains_every_code():
     manual = "".join(page.read_text() for page in docs.rglob("*.md"))
     modules = pkgutil.walk_packages(doctor.__path__, f"{doctor.__name__}.")
     values = [value for module in modules for value in vars(import_module(module.name)).values()]
-    codes = {value.code for value in values if isinstance(value, Rule)}
+    codes = {value.code for value in values if isinstance(value, FindingRule)}
     assert codes
     assert {code for code in codes if f"`{code}`" not in manual} == set()

@@ -3,6 +3,8 @@
 from agentlogd.core.config import Config
 from agentlogd.core.tasks import TaskResult
 
+__all__ = ["audit_repositories"]
+
 
 def audit_repositories(config: Config) -> TaskResult:
     """The scheduled task: export and audit each of the configured repositories that is due."""

@@ -7,11 +7,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentlogd.audit.outputs import OUTPUTS, write_outputs
-from agentlogd.audit.pages import render_all
-from agentlogd.audit.places import Repository
-from agentlogd.audit.report import Audit, run_audit
-from agentlogd.audit.rules import load_rules, rules_file
+from agentlogd.audit.report.building import Audit, run_audit
+from agentlogd.audit.report.pages import render_all, write_outputs
+from agentlogd.audit.repository.paths import OUTPUTS, Repository
+from agentlogd.audit.repository.rules import load_rules, rules_file
 from agentlogd.core import paths
 from agentlogd.core.config import Config, RepoConfig
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, explain

@@ -11,8 +11,7 @@ __all__ = ["extractor_backlogs", "run_doctor"]
 
 def run_doctor(config: Config) -> TaskResult:
     """The daily task. Its figures count findings by `STORE/SEVERITY`."""
-    from agentlogd.doctor.examination import examine
-    from agentlogd.doctor.report import as_task_result
+    from agentlogd.doctor.examination import as_task_result, examine
     from agentlogd.doctor.scope import Scope
 
     return as_task_result(examine(Scope(config, tuple(config.doctor.paths))))
@@ -20,6 +19,6 @@ def run_doctor(config: Config) -> TaskResult:
 
 def extractor_backlogs(config: Config) -> dict[tuple[str, str], int]:
     """Turns that wait for a memory extractor, by store and profile. Cheap, and copies nothing."""
-    from agentlogd.doctor.stores.gormes.turns import backlogs
+    from agentlogd.doctor.stores.gormes.memory import backlogs
 
     return {("gormes", profile): turns for profile, turns in backlogs(config.doctor.paths).items()}

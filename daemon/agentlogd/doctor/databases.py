@@ -1,4 +1,4 @@
-"""Asking another program's SQLite database, within a time limit."""
+"""Asking another program's SQLite database within a time limit, and checking its WAL."""
 
 import sqlite3
 import time
@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from agentlogd.core.units import format_size
+from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport, after_backup
 from agentlogd_exporters.agent import BusyError, UnreadableError
 from agentlogd_exporters.database import columns, read_database
 
@@ -18,6 +20,18 @@ QUICK_SECONDS = 1.0
 BASE_SECONDS = 5.0
 SLOWEST_BYTES_PER_SECOND = 5e6
 STEPS_BETWEEN_LOOKS_AT_THE_CLOCK = 10_000
+
+# SQLite folds a WAL in at about 4 MB, unless a reader never lets go.
+LARGE_WAL_BYTES = 64 << 20
+
+WAL_LARGE = FindingRule(
+    "wal_large",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "the write-ahead log is not being folded into the database",
+    Fix.APPROVAL,
+    "Stop the program, back the database up, and checkpoint it. Never delete a WAL.",
+)
 
 
 def query(path: Path, ask: Callable[[sqlite3.Connection], T]) -> T:
@@ -75,3 +89,12 @@ def wal_bytes(path: Path) -> int:
         return wal_file(path).stat().st_size
     except (OSError, RuntimeError):  # The second is a loop of links.
         return 0
+
+
+def checkpoint_commands(path: Path) -> list[str]:
+    return after_backup(path, "sqlite3", path, "PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def check_wal_size(report: StoreReport, path: Path) -> None:
+    if (size := wal_bytes(path)) > LARGE_WAL_BYTES:
+        report.flag(WAL_LARGE, wal_file(path), 1, format_size(size), checkpoint_commands(path))

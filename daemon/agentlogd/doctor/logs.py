@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from agentlogd.doctor.model import Audit, Concern, Fix, Rule, Severity
+from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 from agentlogd_exporters.files import BLANK, CHUNK_BYTES, MAX_LINE_BYTES, open_file
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 MAX_SMALL_FILE_BYTES = 64 << 20
 MAX_CLASSIFIED_CHARACTERS = 2000
@@ -28,10 +28,10 @@ ERROR_KINDS = {
     "crash": r"panic|killed|crash|\bdied\b|exit (code|status)",
 }
 
-BAD_JSON_LINES = Rule(
+BAD_JSON_LINES = FindingRule(
     "bad_json_lines",
     Severity.WARNING,
-    Concern.QUALITY,
+    Area.QUALITY,
     "lines are not JSON objects",
     Fix.DATA,
     "A crash or a full disk tore these lines; the rest of the log is good. To start afresh, move "
@@ -39,10 +39,10 @@ BAD_JSON_LINES = Rule(
 )
 
 
-def read_log(audit: Audit, path: Path, check: str) -> Iterator[Record]:
+def read_log(report: StoreReport, path: Path, check: str) -> Iterator[JsonObject]:
     """The objects of a JSONL file. Other lines, or a failure to read, become findings."""
     bad_lines = first_bad_line = 0
-    with audit.checking(path, check):
+    with report.checking(path, check):
         for number, line in enumerate(_lines(path), 1):
             if not line.strip(BLANK):
                 continue
@@ -51,8 +51,8 @@ def read_log(audit: Audit, path: Path, check: str) -> Iterator[Record]:
                 first_bad_line = first_bad_line or number
             else:
                 yield record
-    audit.counts.setdefault(str(path), {})["bad_lines"] = bad_lines
-    audit.flag(BAD_JSON_LINES, path, bad_lines, f"the first is line {first_bad_line}")
+    report.counts.setdefault(str(path), {})["bad_lines"] = bad_lines
+    report.flag(BAD_JSON_LINES, path, bad_lines, f"the first is line {first_bad_line}")
 
 
 def _lines(path: Path) -> Iterator[bytes]:
@@ -64,7 +64,7 @@ def _lines(path: Path) -> Iterator[bytes]:
                 line = file.readline(CHUNK_BYTES)
 
 
-def parse_object(data: bytes) -> Record | None:
+def parse_object(data: bytes) -> JsonObject | None:
     try:
         value = loads(data)
     except SHAPE_ERRORS:
@@ -87,6 +87,6 @@ def error_kind(error: object) -> str:
     return next(kinds, "other error" if text else "no reason given")
 
 
-def tally(words: Iterable[str] | Counter[str]) -> str:
+def breakdown(words: Iterable[str] | Counter[str]) -> str:
     """Such as `2 timeout, 1 network`."""
     return ", ".join(f"{count:,} {word}" for word, count in Counter(words).most_common(8))

@@ -9,43 +9,51 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentlogd.core.units import format_count
-from agentlogd.doctor.model import UNREADABLE, Audit, Concern, Fix, Rule, Severity, shell
+from agentlogd.doctor.findings import (
+    UNREADABLE,
+    Area,
+    FindingRule,
+    Fix,
+    Severity,
+    StoreReport,
+    shell,
+)
 
 READ_OR_WRITE = stat.S_IROTH | stat.S_IWOTH
 GROUP_SHIFT = 3
 
-SECRET_EXPOSED = Rule(
+SECRET_EXPOSED = FindingRule(
     "secret_exposed",
     Severity.WARNING,
-    Concern.PRIVACY,
+    Area.PRIVACY,
     "its mode lets other users read or change a file of keys",
     Fix.APPROVAL,
     "Close the file to others. If anyone else uses this machine, replace the keys too.",
 )
-LOOSE_MODE = Rule(
+LOOSE_MODE = FindingRule(
     "loose_mode",
     Severity.WARNING,
-    Concern.PRIVACY,
+    Area.PRIVACY,
     "other users can read or change private files",
     Fix.APPROVAL,
     "Close them to others.",
 )
-LOOSE_MODE_SHIELDED = Rule(
+LOOSE_MODE_SHIELDED = FindingRule(
     "loose_mode_shielded",
     Severity.INFO,
-    Concern.PRIVACY,
+    Area.PRIVACY,
     "only a closed parent folder keeps other users from private files",
 )
 
 
-def check_entry(audit: Audit, folder: Path) -> None:
+def check_entry(report: StoreReport, folder: Path) -> None:
     """In a folder that we may not enter, every file would seem absent, and so in order."""
     if not os.access(folder, os.R_OK | os.X_OK):
-        audit.flag(UNREADABLE, folder, detail="this user may not enter it")
+        report.flag(UNREADABLE, folder, detail="this user may not enter it")
 
 
 def check_modes(
-    audit: Audit,
+    report: StoreReport,
     secrets: Iterable[Path],
     private: Iterable[Path] = (),
     collections: Mapping[Path, Iterable[Path]] | None = None,
@@ -58,20 +66,20 @@ def check_modes(
         *((LOOSE_MODE, folder, files) for folder, files in (collections or {}).items()),
     ]
     exposed = shielded = 0
-    audit.checks.append("file modes")
+    report.checks.append("file modes")
     for rule, path, files in groups:
         loose = {file: mode for file in files if (mode := access.loose_mode(file))}
         # A mode goes with its file into copies and backups, so keys must not rely on their folder.
         hidden = {file for file in loose if rule is LOOSE_MODE and not access.can_reach(file)}
         for kind, found in ((rule, loose.keys() - hidden), (LOOSE_MODE_SHIELDED, hidden)):
             modes = ", ".join(sorted({f"{loose[file]:04o}" for file in found}))
-            audit.flag(kind, path, len(found), f"mode {modes}", [shell("chmod", "go-rwx", path)])
+            report.flag(kind, path, len(found), f"mode {modes}", [shell("chmod", "go-rwx", path)])
         exposed += len(loose) - len(hidden)
         shielded += len(hidden)
     summary = f"{format_count(exposed, 'path') if exposed else 'nothing'} open to other users"
     if shielded:
         summary += f"; a closed parent folder shields {format_count(shielded, 'loose mode')}"
-    audit.summary["privacy"] = summary
+    report.summary["privacy"] = summary
 
 
 class _Access:

@@ -1,6 +1,7 @@
 """Looking at processes and their locks, without signalling the one or taking the other."""
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from glob import glob
@@ -9,10 +10,13 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from agentlogd.doctor.model import label
+from agentlogd.doctor.findings import LOCKED, StoreReport, label
 
 PROC_LOCKS = Path("/proc/locks")
 START_TIME_FIELD = 22  # Of /proc/PID/stat, in which the program's name is the second.
+
+WRITER_PATIENCE_SECONDS = 1.5
+POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -130,3 +134,14 @@ def _openers(path: Path) -> set[int]:
 
 def describe(pids: list[int]) -> str:
     return ", ".join(str(find_process(pid) or f"pid {pid}") for pid in pids)
+
+
+def check_for_stuck_writer(report: StoreReport, path: Path) -> None:
+    """Reading without locks can get past a writer that keeps the file's own program out."""
+    deadline = time.monotonic() + WRITER_PATIENCE_SECONDS
+    writers = set(lock_holders(path, "POSIX"))
+    while writers and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        writers &= set(lock_holders(path, "POSIX"))
+    if writers:
+        report.flag(LOCKED, path, detail=f"{describe(sorted(writers))} holds a write lock")

@@ -3,8 +3,10 @@
 The names here only read.
 """
 
-from agentlogd.review.ledger import Raw, Session, read_sessions
-from agentlogd.review.places import Ledger, find_ledgers
+from agentlogd import keep_moved_names
+from agentlogd.review.ledger import OxLedger, OxSession, Raw, find_ledgers, read_sessions
 from agentlogd.review.scoring import systemic_empty_titles
 
-__all__ = ["Ledger", "Raw", "Session", "find_ledgers", "read_sessions", "systemic_empty_titles"]
+__all__ = ["OxLedger", "OxSession", "Raw", "find_ledgers", "read_sessions", "systemic_empty_titles"]
+
+keep_moved_names(__name__)

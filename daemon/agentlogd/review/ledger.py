@@ -1,20 +1,28 @@
-"""Reading a ledger's sessions from plain files. Neither git nor ox runs, so nothing is fetched.
+"""Finding ox's ledgers and reading their sessions. Neither git nor ox runs, so nothing is fetched.
 
 A whole team writes to a ledger, so nothing in it is trusted: no link is followed, and any value
 may be of the wrong type.
 """
 
+import glob
 import hashlib
 import os
+import re
 import stat
+import tomllib
+from collections.abc import Iterable
 from enum import StrEnum
 from io import BufferedReader
 from pathlib import Path
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
 
+from agentlogd.core.errors import UsageError
+from agentlogd.core.paths import absolute, xdg_base
+from agentlogd.core.projects import repository_of
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 from agentlogd_exporters.files import open_file
@@ -28,6 +36,12 @@ FAILURE_PREFIXES = (
     "Summary failed richness validation",
     "Summary generation failed",
 )
+
+PROJECT_CONFIG = ".sageox/config.json"
+A_SESSION = "sessions/????-??-??T??-??-*/meta.json"
+
+_REPO_ID = re.compile(r"\w[\w.-]*")
+_SERVICE_PREFIX = re.compile(r"\A(?:api|www|app|git)\.")
 
 
 class Raw(StrEnum):
@@ -60,7 +74,7 @@ class Meta(Struct):
     username: Any = None
 
 
-class Session(Struct):
+class OxSession(Struct):
     folder: Path
     meta: Meta | None  # None if it is missing or unreadable, and so is `summary`.
     summary: dict[str, Any] | None
@@ -168,12 +182,12 @@ def session_folders(ledger: Path) -> list[Path]:
     return sorted(folder for folder in folders if not folder.name.startswith("."))
 
 
-def read_sessions(ledger: Path) -> list[Session]:
+def read_sessions(ledger: Path) -> list[OxSession]:
     """Raises OSError only if the sessions cannot be listed."""
     return [*map(read_session, session_folders(ledger))]
 
 
-def read_session(folder: Path) -> Session:
+def read_session(folder: Path) -> OxSession:
     meta_file, summary_file = folder / "meta.json", folder / "summary.json"
     summary = None if os.path.islink(summary_file) else read_object(summary_file)
     try:
@@ -181,7 +195,7 @@ def read_session(folder: Path) -> Session:
         meta = msgspec.convert(fields, Meta, strict=False)
     except msgspec.ValidationError:
         meta = None
-    return Session(folder, meta, summary, *read_raw(folder))
+    return OxSession(folder, meta, summary, *read_raw(folder))
 
 
 def read_raw(folder: Path) -> tuple[Raw, LfsObject | None]:
@@ -229,3 +243,111 @@ def read_object(path: Path) -> dict[str, Any] | None:
     except (OSError, UnreadableError, *SHAPE_ERRORS):
         return None
     return value if isinstance(value, dict) else None
+
+
+class OxProject(Struct, frozen=True):
+    folder: Path
+    repo_id: str
+    slug: str
+
+
+class OxLedger(Struct, frozen=True):
+    path: Path
+    project: OxProject | None = None  # A ledger can outlive its project.
+
+
+def find_ledgers(folders: Iterable[Path] = ()) -> list[OxLedger]:
+    """The ledgers of the projects among `folders`, any that is one, and all in ox's own places."""
+    found = []
+    for folder in folders:
+        if project := read_project(folder):
+            found += ledgers_of(project)
+        elif os.path.isdir(folder / "sessions") and _matching(folder, A_SESSION):
+            found.append(OxLedger(folder))
+    found += [OxLedger(path) for data in _data_folders() for path in _matching(data, "*/ledgers/*")]
+    return _existing(sorted(found, key=lambda ledger: ledger.project is None))
+
+
+def ledgers_of(project: OxProject) -> list[OxLedger]:
+    """First the ledger that ox uses, then any that an older ox left behind."""
+    checkout = Path(repository_of(str(project.folder)) or project.folder)
+    homes = [project.folder, checkout]
+    candidates = [
+        *filter(None, map(_configured_ledger, homes)),
+        *(data / project.slug / "ledgers" / project.repo_id for data in _data_folders()),
+        *(Path(f"{home}_sageox", project.slug, "ledger") for home in homes),
+        *(Path(f"{home}_sageox_ledger") for home in homes),
+    ]
+    return _existing(OxLedger(path, project) for path in candidates)
+
+
+def read_project(folder: Path) -> OxProject | None:
+    settings = read_object(folder / PROJECT_CONFIG) or {}
+    repo_id = settings.get("repo_id")
+    if not (isinstance(repo_id, str) and _REPO_ID.fullmatch(repo_id)):
+        return None
+    return OxProject(folder, repo_id, _slug(str(settings.get("endpoint") or "sageox.ai")))
+
+
+def project_around(folder: Path) -> OxProject | None:
+    """The project that holds `folder`. A worktree counts as its main checkout."""
+    checkout = Path(repository_of(str(folder)) or folder)
+    return next(filter(None, map(read_project, [folder, *folder.parents, checkout])), None)
+
+
+def require_ledgers(folder: Path) -> list[OxLedger]:
+    """The ledgers of the project that holds `folder`. Raises UsageError if there is none."""
+    if not (project := project_around(folder)):
+        raise UsageError(
+            f"{folder} is not in an ox project: no {PROJECT_CONFIG} with a repo_id was found",
+            "Name the project's folder with --project.",
+        )
+    if not (ledgers := ledgers_of(project)):
+        problem = f"the ledger of {project.folder} is not on this machine"
+        raise UsageError(problem, "Run `ox sync` in that folder.")
+    return ledgers
+
+
+def local_recordings(project: OxProject) -> list[Path]:
+    """The folders of sessions that were recorded on this machine, shared or not."""
+    caches = [xdg_base("XDG_CACHE_HOME", ".cache"), Path.home() / ".cache"]
+    pattern = f"sageox/sessions/{project.repo_id}/sessions/*"
+    return [folder for cache in dict.fromkeys(caches) for folder in _matching(cache, pattern)]
+
+
+def _slug(endpoint: str) -> str:
+    try:
+        host = urlsplit(endpoint if "//" in endpoint else f"//{endpoint}").hostname or ""
+    except ValueError:
+        host = ""
+    return "localhost" if host == "127.0.0.1" else _SERVICE_PREFIX.sub("", host)
+
+
+def _configured_ledger(folder: Path) -> Path | None:
+    try:
+        text = read_small_file(folder / ".sageox/config.local.toml").decode("utf-8-sig")
+        path = tomllib.loads(text)["ledger"]["path"]
+        return absolute(folder / os.path.expanduser(path)) if path else None
+    except (OSError, UnreadableError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def _data_folders() -> list[Path]:
+    """Both are searched, as a service does not have the variables of the user's shell."""
+    folders = [
+        xdg_base("XDG_DATA_HOME", ".local/share") / "sageox",
+        Path.home() / ".sageox/data",
+    ]
+    return folders[::-1] if os.environ.get("OX_XDG_DISABLE") else folders
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]
+
+
+def _existing(ledgers: Iterable[OxLedger]) -> list[OxLedger]:
+    distinct: dict[str, OxLedger] = {}
+    for ledger in ledgers:
+        if os.path.isdir(ledger.path):
+            distinct.setdefault(os.path.realpath(ledger.path), ledger)
+    return list(distinct.values())

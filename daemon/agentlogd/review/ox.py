@@ -11,8 +11,8 @@ from msgspec import Struct
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.processes import run_process
 from agentlogd.core.text import one_line
-from agentlogd.review.ledger import Session
-from agentlogd.review.problems import Mode, StepFailedError
+from agentlogd.review.ledger import OxSession
+from agentlogd.review.problems import FailureMode, StepFailedError
 from agentlogd_exporters.decoding import load_object
 
 STATUS_TIMEOUT_SECONDS = 5
@@ -47,7 +47,7 @@ def daemon_state(project: Path) -> str:
     return "running" if status["running"] else "stopped"
 
 
-def download(project: Path, session: Session) -> None:
+def download(project: Path, session: OxSession) -> None:
     """Have ox fill the cache. Raises StepFailedError."""
     answer = _run(project, "session", "download", session.name)
     if answer.succeeded:
@@ -55,33 +55,39 @@ def download(project: Path, session: Session) -> None:
     if lost := _OBJECT_NOT_FOUND.findall(answer.text):
         transcript = session.transcript_object
         if transcript and transcript.sha256.startswith(tuple(lost)):
-            raise StepFailedError(Mode.PHANTOM_OID, f"the server has no object {transcript.sha256}")
+            raise StepFailedError(
+                FailureMode.PHANTOM_OID, f"the server has no object {transcript.sha256}"
+            )
     elif "HTTP 404" in answer.text:
-        raise StepFailedError(Mode.LEDGER_MISSING, "the server does not know this ledger")
-    raise StepFailedError(Mode.NETWORK_ERROR, f"the download failed: {answer.text}")
+        raise StepFailedError(FailureMode.LEDGER_MISSING, "the server does not know this ledger")
+    raise StepFailedError(FailureMode.NETWORK_ERROR, f"the download failed: {answer.text}")
 
 
-def push_summary(project: Path, session: Session, summary: object) -> None:
+def push_summary(project: Path, session: OxSession, summary: object) -> None:
     """Raises StepFailedError unless the summary reached the ledger."""
     words = ("session", "push-summary", "--file", "-", "--session-dir", str(session.folder))
     answer = _run(project, *words, stdin=msgspec.json.encode(summary))
     reply = answer.json
     if not (answer.succeeded and reply.get("success") is True):
-        raise StepFailedError(Mode.NOT_PUSHED, f"ox said: {reply.get('error') or answer.text}")
+        raise StepFailedError(
+            FailureMode.NOT_PUSHED, f"ox said: {reply.get('error') or answer.text}"
+        )
     # ox also calls it a success when it has thrown the summary away.
     if (disposition := reply.get("disposition") or "upload") != "upload":
-        raise StepFailedError(Mode.NOT_PUSHED, f"ox answered with the disposition {disposition}")
+        raise StepFailedError(
+            FailureMode.NOT_PUSHED, f"ox answered with the disposition {disposition}"
+        )
 
 
-def remove(project: Path, session: Session) -> None:
+def remove(project: Path, session: OxSession) -> None:
     """Remove every session whose name contains this one's. Raises StepFailedError."""
     answer = _run(project, "session", "remove", session.name, "--force")
     # ox only warns when it cannot change the ledger.
     if session.folder.exists():
-        raise StepFailedError(Mode.NOT_REMOVED, f"its folder is still there: {answer.text}")
+        raise StepFailedError(FailureMode.NOT_REMOVED, f"its folder is still there: {answer.text}")
     if not answer.succeeded:
         detail = f"its folder is gone, but perhaps only on this machine: {answer.text}"
-        raise StepFailedError(Mode.NOT_PUSHED, detail, "Run `ox doctor` in the project.")
+        raise StepFailedError(FailureMode.NOT_PUSHED, detail, "Run `ox doctor` in the project.")
 
 
 def _run(

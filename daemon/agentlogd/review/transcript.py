@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from agentlogd.review.ledger import Session
+from agentlogd.review.ledger import OxSession
 from agentlogd.summarizer import Call, Entry, Said
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import load_object
@@ -26,7 +26,7 @@ def read_entries(path: Path) -> Iterator[Entry]:
     return map(_entry, _records(path))
 
 
-def is_idle(session: Session) -> bool:
+def is_idle(session: OxSession) -> bool:
     """Whether the cache proves that the recording was only started and stopped."""
     commands = 0
     if not session.is_cached or session.cache_file.is_symlink():

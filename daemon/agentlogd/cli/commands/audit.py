@@ -16,8 +16,8 @@ from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
 
 if TYPE_CHECKING:
-    from agentlogd.audit.places import Repository
-    from agentlogd.audit.values import Json
+    from agentlogd.audit.report.figures import Json
+    from agentlogd.audit.repository.paths import Repository
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -58,10 +58,9 @@ def command(
     """
     if context.invoked_subcommand:
         return
-    from agentlogd.audit.outputs import write_outputs
-    from agentlogd.audit.pages import render_all
-    from agentlogd.audit.period import Period
-    from agentlogd.audit.report import run_audit
+    from agentlogd.audit.calls.counting import Period
+    from agentlogd.audit.report.building import run_audit
+    from agentlogd.audit.report.pages import render_all, write_outputs
     from agentlogd.audit.schedule import result_of, with_other_repositories
 
     if since and until and since >= until:
@@ -98,7 +97,7 @@ def command(
 @click.pass_context
 def guard(context: click.Context, repo: Path | None, rules: Path | None, as_json: bool) -> None:
     """List every mention of a stale path in the tracked docs, and exit 1 if there is one."""
-    from agentlogd.audit.mentions import stale_mentions
+    from agentlogd.audit.repository.mentions import stale_mentions
 
     earlier = context.parent.params if context.parent else {}
     root = _find_root(repo or earlier.get("repo"))
@@ -126,8 +125,8 @@ def _find_root(given: Path | None) -> Path | None:
 
 
 def _open_repository(root: Path | None, rules: Path | None) -> "Repository":
-    from agentlogd.audit.places import Repository
-    from agentlogd.audit.rules import load_rules, rules_file
+    from agentlogd.audit.repository.paths import Repository
+    from agentlogd.audit.repository.rules import load_rules, rules_file
 
     if root is None:
         raise UsageError(f"{Path.cwd()} is not in a git repository", "Go to one, or add --repo.")
@@ -135,7 +134,7 @@ def _open_repository(root: Path | None, rules: Path | None) -> "Repository":
 
 
 def _print_suggestions(report: "Json", repository: "Repository", as_json: bool) -> None:
-    from agentlogd.audit.unmapped import rules_as_toml, suggest_rules
+    from agentlogd.audit.report.unmapped import rules_as_toml, suggest_rules
 
     unmapped = report["unmapped_missing_paths"]
     suggested = suggest_rules(unmapped, repository.rules)
@@ -148,9 +147,9 @@ def _print_suggestions(report: "Json", repository: "Repository", as_json: bool) 
 
 
 def _print_report(report: "Json", root: Path | None, as_json: bool) -> None:
-    from agentlogd.audit.outline import scope, summary
-    from agentlogd.audit.outputs import OUTPUTS
-    from agentlogd.audit.pages import render_markdown
+    from agentlogd.audit.report.outline import scope, summary
+    from agentlogd.audit.report.pages import render_markdown
+    from agentlogd.audit.repository.paths import OUTPUTS
 
     if as_json:
         print_json(report)

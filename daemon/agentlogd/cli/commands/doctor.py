@@ -10,7 +10,7 @@ from agentlogd.cli.overrides import overrides_in_force
 from agentlogd.core.config import Config
 from agentlogd.core.errors import EXIT_FAILED, UsageError
 from agentlogd.core.paths import abbreviated, absolute
-from agentlogd.doctor import report
+from agentlogd.doctor import examination as report
 from agentlogd.doctor.examination import STORES, examine
 from agentlogd.doctor.scope import Scope
 from agentlogd.doctor.stores.leashd.timeline import timeline

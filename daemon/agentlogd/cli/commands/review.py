@@ -14,13 +14,25 @@ from agentlogd.core.locks import locked
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count, format_size
 from agentlogd.privacy.verdict import load_privacy
-from agentlogd.review.batch import Batch, Outcome, Result
-from agentlogd.review.memory import load_memory
-from agentlogd.review.places import require_ledgers
-from agentlogd.review.plan import ACTIONS, Action, pick, plan_step
-from agentlogd.review.problems import Mode, Problem
-from agentlogd.review.scoring import Bucket, Score
-from agentlogd.review.survey import Review, ledgers_to_review, review
+from agentlogd.review.ledger import require_ledgers
+from agentlogd.review.problems import FailureMode, Problem
+from agentlogd.review.repair import (
+    ACTIONS,
+    Action,
+    RepairOutcome,
+    RepairRun,
+    StepResult,
+    pick,
+    plan_step,
+)
+from agentlogd.review.scoring import (
+    Bucket,
+    Review,
+    Score,
+    ledgers_to_review,
+    load_repair_history,
+    review,
+)
 
 TITLE_WIDTH = 44
 
@@ -48,8 +60,8 @@ def command(context: click.Context, project: Path | None, as_json: bool) -> None
         context.default_map = {"apply": {"project": project, "as_json": as_json}}
         return
     redact = load_privacy(options.current_config()).redact
-    memory = load_memory()
-    reviews = [review(ledger, memory) for ledger in ledgers_to_review(project)]
+    history = load_repair_history()
+    reviews = [review(ledger, history) for ledger in ledgers_to_review(project)]
     if as_json:
         print_json({"ledgers": {str(each.ledger.path): _json(each, redact) for each in reviews}})
     else:
@@ -94,12 +106,12 @@ def apply(
         raise click.UsageError("Pick sessions by name or with --top, or a whole --bucket.")
     ledger = require_ledgers(project or Path.cwd())[0]
     assert ledger.project
-    reviewed = review(ledger, load_memory())
+    reviewed = review(ledger, load_repair_history())
     if reviewed.error:
         raise AgentlogdError("nothing was done", reviewed.error)
     picked = pick(reviewed, list(names), Bucket(bucket) if bucket else None, top)
     steps = [plan_step(ledger.project, scored) for scored in picked]
-    batch = Batch(options.current_config(), ledger.project, reviewed, steps)
+    batch = RepairRun(options.current_config(), ledger.project, reviewed, steps)
     rows = [(s.action, s.scored.session.name, s.scored.session.entries, s.why) for s in steps]
     plan = format_table(("ACTION", "SESSION", "ENTRIES", "WHY"), rows)
     (say if as_json else print_text)(plan if steps else "No session matches.")
@@ -181,7 +193,7 @@ def _totals(reviewed: Review) -> Iterator[str]:
 
 
 def _problem_sections(problems: list[Problem]) -> Iterator[str]:
-    groups: dict[tuple[Mode, str], list[str]] = {}
+    groups: dict[tuple[FailureMode, str], list[str]] = {}
     for problem in problems:
         line = f"{problem.session}: {problem.detail}" if problem.session else problem.detail
         groups.setdefault((problem.mode, problem.next_step), []).append(one_line(line))
@@ -189,7 +201,7 @@ def _problem_sections(problems: list[Problem]) -> Iterator[str]:
         yield "\n  ".join([mode, *lines, next_step])
 
 
-def _progress(result: Result) -> str:
+def _progress(result: StepResult) -> str:
     line = f"{result.action} {one_line(result.session)}: {result.status}"
     if result.action is Action.SKIP:
         return line.removesuffix(f": {result.status}")
@@ -199,7 +211,7 @@ def _progress(result: Result) -> str:
     return f"{line}, now {result.bucket}" if result.bucket else line
 
 
-def _outcome_sections(outcome: Outcome) -> Iterator[str]:
+def _outcome_sections(outcome: RepairOutcome) -> Iterator[str]:
     yield from _problem_sections([*outcome.problems, *outcome.notes])
     done = sum(result.status == "done" for result in outcome.results)
     yield (

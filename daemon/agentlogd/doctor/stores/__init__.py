@@ -1,1 +1,1 @@
-"""One module per store. Each has `audit(scope)`, and a row in `examination.STORES`."""
+"""One module or package per store. Each has `check_store`, and a row in `examination.STORES`."""

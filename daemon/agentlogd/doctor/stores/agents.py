@@ -8,7 +8,15 @@ from pathlib import Path
 
 from agentlogd.archive import is_archived
 from agentlogd.core.units import format_count, format_duration, format_size
-from agentlogd.doctor.model import UNREADABLE, Audit, Concern, Fix, Rule, Severity, shell
+from agentlogd.doctor.findings import (
+    UNREADABLE,
+    Area,
+    FindingRule,
+    Fix,
+    Severity,
+    StoreReport,
+    shell,
+)
 from agentlogd.doctor.modes import check_modes
 from agentlogd.doctor.scope import Scope, existing, matching
 from agentlogd.privacy.verdict import Privacy, load_privacy
@@ -24,26 +32,26 @@ OPENING_BYTES = 256 << 10
 # The times from which an agent counts the age of what a source holds.
 Ages = Callable[[Source], list[float]]
 
-EXPIRING_UNARCHIVED = Rule(
+EXPIRING_UNARCHIVED = FindingRule(
     "expiring_unarchived",
     Severity.WARNING,
-    Concern.DATA,
+    Area.DATA,
     "the agent will soon delete sessions that are not in the archive",
     Fix.DATA,
     "Sync the archive, or let the agent keep its sessions longer.",
 )
-EXPIRING = Rule(
+EXPIRING = FindingRule(
     "expiring",
     Severity.INFO,
-    Concern.DATA,
+    Area.DATA,
     "the agent will soon delete sessions, and no archive is set up",
 )
 
 
-def audit(provider: str, scope: Scope) -> Iterator[Audit]:
+def check_store(provider: str, scope: Scope) -> Iterator[StoreReport]:
     agent = load_agent(provider)
     for root in find_roots(agent, scope):
-        found = Audit(provider, root)
+        found = StoreReport(provider, root)
         check_root(found, agent, discover(agent.layout, str(root)), scope)
         yield found
 
@@ -59,33 +67,35 @@ def find_roots(agent: Agent, scope: Scope) -> list[Path]:
 
 
 def check_root(
-    audit: Audit,
+    report: StoreReport,
     agent: Agent,
     listing: Listing,
     scope: Scope,
     ages: Ages = lambda source: [source.modified_at],
 ) -> None:
-    root, sources = audit.home, listing.sources
+    root, sources = report.home, listing.sources
     size = sum(source.size for source in sources)
-    audit.counts[str(root)] = {"files": len(sources), "bytes": size}
-    audit.summary["files"] = f"{format_count(len(sources), 'file')}, {format_size(size)}"
+    report.counts[str(root)] = {"files": len(sources), "bytes": size}
+    report.summary["files"] = f"{format_count(len(sources), 'file')}, {format_size(size)}"
     for path, reason in sorted(listing.unreadable.items())[:MAX_UNREADABLE]:
-        audit.flag(UNREADABLE, Path(path), detail=reason)
-    with audit.checking(root, "retention against the archive"):
+        report.flag(UNREADABLE, Path(path), detail=reason)
+    with report.checking(root, "retention against the archive"):
         if (retention := agent.retention(root)) is not None:
-            audit.summary["files"] += f"; kept for {format_duration(retention.total_seconds())}"
+            report.summary["files"] += f"; kept for {format_duration(retention.total_seconds())}"
             # With a short retention, a week's notice would take in what a sync is about to save.
             limit = time.time() - (retention - min(NOTICE, retention / 2)).total_seconds()
             due = {source: sum(age < limit for age in ages(source)) for source in sources}
-            _check_retention(audit, agent, due, scope)
+            _check_retention(report, agent, due, scope)
     transcripts = {root: (Path(source.path) for source in sources)}
-    check_modes(audit, matching(root, *agent.credentials), collections=transcripts)
+    check_modes(report, matching(root, *agent.credentials), collections=transcripts)
 
 
-def _check_retention(audit: Audit, agent: Agent, due: dict[Source, int], scope: Scope) -> None:
+def _check_retention(
+    report: StoreReport, agent: Agent, due: dict[Source, int], scope: Scope
+) -> None:
     config = scope.config
-    if not (config.archive.remote and audit.home in config.roots(agent)):
-        audit.flag(EXPIRING, audit.home, sum(due.values()))
+    if not (config.archive.remote and report.home in config.roots(agent)):
+        report.flag(EXPIRING, report.home, sum(due.values()))
         return
     privacy = load_privacy(config)
     count = sum(
@@ -96,7 +106,7 @@ def _check_retention(audit: Audit, agent: Agent, due: dict[Source, int], scope: 
         and not _is_kept_out(agent, source, privacy)
     )
     sync = shell(*scope.program, "archive", "sync")
-    audit.flag(EXPIRING_UNARCHIVED, audit.home, count, commands=[sync])
+    report.flag(EXPIRING_UNARCHIVED, report.home, count, commands=[sync])
 
 
 def _is_kept_out(agent: Agent, source: Source, privacy: Privacy) -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from agentlogd.core.paths import abbreviated
 from agentlogd.core.units import format_count
-from agentlogd.doctor.model import Audit, Concern, Fix, Rule, Severity, shell
+from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport, shell
 from agentlogd.doctor.scope import Scope
 from agentlogd.review import (
-    Ledger,
+    OxLedger,
+    OxSession,
     Raw,
-    Session,
     find_ledgers,
     read_sessions,
     systemic_empty_titles,
@@ -23,84 +23,84 @@ RESTORE_POINTER = (
     "with `git log`."
 )
 
-RAW_IN_PLACE = Rule(
+RAW_IN_PLACE = FindingRule(
     "raw_in_place",
     Severity.ERROR,
-    Concern.DATA,
+    Area.DATA,
     "raw.jsonl holds the transcript, so the next commit would break its link to LFS",
     Fix.APPROVAL,
     f"Run nothing that commits in the ledger, and keep a copy outside it. {RESTORE_POINTER}",
 )
-RAW_EMPTY = Rule(
+RAW_EMPTY = FindingRule(
     "raw_empty",
     Severity.WARNING,
-    Concern.DATA,
+    Area.DATA,
     "raw.jsonl is empty where its pointer should be",
     Fix.APPROVAL,
     RESTORE_POINTER,
 )
-RAW_MISSING = Rule(
+RAW_MISSING = FindingRule(
     "raw_missing",
     Severity.WARNING,
-    Concern.DATA,
+    Area.DATA,
     "raw.jsonl is in the manifest, but not on disk",
     Fix.APPROVAL,
     RESTORE_POINTER,
 )
-POINTER_MISMATCH = Rule(
+POINTER_MISMATCH = FindingRule(
     "pointer_mismatch",
     Severity.WARNING,
-    Concern.DATA,
+    Area.DATA,
     "the pointer and the manifest name different transcripts",
     Fix.DATA,
     "See in the ledger's history which of the two was changed.",
 )
-CACHE_MISMATCH = Rule(
+CACHE_MISMATCH = FindingRule(
     "cache_mismatch",
     Severity.WARNING,
-    Concern.DATA,
+    Area.DATA,
     "the cached transcript is not the one that the ledger names, by size or SHA-256",
     Fix.APPROVAL,
     "Move the cached copy away, then download it again from inside the project.",
 )
-FAILURE_STUB = Rule(
+FAILURE_STUB = FindingRule(
     "failure_stub",
     Severity.WARNING,
-    Concern.QUALITY,
+    Area.QUALITY,
     "a failure text stands in the place of its title or summary",
     Fix.APPROVAL,
     "From inside the project, see what `review apply` would do. The old text stays in git.",
 )
-UNREADABLE = Rule(
+UNREADABLE = FindingRule(
     "unreadable",
     Severity.ERROR,
-    Concern.DATA,
+    Area.DATA,
     "a file of the session is missing or cannot be read",
     Fix.DATA,
     "Look for a merge conflict in it, or for a good version in the ledger's history.",
 )
-SYSTEMIC_EMPTY_TITLES = Rule(
+SYSTEMIC_EMPTY_TITLES = FindingRule(
     "systemic_empty_titles",
     Severity.WARNING,
-    Concern.QUALITY,
+    Area.QUALITY,
     "over half of the sessions have no title",
     Fix.CODE,
     "This points to a fault in ox. Upgrade it before you regenerate any summary.",
 )
 
 
-def audit(scope: Scope) -> Iterator[Audit]:
+def check_store(scope: Scope) -> Iterator[StoreReport]:
     for ledger in find_ledgers(scope.folders):
-        report = Audit("ox", ledger.path)
+        report = StoreReport("ox", ledger.path)
         with report.checking(ledger.path, "manifests, summaries, pointers and cached transcripts"):
-            _audit_ledger(report, ledger, scope)
+            _check_ledger(report, ledger, scope)
         yield report
 
 
-def _audit_ledger(report: Audit, ledger: Ledger, scope: Scope) -> None:
+def _check_ledger(report: StoreReport, ledger: OxLedger, scope: Scope) -> None:
     sessions = read_sessions(ledger.path)
     for session in sessions:
-        _audit_session(report, ledger, session, scope)
+        _check_session(report, ledger, session, scope)
     if untitled := systemic_empty_titles(sessions):
         report.flag(SYSTEMIC_EMPTY_TITLES, ledger.path, detail=f"{untitled:,} of them")
     counts = {
@@ -119,8 +119,8 @@ def _audit_ledger(report: Audit, ledger: Ledger, scope: Scope) -> None:
     )
 
 
-def _audit_session(report: Audit, ledger: Ledger, session: Session, scope: Scope) -> None:
-    def flag(rule: Rule, found: bool, *commands: str, detail: str = "") -> None:
+def _check_session(report: StoreReport, ledger: OxLedger, session: OxSession, scope: Scope) -> None:
+    def flag(rule: FindingRule, found: bool, *commands: str, detail: str = "") -> None:
         report.flag(rule, session.folder, found, detail, commands)
 
     # Outside the ledger, where no commit can pick it up.

@@ -1,17 +1,32 @@
-"""What the gateway's two files claim, and whether a live process bears it out."""
+"""What the gateway's files claim, who really has a home open, and which binary that is.
 
+No binary is ever run.
+"""
+
+import filecmp
 import os
+import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentlogd.core.paths import abbreviated
 from agentlogd.core.units import parse_time
-from agentlogd.doctor.logs import Record, error_kind, parse_object, read_text
-from agentlogd.doctor.model import Audit, label, shell
-from agentlogd.doctor.processes import Process, find_process, start_ticks
-from agentlogd.doctor.stores.gormes import rules
-from agentlogd.doctor.stores.gormes.homes import GATEWAY_STATES, Home
+from agentlogd.doctor.findings import (
+    Area,
+    FindingRule,
+    Fix,
+    Severity,
+    StoreReport,
+    after_backup,
+    label,
+    shell,
+)
+from agentlogd.doctor.logs import JsonObject, error_kind, parse_object, read_text
+from agentlogd.doctor.processes import Process, describe, find_process, lock_holders, start_ticks
+from agentlogd.doctor.scope import existing
+from agentlogd.doctor.stores.gormes.homes import GATEWAY_STATES, SESSIONS, Home
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.values import integer
@@ -28,6 +43,65 @@ EXPLANATIONS = {
     "pid_reused": "that pid now belongs to another program",
     "stopped_process": "the process is suspended",
 }
+
+GATEWAY_STALE = FindingRule(
+    "gateway_stale",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "the gateway status is out of date",
+    Fix.APPROVAL,
+    "Start the gateway again, or let it go on if it was suspended.",
+)
+GATEWAY_STARTUP_FAILED = FindingRule(
+    "gateway_startup_failed",
+    Severity.ERROR,
+    Area.RUNTIME,
+    "the gateway could not start",
+    Fix.CODE,
+    "Read exit_reason in the state file, correct the cause, and start the gateway.",
+)
+PLATFORM_FAILED = FindingRule(
+    "platform_failed",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "a chat platform has failed",
+    Fix.CODE,
+    "Read its error_message in the state file, and check its token and the network.",
+)
+PID_RECORD_MISMATCH = FindingRule(
+    "pid_record_mismatch",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "the pid file and the state file disagree",
+    Fix.APPROVAL,
+    "Make sure that only one gateway uses this home. Restarting it rewrites both.",
+)
+RELOAD_FAILED = FindingRule(
+    "reload_failed",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "the gateway refused its changed config",
+    Fix.CODE,
+    "Read config_reload.error in the state file, correct the config, and reload.",
+)
+
+LOCK_HOLDER_MISMATCH = FindingRule(
+    "lock_holder_mismatch",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "the session database is held by a process that the gateway status does not know",
+    Fix.APPROVAL,
+    "No gateway can start while it is held. See what the holder is, and stop it only if it is "
+    "not in use. Never delete the database to free the lock.",
+)
+BINARY_OUTDATED = FindingRule(
+    "binary_outdated",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "the running program is not the installed one",
+    Fix.APPROVAL,
+    "Restart it from the installed binary.",
+)
 
 
 @dataclass(frozen=True)
@@ -50,18 +124,18 @@ class Gateway:
         return f"gateway {self.state} (last pid {self.pid})"
 
 
-def audit_gateways(audit: Audit, home: Home) -> list[Gateway]:
+def check_gateways(report: StoreReport, home: Home) -> list[Gateway]:
     """An upgrade can leave state in both places."""
-    found = (_audit_gateway(audit, home.path / name) for name in GATEWAY_STATES)
+    found = (_check_gateway(report, home.path / name) for name in GATEWAY_STATES)
     return list(filter(None, found))
 
 
-def _audit_gateway(audit: Audit, state_file: Path) -> Gateway | None:
+def _check_gateway(report: StoreReport, state_file: Path) -> Gateway | None:
     pid_file = state_file.with_name("gateway.pid")
-    state, record = _read(audit, state_file), _read(audit, pid_file)
+    state, record = _read(report, state_file), _read(report, pid_file)
     if _disagreements(state, record):  # The files are replaced one after the other.
         time.sleep(RENAME_WAIT_SECONDS)
-        state, record = _read(audit, state_file), _read(audit, pid_file)
+        state, record = _read(report, state_file), _read(report, pid_file)
     if not state:
         return None
     pid = integer(state.get("pid")) or integer(record.get("pid"))
@@ -75,25 +149,25 @@ def _audit_gateway(audit: Audit, state_file: Path) -> Gateway | None:
         process if verdict in ("live", "stopped_process") else None,
         stale_code is True or load_object(stale_code).get("status") == "stale",
     )
-    audit.counts[str(state_file)] = {
+    report.counts[str(state_file)] = {
         "gateway_state": gateway.state,
         "pid": pid,
         "validation": verdict,
     }
     if keys := _disagreements(state, record):
-        audit.flag(rules.PID_RECORD_MISMATCH, pid_file, detail=", ".join(keys))
+        report.flag(PID_RECORD_MISMATCH, pid_file, detail=", ".join(keys))
     if gateway.claims_to_be_up and verdict != "live":
         detail = f"{gateway.state} as pid {pid}, but {EXPLANATIONS[verdict]} ({verdict})"
-        start = shell("env", f"GORMES_HOME={audit.home}", "gormes", "gateway")
+        start = shell("env", f"GORMES_HOME={report.home}", "gormes", "gateway")
         command = shell("kill", "-CONT", pid) if gateway.process else start
-        audit.flag(rules.GATEWAY_STALE, state_file, 1, detail, [command])
-    _flag_reported_failures(audit, state_file, state)
+        report.flag(GATEWAY_STALE, state_file, 1, detail, [command])
+    _flag_reported_failures(report, state_file, state)
     return gateway
 
 
-def _read(audit: Audit, path: Path) -> Record:
+def _read(report: StoreReport, path: Path) -> JsonObject:
     """Empty if the file is absent, empty or unreadable."""
-    with audit.checking(path, CHECK):
+    with report.checking(path, CHECK):
         if os.path.lexists(path) and (text := read_text(path).strip()):
             if (record := parse_object(text.encode())) is None:
                 raise UnreadableError("it is not a JSON object")
@@ -101,12 +175,12 @@ def _read(audit: Audit, path: Path) -> Record:
     return {}
 
 
-def _disagreements(state: Record, record: Record) -> list[str]:
+def _disagreements(state: JsonObject, record: JsonObject) -> list[str]:
     both = (key for key in SHARED_KEYS if state.get(key) and record.get(key))
     return [key for key in both if state[key] != record[key]]
 
 
-def _verdict(state: Record, record: Record, process: Process | None) -> str:
+def _verdict(state: JsonObject, record: JsonObject, process: Process | None) -> str:
     if not record:
         return "missing_pid_file"
     if _disagreements(state, record) or not process:
@@ -125,16 +199,89 @@ def _verdict(state: Record, record: Record, process: Process | None) -> str:
     return "stopped_process" if process.is_stopped else "live"
 
 
-def _flag_reported_failures(audit: Audit, path: Path, state: Record) -> None:
+def _flag_reported_failures(report: StoreReport, path: Path, state: JsonObject) -> None:
     if state.get("gateway_state") == "startup_failed":
-        audit.flag(rules.GATEWAY_STARTUP_FAILED, path, detail=error_kind(state.get("exit_reason")))
+        report.flag(GATEWAY_STARTUP_FAILED, path, detail=error_kind(state.get("exit_reason")))
     failed = [
         f"{label(name)} ({error_kind(platform.get('error_message'))})"
         for name, platform in load_object(state.get("platforms")).items()
         if isinstance(platform, dict) and platform.get("state") == "failed"
     ]
-    audit.flag(rules.PLATFORM_FAILED, path, len(failed), ", ".join(failed[:10]))
+    report.flag(PLATFORM_FAILED, path, len(failed), ", ".join(failed[:10]))
     reload = load_object(state.get("config_reload"))
     if reload.get("status") == "failed":
         detail = f"{error_kind(reload.get('error'))}, at {label(reload.get('failed_at'))}"
-        audit.flag(rules.RELOAD_FAILED, path, detail=detail)
+        report.flag(RELOAD_FAILED, path, detail=detail)
+
+
+def check_owner(report: StoreReport, home: Home) -> bool:
+    """Returns whether some process is at work on this home's own databases."""
+    gateways = check_gateways(report, home)
+    database = home.databases / SESSIONS
+    report.checks.append("holder of the sessions.db lock, without taking it")
+    holders = lock_holders(database, "FLOCK", shared=True)
+    running = [gateway.process for gateway in gateways if gateway.process]
+    running += filter(_is_gormes, filter(None, map(find_process, holders)))
+    _check_binary(report, home, running, any(g.process and g.has_stale_code for g in gateways))
+    held = f"{SESSIONS} is held by {describe(holders) or 'nobody'}"
+    report.summary["live owner"] = "; ".join([*map(str, gateways), held])
+
+    # The base home's gateway and the main profile's own can each be the holder.
+    partners = [home.shares_databases_with, Home(home.databases)]
+    for partner in filter(None, partners):
+        if partner != home:
+            gateways = gateways + check_gateways(StoreReport(report.store, partner.path), partner)
+    if home.databases != home.path:
+        return bool(lock_holders(home.path / SESSIONS, "FLOCK"))
+    _check_holders(report, database, holders, gateways)
+    return bool(holders) or any(gateway.process for gateway in gateways)
+
+
+def _check_holders(
+    report: StoreReport, database: Path, holders: list[int], gateways: list[Gateway]
+) -> None:
+    known = {gateway.pid for gateway in gateways if gateway.process}
+    if not holders or known & set(holders):
+        return
+    # The terminal UI takes the lock too, which is in order while no gateway should be up.
+    is_expected_up = any(gateway.claims_to_be_up for gateway in gateways)
+    processes = filter(None, map(find_process, holders))
+    if is_expected_up or any(not _is_gormes(p) or "gateway" in p.words for p in processes):
+        status = "; ".join(map(str, gateways)) or "there is no gateway status"
+        commands = [
+            shell("ps", "-o", "pid,lstart,comm", "-p", ",".join(map(str, holders))),
+            *after_backup(database, "kill", *holders),
+        ]
+        detail = f"{describe(holders)} holds it; {status}"
+        report.flag(LOCK_HOLDER_MISMATCH, database, 1, detail, commands)
+
+
+def _is_gormes(process: Process) -> bool:
+    return process.name.startswith("gormes")
+
+
+def _check_binary(
+    report: StoreReport, home: Home, running: list[Process], has_stale_code: bool
+) -> None:
+    report.checks.append("installed and running binary")
+    base = home.path.parent.parent if home.is_profile else home.path
+    on_path = map(Path, filter(None, [shutil.which("gormes")]))
+    installed = existing([*on_path, Path.home() / ".local/bin/gormes", base / "bin/gormes"])
+    summary = ", ".join(map(abbreviated, installed)) or "not installed on this machine"
+    if running and (executable := running[0].executable):
+        summary += f"; running {abbreviated(executable)}"
+        if has_stale_code or (installed and _differs(running[0], executable, installed[0])):
+            detail = f"pid {running[0].pid} runs {abbreviated(executable)}"
+            report.flag(BINARY_OUTDATED, (installed or [executable])[0], detail=detail)
+    report.summary["binary"] = summary
+
+
+def _differs(process: Process, executable: Path, installed: Path) -> bool:
+    # On Linux this still leads to what the process started from, after that has been replaced.
+    image = f"/proc/{process.pid}/exe"
+    try:
+        return _is_gormes(process) and not filecmp.cmp(
+            image if os.path.exists(image) else executable, installed
+        )
+    except OSError:
+        return False

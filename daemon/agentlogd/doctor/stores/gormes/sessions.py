@@ -7,10 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentlogd.core.units import format_count
-from agentlogd.doctor.logs import Record, parse_object, read_text, tally
-from agentlogd.doctor.model import Audit, backup_command, some
+from agentlogd.doctor.findings import (
+    Area,
+    FindingRule,
+    Fix,
+    Severity,
+    StoreReport,
+    backup_command,
+    some,
+)
+from agentlogd.doctor.logs import JsonObject, breakdown, parse_object, read_text
 from agentlogd.doctor.processes import lock_holders
-from agentlogd.doctor.stores.gormes import rules
 from agentlogd.doctor.stores.gormes.bolt import read_buckets
 from agentlogd.doctor.stores.gormes.homes import INDEX, SESSIONS, Home
 from agentlogd_exporters.agent import UnreadableError
@@ -22,46 +29,110 @@ MIRRORED_KEYS = ("source", "parent_session_id")
 INDEX_LAG_SECONDS = 35
 TERMINAL_SOURCE = "tui"
 
+BOLT_META_DAMAGED = FindingRule(
+    "bolt_meta_damaged",
+    Severity.ERROR,
+    Area.DATA,
+    "one of the two meta pages is damaged, so the last change may be lost",
+    Fix.APPROVAL,
+    "Back it up now, and check the disk. Gormes's next write replaces that page.",
+)
+BAD_METADATA = FindingRule(
+    "bad_metadata",
+    Severity.WARNING,
+    Area.DATA,
+    "session records are not JSON objects",
+    Fix.APPROVAL,
+    "Keep a copy. With Gormes stopped, restore the database from a backup.",
+)
+LINEAGE_ORPHAN = FindingRule(
+    "lineage_orphan",
+    Severity.WARNING,
+    Area.QUALITY,
+    "sessions descend from one that has no record",
+    Fix.CODE,
+    "They still work, without their earlier history. Report how the parent was lost.",
+)
+LINEAGE_LOOP = FindingRule(
+    "lineage_loop",
+    Severity.WARNING,
+    Area.QUALITY,
+    "the ancestry of sessions runs in a circle",
+    Fix.CODE,
+    "Start a new session in those chats, and report the fault to Gormes.",
+)
+SOURCE_MISMATCH = FindingRule(
+    "source_mismatch",
+    Severity.WARNING,
+    Area.QUALITY,
+    "sessions are on record for another platform than their chat's",
+    Fix.CODE,
+    "Check that those chats get the right history; if not, start a new session in them.",
+)
+TITLES_MISSING = FindingRule(
+    "titles_missing", Severity.INFO, Area.QUALITY, "sessions have no title"
+)
+_REWRITE_INDEX = "Gormes rewrites the index while it runs. If it does not, restart it."
+INDEX_STALE = FindingRule(
+    "index_stale",
+    Severity.WARNING,
+    Area.QUALITY,
+    "chats differ between the index and the database",
+    Fix.DATA,
+    _REWRITE_INDEX,
+)
+INDEX_LINEAGE_STALE = FindingRule(
+    "index_lineage_stale",
+    Severity.WARNING,
+    Area.QUALITY,
+    "the index lacks sessions, or gives them another source or parent than the database",
+    Fix.DATA,
+    _REWRITE_INDEX,
+)
+INDEX_MISSING = FindingRule(
+    "index_missing", Severity.INFO, Area.QUALITY, "there are sessions, but no index of them"
+)
+
 
 @dataclass
-class Sessions:
+class SessionMap:
     """As the database or the index has them."""
 
     chats: dict[str, str] = field(default_factory=dict)  # Chat key to its current session.
-    metadata: dict[str, Record] = field(default_factory=dict)
+    metadata: dict[str, JsonObject] = field(default_factory=dict)
 
 
-def audit_sessions(audit: Audit, home: Home) -> None:
-    audit.summary["sessions"] = f"no {SESSIONS}"
-    sessions = _audit_database(audit, home.path / SESSIONS)
+def check_sessions(report: StoreReport, home: Home) -> None:
+    report.summary["sessions"] = f"no {SESSIONS}"
+    sessions = _check_database(report, home.path / SESSIONS)
     mirrored = home.databases / SESSIONS
     if home.databases != home.path:  # That profile's own audit reports on the database.
-        audit.summary["sessions"] += "; now kept in the main profile"
-        sessions = _audit_database(Audit(audit.store, home.databases), mirrored)
+        report.summary["sessions"] += "; now kept in the main profile"
+        sessions = _check_database(StoreReport(report.store, home.databases), mirrored)
     index = home.path / INDEX
     if os.path.lexists(index):
-        with audit.checking(index, "index against the database"):
-            _audit_index(audit, index, mirrored, sessions)
+        with report.checking(index, "index against the database"):
+            _check_index(report, index, mirrored, sessions)
     elif sessions and sessions.chats and not home.shares_databases_with:
-        audit.flag(rules.INDEX_MISSING, index)
+        report.flag(INDEX_MISSING, index)
 
 
-def _audit_database(audit: Audit, path: Path) -> Sessions | None:
+def _check_database(report: StoreReport, path: Path) -> SessionMap | None:
     if not os.path.lexists(path):
         return None
-    audit.summary["sessions"] = "unreadable"
-    with audit.checking(path, "sessions.db as bbolt; lineage, titles and sources"):
+    report.summary["sessions"] = "unreadable"
+    with report.checking(path, "sessions.db as bbolt; lineage, titles and sources"):
         snapshot = read_buckets(path, (CHATS_BUCKET, METADATA_BUCKET))
         chats, stored = snapshot.buckets[CHATS_BUCKET], snapshot.buckets[METADATA_BUCKET]
         records = {_decode(key): parse_object(value) for key, value in stored.items()}
-        sessions = Sessions(
+        sessions = SessionMap(
             {_decode(key): _decode(value) for key, value in chats.items()},
             {session: record or {} for session, record in records.items()},
         )
         backup = [backup_command(path)]
-        audit.flag(rules.BOLT_META_DAMAGED, path, snapshot.has_damaged_meta, commands=backup)
-        audit.flag(rules.BAD_METADATA, path, [*records.values()].count(None), commands=backup)
-        _check_sessions(audit, path, sessions)
+        report.flag(BOLT_META_DAMAGED, path, snapshot.has_damaged_meta, commands=backup)
+        report.flag(BAD_METADATA, path, [*records.values()].count(None), commands=backup)
+        _check_lineage_and_titles(report, path, sessions)
         return sessions
     return None
 
@@ -70,31 +141,31 @@ def _decode(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def _check_sessions(audit: Audit, path: Path, sessions: Sessions) -> None:
+def _check_lineage_and_titles(report: StoreReport, path: Path, sessions: SessionMap) -> None:
     chats, metadata = sessions.chats, sessions.metadata
     statuses = _lineage(metadata)
-    for status, rule in (("orphan", rules.LINEAGE_ORPHAN), ("loop", rules.LINEAGE_LOOP)):
+    for status, rule in (("orphan", LINEAGE_ORPHAN), ("loop", LINEAGE_LOOP)):
         affected = [session for session in metadata if statuses[session] == status]
-        audit.flag(rule, path, len(affected), some(affected))
+        report.flag(rule, path, len(affected), some(affected))
     misplaced = _on_other_platforms(sessions)
-    audit.flag(rules.SOURCE_MISMATCH, path, len(misplaced), some(misplaced))
+    report.flag(SOURCE_MISMATCH, path, len(misplaced), some(misplaced))
     untitled = [session for session, record in metadata.items() if not text(record.get("title"))]
     if len(untitled) < len(metadata):  # Early revisions know no titles.
-        audit.flag(rules.TITLES_MISSING, path, len(untitled), some(untitled))
+        report.flag(TITLES_MISSING, path, len(untitled), some(untitled))
     total = len({*chats.values(), *metadata})
-    audit.counts[str(path)] = {
+    report.counts[str(path)] = {
         "chat_keys": len(chats),
         "metadata_records": len(metadata),
         "sessions": total,
         "untitled": len(untitled),
     }
-    audit.summary["sessions"] = (
+    report.summary["sessions"] = (
         f"{format_count(total, 'session')} in {format_count(len(chats), 'chat')}; "
         f"{len(metadata):,} with metadata, {len(metadata) - len(untitled):,} with a title"
     )
 
 
-def _lineage(metadata: dict[str, Record]) -> dict[str, str]:
+def _lineage(metadata: dict[str, JsonObject]) -> dict[str, str]:
     """`ok`, `orphan` or `loop` for each session. Each is walked through once."""
     statuses: dict[str, str] = {}
     for start in metadata:
@@ -108,7 +179,7 @@ def _lineage(metadata: dict[str, Record]) -> dict[str, str]:
     return statuses
 
 
-def _on_other_platforms(sessions: Sessions) -> list[str]:
+def _on_other_platforms(sessions: SessionMap) -> list[str]:
     """Sessions that no chat of their own source has. The terminal may resume any session."""
     platforms: dict[str, set[str]] = {}
     for chat, session in sessions.chats.items():
@@ -122,9 +193,11 @@ def _on_other_platforms(sessions: Sessions) -> list[str]:
     ]
 
 
-def _audit_index(audit: Audit, path: Path, database: Path, sessions: Sessions | None) -> None:
+def _check_index(
+    report: StoreReport, path: Path, database: Path, sessions: SessionMap | None
+) -> None:
     index = _parse_index(read_text(path))
-    audit.counts[str(path)] = {
+    report.counts[str(path)] = {
         "chat_keys": len(index.chats),
         "lineage_entries": len(index.metadata),
     }
@@ -141,28 +214,28 @@ def _audit_index(audit: Audit, path: Path, database: Path, sessions: Sessions | 
         if index.metadata and record and not _mirrors(index.metadata.get(session), record)
     ]
     if not (differences or outdated):
-        audit.summary["sessions"] += "; index in step"
+        report.summary["sessions"] += "; index in step"
     elif time.time() - database.stat().st_mtime < INDEX_LAG_SECONDS and lock_holders(
         database, "FLOCK"
     ):
-        audit.summary["sessions"] += "; index catching up"
+        report.summary["sessions"] += "; index catching up"
     else:
-        audit.summary["sessions"] += "; index stale"
-        audit.flag(rules.INDEX_STALE, path, differences.total(), tally(differences))
-        audit.flag(rules.INDEX_LINEAGE_STALE, path, len(outdated), some(outdated))
+        report.summary["sessions"] += "; index stale"
+        report.flag(INDEX_STALE, path, differences.total(), breakdown(differences))
+        report.flag(INDEX_LINEAGE_STALE, path, len(outdated), some(outdated))
 
 
-def _mirrors(entry: Record | None, record: Record) -> bool:
+def _mirrors(entry: JsonObject | None, record: JsonObject) -> bool:
     return entry is not None and all(
         text(entry.get(key)) == text(record.get(key)) for key in MIRRORED_KEYS
     )
 
 
-def _parse_index(content: str) -> Sessions:
+def _parse_index(content: str) -> SessionMap:
     """It only looks like YAML: nothing is quoted, and keys contain colons."""
-    index = Sessions()
+    index = SessionMap()
     section, sections = "", set()
-    entry: Record = {}
+    entry: JsonObject = {}
     for line in map(str.rstrip, content.split("\n")):
         if not line or line.startswith("#"):
             continue

@@ -8,15 +8,14 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.doctor.model import Finding, label
+from agentlogd.doctor.findings import Finding, label
 from agentlogd.doctor.scope import Scope
-from agentlogd.doctor.stores.leashd.state import State, read_state
-from agentlogd.doctor.stores.leashd.tables import Message
-from agentlogd.doctor.stores.leashd.turns import Turn
+from agentlogd.doctor.stores.leashd.files import LeashdState, read_state
+from agentlogd.doctor.stores.leashd.records import ChatMessage, ChatTurn
 from agentlogd_exporters.values import timestamp
 
 
-class Step(Struct):
+class TimelineStep(Struct):
     ts: str
     source: str
     event: str
@@ -27,7 +26,7 @@ class Timeline(Struct):
     session: str
     directory: str | None  # Known only while it is a chat's current session.
     cost_usd: float
-    steps: list[Step]
+    steps: list[TimelineStep]
 
 
 def timeline(scope: Scope, wanted: str) -> tuple[Timeline, list[Finding]]:
@@ -46,10 +45,10 @@ def timeline(scope: Scope, wanted: str) -> tuple[Timeline, list[Finding]]:
     directory = next((row.directory for row in state.all_sessions if row.id == session), None)
     cost = sum(turn.cost for turn in state.app.turns.values() if turn.session == session)
     cost = cost or sum(message.cost for message in _messages(state, session))
-    return Timeline(label(session), directory, round(cost, 6), steps), state.audit.findings
+    return Timeline(label(session), directory, round(cost, 6), steps), state.report.findings
 
 
-def _matching_sessions(state: State, wanted: str) -> list[str]:
+def _matching_sessions(state: LeashdState, wanted: str) -> list[str]:
     known = {
         *(row.id for row in state.all_sessions),
         *(call.session for call in state.calls),
@@ -68,31 +67,31 @@ def _moment(time: str) -> datetime:
     return datetime.min.replace(tzinfo=UTC)
 
 
-def _steps(state: State, session: str) -> Iterator[Step]:
+def _steps(state: LeashdState, session: str) -> Iterator[TimelineStep]:
     for owner, time, event in state.app.session_events:
         if owner == session:
-            yield Step(time, "app log", event.replace("_", " "))
+            yield TimelineStep(time, "app log", event.replace("_", " "))
     for request, turn in state.app.turns.items():
         if turn.session == session and turn.started_in:
             note = "" if turn.outcome else ", with no end on record"
-            yield Step(turn.started_at, "app log", "turn started", label(request) + note)
+            yield TimelineStep(turn.started_at, "app log", "turn started", label(request) + note)
         if turn.session == session and turn.outcome:
             detail = turn.error or (f"${turn.cost:.4f}" if turn.cost else "")
-            yield Step(turn.ended_at, "app log", f"turn {turn.outcome}", detail)
+            yield TimelineStep(turn.ended_at, "app log", f"turn {turn.outcome}", detail)
     for call in state.calls:
         if call.session == session:
             note = ", ungated" if call.ran_ungated else ""
-            yield Step(call.time, "audit log", f"tool {call.tool}", call.state + note)
+            yield TimelineStep(call.time, "audit log", f"tool {call.tool}", call.state + note)
     for message in _messages(state, session):
-        yield Step(message.time, "messages", f"{message.role} message", f"row {message.id}")
+        yield TimelineStep(message.time, "messages", f"{message.role} message", f"row {message.id}")
 
 
-def _messages(state: State, session: str) -> Iterator[Message]:
+def _messages(state: LeashdState, session: str) -> Iterator[ChatMessage]:
     """A message row lacks leashd's id. It belongs to the turn that its chat started last.
 
     Where the app log no longer reaches, a reply's agent session tells, and its prompts follow it.
     """
-    turns: dict[str, list[Turn]] = {}
+    turns: dict[str, list[ChatTurn]] = {}
     for turn in sorted(state.app.turns.values(), key=lambda turn: _moment(turn.started_at)):
         turns.setdefault(turn.chat, []).append(turn)
     own = {name for row in state.all_sessions if row.id == session for name in row.agent_sessions}

@@ -10,9 +10,17 @@ from agentlogd.core.errors import NewerFormatError
 from agentlogd.core.paths import abbreviated
 from agentlogd.core.units import format_count
 from agentlogd.doctor.databases import query, require_integrity
-from agentlogd.doctor.model import Audit, after_backup, shell, some
+from agentlogd.doctor.findings import (
+    Area,
+    FindingRule,
+    Fix,
+    Severity,
+    StoreReport,
+    after_backup,
+    shell,
+    some,
+)
 from agentlogd.doctor.processes import lock_holders
-from agentlogd.doctor.stores.own import rules
 from agentlogd.export import cache
 from agentlogd.export.cache import Tables
 from agentlogd.export.day_files import DayFiles, FileState
@@ -24,29 +32,72 @@ from agentlogd_exporters.agent import BusyError, UnreadableError
 
 CHECK = "the log against its cache: lengths, torn lines, repeated and missing ids"
 
+LOG_RECORDS_MISSING = FindingRule(
+    "log_records_missing",
+    Severity.ERROR,
+    Area.DATA,
+    "records that were written to this day are no longer in it",
+    Fix.APPROVAL,
+    "Read everything again, which restores whatever the agents still have.",
+)
+LOG_RECORDS_REPEATED = FindingRule(
+    "log_records_repeated",
+    Severity.ERROR,
+    Area.DATA,
+    "records stand in the log more than once",
+    Fix.APPROVAL,
+    "Reading everything again keeps one of each.",
+)
+LOG_LINES_DAMAGED = FindingRule(
+    "log_lines_damaged",
+    Severity.WARNING,
+    Area.DATA,
+    "lines of the log are torn or are not records",
+    Fix.APPROVAL,
+    "Delete those lines by hand, unless it is only the last. Then read everything again.",
+)
+LOG_LENGTH_DIFFERS = FindingRule(
+    "log_length_differs",
+    Severity.WARNING,
+    Area.DATA,
+    "the file is not as long as the last export left it",
+    Fix.DATA,
+    "The next export sets this right. If it comes back, something else writes here.",
+)
+CACHE_DAMAGED = FindingRule(
+    "cache_damaged",
+    Severity.WARNING,
+    Area.DATA,
+    "the cache cannot be trusted",
+    Fix.APPROVAL,
+    "Delete it. It is rebuilt from the log, and nothing is lost.",
+)
 
-def audit_log(audit: Audit, folder: LogFolder, export: tuple[object, ...]) -> None:
+
+def check_log(report: StoreReport, folder: LogFolder, export: tuple[object, ...]) -> None:
     """`export` is the command that writes this log, for the repair plan."""
     has_cache = False
-    with audit.checking(cache.cache_file(folder), CHECK):
-        has_cache = _check_cache(audit, folder)
+    with report.checking(cache.cache_file(folder), CHECK):
+        has_cache = _check_cache(report, folder)
     records = 0
     unsettled = []
     for provider in PROVIDERS:
-        comparison = _Comparison(audit.store, folder, provider, has_cache, export)
-        with audit.checking(folder.path / provider, CHECK):
+        comparison = _Comparison(report.store, folder, provider, has_cache, export)
+        with report.checking(folder.path / provider, CHECK):
             if comparison.run():
-                audit.findings += comparison.audit.findings
+                report.findings += comparison.report.findings
             else:
                 unsettled.append(provider)
         records += len(comparison.seen)
-    audit.counts[str(folder.path)] = {"records": records}
-    audit.summary["log"] = f"{format_count(records, 'record')} in {abbreviated(folder.path)}"
+    report.counts[str(folder.path)] = {"records": records}
+    report.summary["log"] = f"{format_count(records, 'record')} in {abbreviated(folder.path)}"
     if unsettled:
-        audit.summary["log"] += f"; not compared while an export is at work: {', '.join(unsettled)}"
+        report.summary["log"] += (
+            f"; not compared while an export is at work: {', '.join(unsettled)}"
+        )
 
 
-def _check_cache(audit: Audit, folder: LogFolder) -> bool:
+def _check_cache(report: StoreReport, folder: LogFolder) -> bool:
     """Whether there is one to compare with. A missing cache is simply rebuilt."""
     path = cache.cache_file(folder)
 
@@ -62,7 +113,7 @@ def _check_cache(audit: Audit, folder: LogFolder) -> bool:
     except (FileNotFoundError, NotADirectoryError, BusyError):
         return False
     except UnreadableError as error:
-        audit.flag(rules.CACHE_DAMAGED, path, 1, str(error), [shell("rm", "-r", folder.cache)])
+        report.flag(CACHE_DAMAGED, path, 1, str(error), [shell("rm", "-r", folder.cache)])
         return False
 
 
@@ -77,7 +128,7 @@ class _Comparison:
         has_cache: bool,
         export: tuple[object, ...],
     ) -> None:
-        self.audit = Audit(store, folder.path)
+        self.report = StoreReport(store, folder.path)
         self.seen: set[bytes] = set()
         self._folder = folder
         self._provider = provider
@@ -91,7 +142,7 @@ class _Comparison:
             recorded, on_disk = self._recorded(), self._days.on_disk()
             for day, names in groupby(on_disk, day_of):
                 self._compare_day(day, {name: on_disk[name] for name in names}, recorded)
-            if not self.audit.findings:
+            if not self.report.findings:
                 return True
             is_exporting = lock_holders(self._folder.pass_lock_file, "FLOCK")
             now = (self._recorded(), self._days.on_disk())
@@ -114,10 +165,10 @@ class _Comparison:
             missing -= set(ids)
             if before and before.length != now.length:
                 detail = f"{now.length:,} bytes in place of {before.length:,}"
-                self.audit.flag(rules.LOG_LENGTH_DIFFERS, path, 1, detail, [shell(*self._export)])
+                self.report.flag(LOG_LENGTH_DIFFERS, path, 1, detail, [shell(*self._export)])
             elif before == now:
                 self._check_ids_are_cached(ids)
-        self.audit.flag(rules.LOG_RECORDS_MISSING, path, len(missing), commands=self._redo(path))
+        self.report.flag(LOG_RECORDS_MISSING, path, len(missing), commands=self._redo(path))
 
     def _read_ids(self, path: Path) -> list[bytes]:
         ids: Counter[bytes] = Counter()
@@ -130,10 +181,10 @@ class _Comparison:
                 damaged.append(str(number))
         repeated = ids.total() - len(ids.keys() - self.seen)
         self.seen.update(ids)
-        self.audit.flag(
-            rules.LOG_LINES_DAMAGED, path, len(damaged), f"line {some(damaged)}", self._redo(path)
+        self.report.flag(
+            LOG_LINES_DAMAGED, path, len(damaged), f"line {some(damaged)}", self._redo(path)
         )
-        self.audit.flag(rules.LOG_RECORDS_REPEATED, path, repeated, commands=self._redo(path))
+        self.report.flag(LOG_RECORDS_REPEATED, path, repeated, commands=self._redo(path))
         return list(ids)
 
     def _check_ids_are_cached(self, ids: list[bytes]) -> None:
@@ -142,7 +193,7 @@ class _Comparison:
         known = query(path, lambda connection: Tables(connection, self._provider).known(ids))
         unknown = len(ids) - len(known)
         detail, command = "it lacks ids that the log has", shell("rm", "-r", self._folder.cache)
-        self.audit.flag(rules.CACHE_DAMAGED, path, unknown, detail, [command])
+        self.report.flag(CACHE_DAMAGED, path, unknown, detail, [command])
 
     def _redo(self, path: Path) -> list[str]:
         return after_backup(path, *self._export, "--all", "--provider", self._provider)

@@ -1,0 +1,1 @@
+"""Reading the logged calls, working out what their commands do, and counting them."""

@@ -1,0 +1,111 @@
+"""The geometry of the HTML report's plots. Lengths are percentages of the plot's own area."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import date
+
+from agentlogd.audit.report.figures import Json
+
+MAX_COLUMNS = 60
+MAX_TOOLS = 6
+DAY_LABELS = 6
+
+
+@dataclass
+class Piece:
+    colour: int
+    start: float
+    length: float
+    hint: str  # Shown on hover.
+
+
+@dataclass
+class Bar:
+    label: str
+    value: str
+    pieces: list[Piece]
+
+
+@dataclass
+class Chart:
+    title: str
+    unit: str
+    bars: list[Bar]
+    legend: list[str]  # In the order of the colours.
+    top: int = 0  # The value at the full height of an upright bar.
+
+
+def activity(providers: Json) -> Chart:
+    days = {
+        (date.fromisoformat(row["day"]).toordinal(), name): row["calls"]
+        for name, figures in providers.items()
+        for row in figures["activity"]
+    }
+    if not days:
+        return Chart("Activity over time", "calls", [], [])
+    first, last = min(days)[0], max(days)[0]
+    step = math.ceil((last - first + 1) / MAX_COLUMNS)
+    columns: dict[int, Counter[str]] = defaultdict(Counter)
+    for (day, name), calls in days.items():
+        columns[(day - first) // step][name] += calls
+    top = _round_up(max(column.total() for column in columns.values()))
+    count = max(columns) + 1
+    bars = []
+    for number in range(count):
+        label = date.fromordinal(first + number * step).isoformat()
+        pieces = _stack(columns[number], list(providers), top, label)
+        bars.append(Bar("" if number % math.ceil(count / DAY_LABELS) else label, "", pieces))
+    unit = "calls a day (UTC)" if step == 1 else f"calls in {step} days"
+    return Chart("Activity over time", unit, bars, list(providers), top)
+
+
+def tool_mix(providers: Json) -> Chart:
+    mixes = {
+        name: Counter({row["tool"]: row["count"] for row in figures["top_tools"]})
+        for name, figures in providers.items()
+    }
+    common = [tool for tool, _ in sum(mixes.values(), Counter()).most_common(MAX_TOOLS)]
+    legend = [*common, "all others"]
+    bars = []
+    for name, mix in mixes.items():
+        total = providers[name]["post_records"]
+        mix[legend[-1]] = total - sum(mix[tool] for tool in common)
+        bars.append(Bar(name, f"{total:,}", _stack(mix, legend, total, name)))
+    return Chart("Tool mix", "share of each provider's calls", bars, legend)
+
+
+def failure_rate(providers: Json) -> Chart:
+    rates = {name: figures["failure_rate_pct"] for name, figures in providers.items()}
+    return _comparison("Failure rate", "of the calls with a known outcome", rates, "%")
+
+
+def debt(providers: Json, ranked: list[Json]) -> Chart:
+    density = {row["provider"]: row["known_migration_debt_per_1k_records"] for row in ranked}
+    values = {name: density[name] for name in providers}
+    return _comparison("Debt by provider", "stale reads per 1,000 records", values, "")
+
+
+def _comparison(title: str, unit: str, values: dict[str, float | None], sign: str) -> Chart:
+    top = max(filter(None, values.values()), default=1)
+    bars = []
+    for colour, (name, value) in enumerate(values.items()):
+        shown = "not logged" if value is None else f"{value:,.1f}{sign}"
+        bars.append(Bar(name, shown, [Piece(colour, 0, (value or 0) / top * 100, shown)]))
+    return Chart(title, unit, bars, [])
+
+
+def _stack(counts: Counter[str], names: list[str], whole: int, label: str) -> list[Piece]:
+    pieces, start = [], 0.0
+    for colour, name in enumerate(names):
+        if counts[name]:
+            length = counts[name] / whole * 100
+            pieces.append(Piece(colour, start, length, f"{label}, {name}: {counts[name]:,}"))
+            start += length
+    return pieces
+
+
+def _round_up(value: int) -> int:
+    """A round number that halves evenly, for the top of an axis."""
+    step: int = 2 * 10 ** max(len(str(value)) - 2, 0)
+    return math.ceil(value / step) * step

@@ -1,0 +1,115 @@
+"""The report as JSON, Markdown and HTML. Whatever came from a log stays text in all three."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from agentlogd.audit.report import charts
+from agentlogd.audit.report.figures import Json
+from agentlogd.audit.report.outline import (
+    Code,
+    Figure,
+    Section,
+    Table,
+    provider_section,
+    scope,
+    summary,
+)
+from agentlogd.audit.repository.paths import OUTPUTS
+from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.projects import folder_name
+from agentlogd.core.storage import refuse_link_out, write_file
+from agentlogd.core.text import markdown_text, one_line
+
+TITLE = "Provider session ecosystem audit"
+MAX_CELL_CHARACTERS = 200
+
+# What reads well in backticks, and is harmless even to a renderer that ignores them.
+_PLAIN_CODE = re.compile(r"""[\w ./:=@+,~'"-]+""")
+
+
+def render_all(report: Json) -> tuple[str, str, str]:
+    return json.dumps(report, indent=2) + "\n", render_markdown(report), render_html(report)
+
+
+def render_markdown(report: Json) -> str:
+    blocks = [
+        f"# {TITLE}",
+        f"Repository {_markdown(Code(report['repo_root']))}: {markdown_text(scope(report))}",
+        f"Generated at {report['generated_at']} by agentlogd.",
+        *_markdown_section(summary(report), ""),
+    ]
+    for name, figures in report["providers"].items():
+        blocks += _markdown_section(provider_section(name, figures), f"{name} ")
+    return "\n\n".join(blocks) + "\n"
+
+
+def render_html(report: Json) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("agentlogd.audit.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["line"] = one_line
+    environment.tests["code"] = lambda value: isinstance(value, Code)
+    providers = report["providers"]
+    active = {name: figures for name, figures in providers.items() if figures["post_records"]}
+    ranked = report["executive_summary"]["migration_debt"]["ranked_providers"]
+    return environment.get_template("report.html").render(
+        title=TITLE,
+        name=folder_name(report["repo_root"]),
+        scope=scope(report),
+        generated_at=report["generated_at"],
+        summary=summary(report),
+        sections=[provider_section(name, figures) for name, figures in providers.items()],
+        activity=charts.activity(active),
+        charts=[charts.tool_mix(active), charts.failure_rate(active), charts.debt(active, ranked)],
+        cell_width=MAX_CELL_CHARACTERS,
+    )
+
+
+def _markdown_section(section: Section, prefix: str) -> Iterator[str]:
+    yield f"## {section.title}"
+    if section.notes:
+        yield "\n".join(f"- {markdown_text(note)}" for note in section.notes)
+    if section.totals:
+        totals = section.totals.items()
+        yield _markdown_table(Table("", ["Figure", "Value"], [[*pair] for pair in totals]))
+    for table in section.tables:
+        yield f"### {prefix}{table.title}"
+        yield _markdown_table(table)
+        if table.note:
+            yield markdown_text(table.note)
+
+
+def _markdown_table(table: Table) -> str:
+    rule = ["---:" if is_numeric else "---" for is_numeric in table.numeric]
+    rows = [table.header, rule, *([*map(_markdown, row)] for row in table.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _markdown(cell: str | list[Code]) -> str:
+    if isinstance(cell, list):
+        return ", ".join(map(_markdown, cell))
+    if not isinstance(cell, Code):
+        return cell if isinstance(cell, Figure) else markdown_text(cell)
+    line = one_line(cell, MAX_CELL_CHARACTERS)
+    return f"`{line}`" if _PLAIN_CODE.fullmatch(line) else markdown_text(line)
+
+
+def write_outputs(repository: Path, texts: tuple[str, str, str]) -> list[Path]:
+    """Swap each file in whole, and read it back. A link in a file's place is replaced."""
+    files = [repository / name for name in OUTPUTS]
+    for path in files:
+        refuse_link_out(repository, path.parent)
+    for path, text in zip(files, texts, strict=True):
+        write_file(path, data := text.encode(errors="replace"))
+        if path.read_bytes() != data:
+            problem = f"{path} does not hold the report that was just written to it"
+            raise AgentlogdError(problem, "See what else writes there, such as the older audit.")
+    return files

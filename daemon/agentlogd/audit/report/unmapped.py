@@ -1,0 +1,177 @@
+"""Missing paths that no rule covers: what git says became of them, and rules to paste."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from agentlogd.audit.report.figures import Json, top
+from agentlogd.audit.repository.mentions import find_mentions, tracked_docs
+from agentlogd.audit.repository.paths import Repository, is_missing
+from agentlogd.audit.repository.rules import PathRules
+from agentlogd.core.git import run_git
+from agentlogd.core.projects import is_within, repository_of
+from agentlogd.core.text import one_line
+
+MAX_RENAMES = 10
+MAX_TRACED_CHARACTERS = 1024
+# Paths from a log are never patterns, and a partial clone must not go online for its history.
+GIT_VARIABLES = {"GIT_LITERAL_PATHSPECS": "1", "GIT_NO_LAZY_FETCH": "1"}
+LIST_CHANGES = ("-z", "--relative", "--name-status")
+
+MAX_PATHS = 50
+MAX_PATH_CHARACTERS = 4096
+MAX_MENTIONS = 10
+
+
+@dataclass(frozen=True)
+class Move:
+    commit: str
+    date: str
+    renamed_to: str | None  # None if it was deleted.
+    is_folder: bool
+
+
+def trace_moves(repository: Path, paths: Iterable[str]) -> dict[str, Move]:
+    """The last that happened to each path, through any renames. Raises GitError."""
+    moves: dict[str, Move] = {}
+    names = {
+        path: path for path in paths if path.isprintable() and len(path) < MAX_TRACED_CHARACTERS
+    }
+    for _ in range(MAX_RENAMES):
+        found = _last_moves(repository, set(names.values())) if names else {}
+        latest = {path: found[name] for path, name in names.items() if name in found}
+        moves |= latest
+        names = {
+            path: move.renamed_to
+            for path, move in latest.items()
+            if move.renamed_to and is_missing(str(repository / move.renamed_to))
+        }
+    return moves
+
+
+def _last_moves(repository: Path, paths: set[str]) -> dict[str, Move]:
+    # Looking for renames in all of history is slow. So find the commits that removed these paths,
+    # and look for renames only in those.
+    @cache
+    def renames_in(commit: str) -> dict[str, str]:
+        words = _git(repository, "diff-tree", "-r", "-M", "--diff-filter=R", *LIST_CHANGES, commit)
+        return dict(zip(words[2::3], words[3::3], strict=False))
+
+    only_removals = ("--no-renames", "--no-follow", "--no-show-signature", "--diff-filter=D")
+    log = ("log", *only_removals, *LIST_CHANGES, "--format=%H %cs", "--", *sorted(paths))
+    words = iter(_git(repository, *log))
+    moves: dict[str, Move] = {}
+    commit = date = ""
+    for word in words:
+        if word.strip() != "D":
+            commit, _, date = word.strip().partition(" ")
+            continue
+        removed = next(words, "")
+        for path in [path for path in paths - moves.keys() if is_within(removed, path)]:
+            new_name = _new_name(path, renames_in(commit))
+            moves[path] = Move(commit[:12], date, new_name, is_folder=removed != path)
+    return moves
+
+
+def _new_name(path: str, renames: dict[str, str]) -> str | None:
+    """A folder went where its files went."""
+    for old, new in renames.items():
+        if is_within(old, path) and new.endswith(rest := old[len(path) :]):
+            return new.removesuffix(rest)
+    return None
+
+
+def _git(repository: Path, *words: str) -> list[str]:
+    """No output for a folder without a history."""
+    done = run_git(repository, *words, check=False, variables=GIT_VARIABLES)
+    return os.fsdecode(done.stdout).split("\0")
+
+
+def unmapped_paths(
+    repository: Repository, reads: dict[str, Counter[str]], *, ask_git: bool
+) -> list[Json]:
+    """The most read ones. `reads` has each provider's missing paths. Raises GitError."""
+    total: Counter[str] = Counter()
+    for counts in reads.values():
+        total.update(counts)
+    unmapped = (
+        (path, count)
+        for path, count in total.items()
+        if len(path) <= MAX_PATH_CHARACTERS and not repository.rules.rule_for(path)
+    )
+    most_read = dict(top(unmapped, MAX_PATHS))
+    moves, mentions = {}, []
+    if ask_git and most_read and repository_of(str(repository.root)):
+        moves = trace_moves(repository.root, most_read)
+        mentions = find_mentions(repository, tracked_docs(repository), list(most_read))
+    return [
+        {
+            "path": path,
+            "count": count,
+            "providers": [name for name in reads if path in reads[name]],
+            **_fate(moves.get(path)),
+            "named_in": [f"{x.file}:{x.line}" for x in mentions if x.path == path][:MAX_MENTIONS],
+        }
+        for path, count in most_read.items()
+    ]
+
+
+def _fate(move: Move | None) -> Json:
+    if move is None:
+        return {"history": "unknown"}
+    fate = {"history": "renamed", "renamed_to": move.renamed_to} if move.renamed_to else {}
+    when = {"date": move.date, "commit": move.commit, "is_folder": move.is_folder}
+    return (fate or {"history": "deleted"}) | when
+
+
+def describe_fate(row: Json) -> str:
+    if row["history"] == "unknown":
+        return "Not in git's history."
+    what = f"Renamed to {row['renamed_to']}" if "renamed_to" in row else "Deleted"
+    return f"{what} on {row['date']} ({row['commit']})."
+
+
+def suggest_rules(unmapped: list[Json], rules: PathRules) -> list[Json]:
+    taken = {rule.id for rule in rules.rules}
+    suggested = []
+    for row in unmapped:
+        name = next(name for name in _ids_for(row["path"]) if name not in taken)
+        taken.add(name)
+        suggested.append(
+            {
+                "id": name,
+                "patterns": [row["path"] + "/" * row.get("is_folder", False)],
+                "canonical_targets": [row["renamed_to"]] if "renamed_to" in row else [],
+                "guidance": describe_fate(row),
+                "reference_doc": "",
+            }
+        )
+    return suggested
+
+
+def rules_as_toml(suggested: list[Json], unmapped: list[Json]) -> str:
+    blocks = []
+    for rule, row in zip(suggested, unmapped, strict=True):
+        note = f"Reads: {row['count']}, by {', '.join(row['providers'])}."
+        if row["named_in"]:
+            note += f" Named in {', '.join(row['named_in'])}."
+        table = "".join(f"{key} = {_toml_value(value)}\n" for key, value in rule.items())
+        blocks.append(f"# {one_line(note)}\n[[rule]]\n{table}")
+    return "\n".join(blocks)
+
+
+def _toml_value(value: object) -> str:
+    """JSON's strings and lists are TOML's too. Whatever could steer a terminal is escaped."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
+
+
+def _ids_for(path: str) -> Iterator[str]:
+    stem = "legacy_" + re.sub(r"[^a-z0-9]+", "_", path.lower()).strip("_")[:60]
+    yield stem
+    yield from (f"{stem}_{number}" for number in range(2, 1 << 30))

@@ -1,0 +1,150 @@
+"""What doctor finds in a store: the rules, the findings that they give, and the repairs."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentlogd_exporters.agent import BusyError, UnreadableError
+
+_LABEL = re.compile(r"[\w.:@+-]{1,80}", re.ASCII)
+
+
+# The members of these three are in the order in which the report gives them.
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+
+
+class Area(StrEnum):
+    DATA = "data safety"
+    RUNTIME = "runtime health"
+    QUALITY = "transcript quality"
+    PRIVACY = "privacy"
+
+
+class Fix(StrEnum):
+    CODE = "code"  # The program or its settings are at fault.
+    DATA = "data"  # Look at the data or add to it. Nothing is lost and no process is disturbed.
+    APPROVAL = "approval"  # It changes or removes files, or touches a process.
+
+
+@dataclass(frozen=True)
+class FindingRule:
+    """One kind of finding. `problem` reads well whatever the count is."""
+
+    code: str
+    severity: Severity
+    concern: Area
+    problem: str
+    fix: Fix = Fix.DATA
+    advice: str = ""  # Without it, the finding has no step in the repair plan.
+
+
+class Finding(Struct):
+    store: str
+    code: str
+    severity: Severity
+    concern: Area
+    path: Path
+    count: int
+    message: str
+    fix: Fix
+    advice: str
+    commands: list[str]
+
+
+UNREADABLE = FindingRule(
+    "unreadable",
+    Severity.ERROR,
+    Area.DATA,
+    "cannot be read",
+    Fix.APPROVAL,
+    "Check its owner and mode. If it is damaged, stop its program, keep a copy, and restore it "
+    "from a backup.",
+)
+LOCKED = FindingRule(
+    "locked",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "stayed locked or kept changing",
+    Fix.APPROVAL,
+    "Run doctor again. If this stays, a writer is stuck: restart the program that owns the file.",
+)
+
+
+@dataclass
+class StoreReport:
+    """One store in one place. Nothing in it may quote a message, an error text or a secret."""
+
+    store: str
+    home: Path
+    # The report's opening lines, by heading: binary, live owner, sessions, memory, privacy.
+    summary: dict[str, str] = field(default_factory=dict)
+    # Figures for the JSON report, by absolute path.
+    counts: dict[str, dict[str, object]] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
+
+    def flag(
+        self,
+        rule: FindingRule,
+        path: Path,
+        count: int = 1,
+        detail: str = "",
+        commands: Sequence[str] = (),
+    ) -> None:
+        """Add a finding, unless `count` is 0. The commands are proposed, and never run."""
+        if count:
+            message = f"{rule.problem}: {detail}" if detail else rule.problem
+            kind = (rule.code, rule.severity, rule.concern)
+            repair = (rule.fix, rule.advice, list(commands))
+            self.findings.append(Finding(self.store, *kind, path, int(count), message, *repair))
+
+    @contextmanager
+    def checking(self, path: Path, check: str) -> Iterator[None]:
+        """Note a check for the report. A file that cannot be read ends it, as a finding."""
+        if check not in self.checks:
+            self.checks.append(check)
+        try:
+            yield
+        except BusyError as error:
+            self.flag(LOCKED, path, detail=str(error))
+        except (OSError, UnreadableError) as error:
+            if not any(f.code == UNREADABLE.code and f.path == path for f in self.findings):
+                reason = error.strerror if isinstance(error, OSError) else str(error)
+                self.flag(UNREADABLE, path, 1, reason or "", [backup_command(path)])
+
+
+def shell(*words: object) -> str:
+    """A command to paste, in which each word stays one word."""
+    return shlex.join(map(str, words))
+
+
+def backup_command(path: Path) -> str:
+    """Copies a file into a new private folder beside it; a database, with its WAL or journal."""
+    files = shell(path) + ("*" if path.suffix == ".db" else "")
+    folder = shell("mktemp", "-d", path.parent / f"backup-{path.name}.XXXXXX")
+    return f'cp -RLp {files} "$({folder})"'
+
+
+def after_backup(path: Path, *words: object) -> list[str]:
+    """The commands for a change that must not be made unless its backup has been."""
+    return [f"{backup_command(path)} && {shell(*words)}"]
+
+
+def label(value: object) -> str:
+    """A name or an id out of a file, fit to print. Anything that could be prose is withheld."""
+    return value if isinstance(value, str) and _LABEL.fullmatch(value) else "?"
+
+
+def some(names: Iterable[object], most: int = 3) -> str:
+    """The first few names, for a finding's detail."""
+    labels = [label(name) for name in names]
+    return ", ".join(labels[:most]) + (", …" if len(labels) > most else "")

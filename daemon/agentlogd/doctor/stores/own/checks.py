@@ -1,0 +1,202 @@
+"""The checks of agentlogd's own installation."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from glob import glob
+from pathlib import Path
+
+from agentlogd import __version__
+from agentlogd.core import paths
+from agentlogd.core.config import Config
+from agentlogd.core.errors import NewerFormatError, UsageError
+from agentlogd.core.tasks import latest_file, read_tasks
+from agentlogd.core.units import format_size
+from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport, shell, some
+from agentlogd.doctor.modes import check_modes
+from agentlogd.doctor.processes import describe, lock_holders
+from agentlogd.doctor.scope import Scope, matching
+from agentlogd.doctor.stores.own.log import check_log
+from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
+from agentlogd.service import Overrides, ServiceState, service_state
+from agentlogd.sources.recent_files import MAX_WATCHED_FOLDERS
+from agentlogd_exporters import load_agent
+from agentlogd_exporters.discovery import discover
+
+WATCH_LIMIT_FILE = Path("/proc/sys/fs/inotify/max_user_watches")
+
+MIN_FREE_BYTES = 500 * 10**6
+
+CONFIG_INVALID = FindingRule(
+    "config_invalid",
+    Severity.ERROR,
+    Area.RUNTIME,
+    "the config is refused, so this audit went by the defaults",
+    Fix.CODE,
+    "Correct the file. Until then the daemon does not start.",
+)
+NEWER_FORMAT = FindingRule(
+    "newer_format",
+    Severity.ERROR,
+    Area.RUNTIME,
+    "a newer agentlogd has written here",
+    Fix.CODE,
+    "Upgrade agentlogd.",
+)
+SERVICE_MISSING = FindingRule(
+    "service_missing",
+    Severity.INFO,
+    Area.RUNTIME,
+    "no daemon is running; `agentlogd service install` sets one up",
+)
+SERVICE_STOPPED = FindingRule(
+    "service_stopped",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "the service is installed, but no daemon is running",
+    Fix.APPROVAL,
+    "See the end of agentlogd.log for the reason. Installing again starts it.",
+)
+TASK_FAILING = FindingRule(
+    "task_failing",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "the last run of a task failed",
+    Fix.DATA,
+    "`agentlogd status` gives the reason and the next step.",
+)
+WATCH_LIMIT = FindingRule(
+    "watch_limit",
+    Severity.WARNING,
+    Area.RUNTIME,
+    "there are too few inotify watches, so some calls wait for the next sweep",
+    Fix.APPROVAL,
+    "Raise the limit, and keep the setting in /etc/sysctl.d.",
+)
+DISK_SPACE_LOW = FindingRule(
+    "disk_space_low",
+    Severity.WARNING,
+    Area.DATA,
+    "the disk is nearly full",
+    Fix.DATA,
+    "Free some space. Old day files may be gzipped, and stay part of the log.",
+)
+
+
+def check_store(scope: Scope) -> Iterator[StoreReport]:
+    config, folder = scope.config, LogFolder(scope.config.output)
+    found = StoreReport("agentlogd", paths.data_folder(), {"binary": f"agentlogd {__version__}"})
+    _check_config(found, scope)
+    daemons = _check_service(found, scope)
+    _check_watches(found, config, daemons)
+    _check_disk(found, config)
+    try:
+        _check_tasks(found, config)
+        check_log(found, folder, _export_command(scope))
+    except NewerFormatError as error:
+        found.flag(NEWER_FORMAT, found.home, detail=error.problem)
+    private = matching(paths.data_folder(), "history.db")
+    check_modes(found, [], private, {folder.path: matching(folder.path, "*/*.jsonl*")})
+    yield found
+
+
+def _check_config(report: StoreReport, scope: Scope) -> None:
+    report.checks.append("config")
+    path = scope.config_file or paths.config_file()
+    report.summary["config"] = paths.abbreviated(path) if os.path.exists(path) else "the defaults"
+    if error := scope.config_error:
+        # The refused value is left out: it can be a command or a pattern with a secret in it.
+        problem, is_quoted, _ = error.problem.removeprefix(f"{path}: ").partition(" cannot be ")
+        detail = f"{problem}{' has a wrong value' if is_quoted else ''}. {error.next_step}"
+        report.flag(CONFIG_INVALID, path, detail=detail)
+
+
+def _export_command(scope: Scope) -> tuple[object, ...]:
+    """The one that writes the audited log. A repository's must not get other projects' calls."""
+    if scope.output is None:
+        return (*scope.program, "--once")
+    if scope.output.match(REPOSITORY_LOGS):
+        return (*scope.program, "--once", "--repo", scope.output.parent.parent)
+    return (*scope.program, "--once", "--output", scope.output)
+
+
+def _check_service(report: StoreReport, scope: Scope) -> list[int]:
+    """Returns the daemon's pids. The service need not write the log that is being audited."""
+    report.checks.append("service, and the holder of the daemon's lock")
+    report.summary["live owner"] = "no daemon"
+    service = service_state()
+    for output in _outputs(scope, service):
+        if daemons := lock_holders(LogFolder(output).daemon_lock_file, "FLOCK"):
+            where = "" if output == scope.config.output else f", on {paths.abbreviated(output)}"
+            report.summary["live owner"] = f"daemon, {describe(daemons)}{where}"
+            break
+    if service:
+        report.summary["live owner"] += f"; installed for {service.kind}"
+        install = service.overrides.install_command
+        report.flag(SERVICE_STOPPED, service.path, not daemons, commands=[install])
+    else:
+        report.flag(SERVICE_MISSING, report.home, not daemons)
+    return daemons
+
+
+def _outputs(scope: Scope, service: ServiceState | None) -> Iterator[Path]:
+    """The audited one, then what it would be without --output, then the service's or the usual."""
+    yield scope.config.output
+    for overrides in (Overrides(scope.config_file), service.overrides if service else Overrides()):
+        with suppress(UsageError):
+            yield overrides.load().output
+
+
+def _check_tasks(report: StoreReport, config: Config) -> None:
+    with report.checking(latest_file(), "the last run of each task"):
+        failing = [
+            name
+            for name, result in read_tasks().items()
+            if result.failed and config.schedules(name) and name != "doctor"
+        ]
+        report.flag(TASK_FAILING, latest_file(), len(failing), some(failing, most=6))
+
+
+def _check_watches(report: StoreReport, config: Config, daemons: list[int]) -> None:
+    if not (config.watch and WATCH_LIMIT_FILE.exists()):
+        return
+    with report.checking(WATCH_LIMIT_FILE, "watch limit"):
+        limit = int(WATCH_LIMIT_FILE.read_text())
+        folders = sum(
+            len(discover(agent.layout, str(root)).folders)
+            for agent in map(load_agent, config.enabled_providers())
+            for root in config.roots(agent)
+        )
+        needed = min(folders, MAX_WATCHED_FOLDERS)
+        taken = _watches_in_use(excluding=daemons) if needed else 0
+        detail = f"{needed:,} are needed, and other programs use {taken:,} of {limit:,}"
+        command = shell("sudo", "sysctl", f"fs.inotify.max_user_watches={2 * (needed + taken)}")
+        report.flag(WATCH_LIMIT, WATCH_LIMIT_FILE, needed + taken > limit, detail, [command])
+
+
+def _watches_in_use(excluding: list[int]) -> int:
+    """The limit is shared by all of a user's programs, and an editor can take most of it."""
+    watches: dict[int, int] = {}
+    for descriptor in map(Path, glob("/proc/[0-9]*/fd/*")):
+        process = descriptor.parent.parent
+        with suppress(OSError):
+            if os.readlink(descriptor) != "anon_inode:inotify" or int(process.name) in excluding:
+                continue
+            if process.stat().st_uid == os.getuid():
+                listing = (process / "fdinfo" / descriptor.name).read_bytes()
+                # A child that inherited the descriptor shows the same watches.
+                watches[hash(listing)] = listing.count(b"inotify wd:")
+    return sum(watches.values())
+
+
+def _check_disk(report: StoreReport, config: Config) -> None:
+    needs = {config.output: MIN_FREE_BYTES}
+    if config.archive.remote:
+        needs[config.archive.path] = config.archive.min_free_disk
+    for path, needed in needs.items():
+        with report.checking(path, "disk space"):
+            free = shutil.disk_usage(next(filter(os.path.exists, (path, *path.parents)))).free
+            report.summary.setdefault("disk", f"{format_size(free)} free")
+            detail = f"{format_size(free)} free, and {format_size(needed)} wanted"
+            report.flag(DISK_SPACE_LOW, path, free < needed, detail)

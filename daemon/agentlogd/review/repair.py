@@ -1,0 +1,319 @@
+"""Planning the repairs that the user picked, and making them for as long as the invariant holds."""
+
+import json
+import time
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
+
+from msgspec import Struct
+
+from agentlogd.core.config import Config
+from agentlogd.core.errors import UsageError
+from agentlogd.core.units import format_time
+from agentlogd.privacy.verdict import load_privacy
+from agentlogd.review import ox
+from agentlogd.review.ledger import (
+    TRANSCRIPT,
+    OxProject,
+    OxSession,
+    Raw,
+    ledgers_of,
+    local_recordings,
+    read_raw,
+    read_session,
+    session_folders,
+)
+from agentlogd.review.problems import FailureMode, Invariant, Problem, StepFailedError
+from agentlogd.review.scoring import (
+    Bucket,
+    Review,
+    Score,
+    load_repair_history,
+    save_repair_history,
+    score,
+    visible_problems,
+)
+from agentlogd.review.summary import INSTRUCTIONS, NewSummary, in_ox_shapes, objection
+from agentlogd.review.transcript import read_entries
+from agentlogd.summarizer import (
+    Summarizer,
+    SummarizerError,
+    SummarizerMissingError,
+    SummarizerTimeoutError,
+    load_summarizer,
+)
+from agentlogd_exporters.agent import UnreadableError
+
+MAX_DETAIL_LENGTH = 400
+WEBSITE_NOTE = "ox's website can show the old summaries for another 30 minutes"
+
+
+class Action(StrEnum):
+    REMOVE = "remove"
+    REPAIR = "repair"
+    REGENERATE = "regenerate"
+    SKIP = "skip"
+
+
+ACTIONS = {
+    Bucket.REMOVAL: Action.REMOVE,
+    Bucket.META_REPAIR: Action.REPAIR,
+    Bucket.POOR_SUMMARY: Action.REGENERATE,
+    Bucket.POOR_TITLE: Action.REGENERATE,
+}
+
+
+class RepairStep(Struct):
+    scored: Score
+    action: Action
+    why: str
+
+
+def pick(review: Review, names: list[str], bucket: Bucket | None, top: int | None) -> list[Score]:
+    """The sessions named, or those of a bucket. Only its bucket picks one for removal."""
+    if names:
+        return [_named(review, name, bucket) for name in dict.fromkeys(names)]
+    buckets = [bucket] if bucket else [each for each in ACTIONS if each is not Bucket.REMOVAL]
+    picked = [scored for scored in review.scores if scored.bucket in buckets]
+    return sorted(picked, key=lambda scored: -scored.session.entries)[:top] if top else picked
+
+
+def _named(review: Review, name: str, bucket: Bucket | None) -> Score:
+    scored = next((each for each in review.scores if each.session.name == name), None)
+    if scored is None:
+        problem = f"{review.ledger.path} has no session named {name}"
+        raise UsageError(problem, "Give whole names, as `agentlogd review` prints them.")
+    if bucket and scored.bucket is not bucket:
+        problem = f"{name} is in the bucket {scored.bucket}, not in {bucket}"
+        raise UsageError(problem, "Leave it out. Nothing was done.")
+    # A command that regenerated yesterday must not remove today, after a 404 moved the session.
+    if not bucket and scored.bucket is Bucket.REMOVAL:
+        problem = f"{name} can only be removed ({scored.reasons}), so nothing was done"
+        raise UsageError(problem, "Leave it out, or remove it with `--bucket removal NAME`.")
+    return scored
+
+
+def plan_step(project: OxProject, scored: Score) -> RepairStep:
+    # A healthy session can only be picked by name, by someone who finds its title wrong.
+    action = ACTIONS.get(scored.bucket, Action.REGENERATE)
+    refusal = _refusal(scored)
+    if not refusal and action is Action.REMOVE:
+        refusal = _danger_of_removing(project, scored)
+    if refusal:
+        return RepairStep(scored, Action.SKIP, refusal)
+    return RepairStep(scored, action, scored.reasons or "picked by name")
+
+
+def _refusal(scored: Score) -> str | None:
+    if scored.bucket is Bucket.DRAFT:
+        return "it is a draft, still being recorded"
+    if scored.bucket is Bucket.UNREADABLE:
+        return "its meta.json cannot be read"
+    if scored.session.name.startswith("-"):
+        return "ox would take its name for an option"
+    return None
+
+
+def _danger_of_removing(project: OxProject, scored: Score) -> str | None:
+    """ox removes every session whose name contains the one given, here and in the ledger."""
+    name = scored.session.name
+    shared = [folder for ledger in ledgers_of(project) for folder in session_folders(ledger.path)]
+    for folder in [*shared, *local_recordings(project)]:
+        if folder.name != name and name.casefold() in folder.name.casefold():
+            return f"its name is part of {folder.name}, which ox would remove too"
+        if folder.name != name:
+            continue
+        if (folder / ".recording.json").exists():
+            return "it is still being recorded on this machine"
+        if "R4" in scored.rules and read_raw(folder)[0] is Raw.CONTENT:
+            return f"ox would remove {folder} too, which may be the last copy of its transcript"
+    return None
+
+
+class StepResult(Struct):
+    session: str
+    action: Action
+    why: str
+    status: str = "not_started"  # Or "done", or "failed".
+    bucket: Bucket | None = None  # Afterwards.
+    bytes_in: int | None = None
+    bytes_out: int | None = None
+    chunks: int | None = None
+
+
+class RepairOutcome(Struct):
+    results: list[StepResult]
+    problems: list[Problem] = []
+    notes: list[Problem] = []  # Worth knowing, but no step failed for them.
+    stopped: bool = False
+    raw_not_pointer_before: int = 0
+    raw_not_pointer_after: int = 0
+
+
+class _StopError(Exception):
+    """No further step may run."""
+
+
+class RepairRun:
+    def __init__(
+        self, config: Config, project: OxProject, review: Review, steps: list[RepairStep]
+    ) -> None:
+        """Checks all that can be known before the user is asked, and changes nothing."""
+        privacy = load_privacy(config)
+        self._project = project
+        self._steps = steps
+        self._redact = privacy.redact
+        self._history = load_repair_history()
+        self._invariant = Invariant(review.ledger.path)
+        self._pushed: list[tuple[OxSession, StepResult]] = []
+        self._is_excluded = privacy.excludes_folder(str(project.folder))
+        self._summarizer = None if self._is_excluded else load_summarizer(config)
+        breaches = self._invariant.check()
+        count = self._invariant.raw_not_pointer
+        self.outcome = RepairOutcome(
+            [StepResult(step.scored.session.name, step.action, step.why) for step in steps],
+            breaches,
+            [problem for problem in review.problems if problem.mode is FailureMode.EMPTY_STUB],
+            bool(breaches),
+            count,
+            count,
+        )
+
+    def require_tools(self) -> None:
+        ox.require_ox()
+        if self._summarizer or all(step.action is not Action.REGENERATE for step in self._steps):
+            return
+        if self._is_excluded:
+            problem = f"{self._project.folder} is excluded, so no summarizer may see its sessions"
+            raise UsageError(problem, "Take it out of exclude_projects to regenerate them.")
+        next_step = 'Set preset = "claude", or a command, under [summarizer] in the config.'
+        raise UsageError("regenerating needs a summarizer, and none is configured", next_step)
+
+    def run(self, report: Callable[[StepResult], None]) -> None:
+        """Fills in `outcome`, and calls `report` after each step."""
+        self._history = (
+            load_repair_history()
+        )  # Another batch may have ended while the user was asked.
+        try:
+            self._guard()
+            for step, result in zip(self._steps, self.outcome.results, strict=True):
+                try:
+                    self._attempt(step, result)
+                finally:
+                    report(result)
+                self._guard()
+        except _StopError:
+            self.outcome.stopped = True
+        self.outcome.raw_not_pointer_after = self._invariant.raw_not_pointer
+        self._look_again()
+
+    def _guard(self) -> None:
+        if breaches := self._invariant.check():
+            self.outcome.problems += breaches
+            raise _StopError
+
+    def _attempt(self, step: RepairStep, result: StepResult) -> None:
+        result.status = "failed"
+        try:
+            self._act(self._still_planned(step), step.action, result)
+            result.status = "done"
+        except StepFailedError as error:
+            self._fail(result, error.mode, error.detail, error.next_step)
+        except SummarizerError as error:
+            hangs = isinstance(error, SummarizerTimeoutError)
+            mode = FailureMode.SUMMARIZER_HANGS if hangs else FailureMode.SUMMARIZER_FAILED
+            self._fail(result, mode, error.problem, error.next_step)
+            if isinstance(error, SummarizerMissingError):
+                raise _StopError from None
+
+    def _fail(self, result: StepResult, mode: FailureMode, detail: str, next_step: str) -> None:
+        detail = self._redact(detail, MAX_DETAIL_LENGTH)
+        self.outcome.problems.append(Problem(mode, result.session, detail, next_step))
+
+    def _still_planned(self, step: RepairStep) -> OxSession:
+        """The session as it is now. ox pulls the team's changes while a batch runs."""
+        session = read_session(step.scored.session.folder)
+        now = plan_step(self._project, score(session, self._history))
+        if step.action is Action.SKIP or now.action is Action.SKIP:
+            raise StepFailedError(
+                FailureMode.REFUSED, (step if step.action is Action.SKIP else now).why
+            )
+        if (now.action, now.scored.bucket) != (step.action, step.scored.bucket):
+            raise StepFailedError(FailureMode.REFUSED, "it has changed since the plan was made")
+        return session
+
+    def _act(self, session: OxSession, action: Action, result: StepResult) -> None:
+        if action is Action.REMOVE:
+            ox.remove(self._project.folder, session)
+            return
+        try:
+            if self._summarizer:
+                self._regenerate(self._summarizer, session, result)
+        except StepFailedError as error:
+            # With an empty manifest ox downloads nothing, and that is what has to be said.
+            if not (action is Action.REPAIR and error.mode is FailureMode.NO_TRANSCRIPT):
+                raise
+        session = read_session(session.folder)
+        result.bucket = score(session, self._history).bucket
+        if result.bucket is Bucket.META_REPAIR:
+            raise StepFailedError(FailureMode.MANIFEST_EMPTY, _manifest_hint(session))
+
+    def _regenerate(self, summarizer: Summarizer, session: OxSession, result: StepResult) -> None:
+        self._fetch(session)
+        try:
+            check = partial(objection, session.entries)
+            entries = read_entries(session.cache_file)
+            summary = summarizer.summarize(entries, INSTRUCTIONS, NewSummary, check)
+        except (OSError, UnreadableError) as error:
+            raise StepFailedError(
+                FailureMode.NO_TRANSCRIPT, f"it could not be read: {error}"
+            ) from None
+        result.bytes_in, result.bytes_out = summary.bytes_in, summary.bytes_out
+        result.chunks = summary.chunks
+        self._guard()  # Minutes may have passed.
+        ox.push_summary(self._project.folder, session, in_ox_shapes(summary.reply))
+        self._pushed.append((session, result))
+        self._history.pushed[session.name] = format_time(time.time())
+        save_repair_history(self._history)
+
+    def _fetch(self, session: OxSession) -> None:
+        """See to it that the cache holds the whole transcript."""
+        failure = None
+        try:
+            ox.download(self._project.folder, session)
+        except StepFailedError as error:
+            failure = error
+        self._guard()  # An old ox downloads over the pointer.
+        if session.cache_is_intact():
+            if failure:
+                detail = self._redact(failure.detail, MAX_DETAIL_LENGTH)
+                note = Problem(failure.mode, session.name, detail, "The cached copy was used.")
+                self.outcome.notes.append(note)
+            return
+        if failure:
+            if failure.mode is FailureMode.PHANTOM_OID and (lost := session.transcript_object):
+                self._history.phantoms[session.name] = lost.sha256
+                save_repair_history(self._history)
+            raise failure
+        if session.is_cached:
+            detail = f"{session.cache_file} is not the transcript that the ledger names"
+            raise StepFailedError(FailureMode.CACHE_MISMATCH, detail)
+        raise StepFailedError(FailureMode.NO_TRANSCRIPT, "ox downloaded no transcript")
+
+    def _look_again(self) -> None:
+        """ox's daemon may have finalised a session over the summary that was just pushed."""
+        for session, result in self._pushed:
+            for problem in visible_problems(read_session(session.folder), self._history):
+                if problem.mode is FailureMode.DAEMON_OVERWRITE:
+                    self.outcome.problems.append(problem)
+                    result.status = "failed"
+        if self._pushed:
+            self.outcome.notes.append(Problem(FailureMode.STALE_WEBSITE, None, WEBSITE_NOTE))
+
+
+def _manifest_hint(session: OxSession) -> str:
+    if session.pointer is None:
+        return "the manifest is still empty, and no pointer has survived"
+    entry = {"oid": f"sha256:{session.pointer.sha256}", "size": session.pointer.size}
+    return f"the manifest is still empty; by its pointer it is {json.dumps({TRANSCRIPT: entry})}"
