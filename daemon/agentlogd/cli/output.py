@@ -11,7 +11,8 @@ import msgspec
 
 from agentlogd.core.errors import UsageError
 from agentlogd.core.progress import Progress
-from agentlogd.core.text import one_line, printable
+from agentlogd.core.tables import terminal_cells
+from agentlogd.core.text import printable
 
 PROGRESS_DELAY_SECONDS = 1.0
 
@@ -34,20 +35,7 @@ def warn(text: str) -> None:
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str | int]]) -> str:
-    """Columns of one-line cells. Those that hold numbers are set to the right."""
-    numeric = [any(isinstance(row[n], int) for row in rows) for n in range(len(header))]
-    cells = [
-        [f"{cell:,}" if isinstance(cell, int) else one_line(cell) for cell in row]
-        for row in (header, *rows)
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(width) if right else cell.ljust(width)
-            for cell, width, right in zip(row, widths, numeric, strict=True)
-        ).rstrip()
-        for row in cells
-    )
+    return "\n".join("  ".join(row).rstrip() for row in terminal_cells(header, rows))
 
 
 def confirm(question: str, *, yes: bool) -> None:

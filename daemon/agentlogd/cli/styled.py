@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agentlogd.cli.output import format_table, print_text
+from agentlogd.core.tables import terminal_cells
 from agentlogd.core.text import one_line, printable
 
 if TYPE_CHECKING:
@@ -99,17 +100,15 @@ def print_table(
     if not on_terminal():
         print_text(format_table(list(columns), rows))
         return
+    from rich.cells import cell_len
     from rich.text import Text
 
-    headings = list(columns)
-    is_number = [any(isinstance(row[n], int) for row in rows) for n in range(len(headings))]
-    grid = [[Text(heading, "bold") for heading in headings]]
-    grid += [[*map(Text, map(_cell, row), columns.values())] for row in rows]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*grid, strict=True)]
+    header, *body = terminal_cells(list(columns), rows, cell_len)
+    widths = [*map(cell_len, header)]
+    grid = [[Text(heading, "bold") for heading in header]]
+    grid += [[*map(Text, row, columns.values())] for row in body]
     console = _console()
     for row in grid:
-        for cell, width, right in zip(row, widths, is_number, strict=True):
-            cell.align("right" if right else "left", width)
         line = Text("  ").join(row)
         line.rstrip()
         if cut_last:
@@ -117,10 +116,6 @@ def print_table(
         if ends_in_total and row is grid[-1]:
             line.stylize("bold")
         console.print(line, soft_wrap=True)
-
-
-def _cell(value: str | int) -> str:
-    return f"{value:,}" if isinstance(value, int) else one_line(value)
 
 
 def local_time(ts: str, pattern: str = "%Y-%m-%d %H:%M") -> str:

@@ -1,4 +1,4 @@
-"""Untrusted text on its way to a terminal or into Markdown, where it must stay text."""
+"""Untrusted text on its way to a terminal, Markdown or HTML, where it must stay text."""
 
 import re
 
@@ -21,6 +21,11 @@ def one_line(text: str, width: int | None = None) -> str:
     """Printable text on one line, cut to `width` characters."""
     line = " ".join(printable(text).split())
     return line if width is None or len(line) <= width else line[: max(width - 1, 0)] + "…"
+
+
+def html_text(text: str, width: int | None = None) -> str:
+    """One line that a browser shows as it is, between two tags. Not for an attribute."""
+    return one_line(text, width).translate(_HTML_ENTITIES)
 
 
 def markdown_text(text: str, width: int | None = None) -> str:

@@ -1,7 +1,6 @@
 """The pieces of a page. A parameter named `text` is untrusted; any other is Markdown already."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
 
 from agentlogd.core.text import markdown_text, printable
 from agentlogd.wiki import names
@@ -41,15 +40,6 @@ def quote(text: str, width: int) -> str:
     paragraphs = "\n".join(map(markdown_text, lines)).split("\n\n")
     quoted = ("> " + each.strip().replace("\n", "  \n> ") for each in paragraphs if each.strip())
     return "\n>\n".join(quoted)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:
-    """Empty if there is no row. Numbers are set to the right."""
-    if not (rows := list(rows)):
-        return ""
-    rule = ["--:" if isinstance(cell, int) else "---" for cell in rows[0]]
-    cells = ([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *cells))
 
 
 def section(heading: str, *blocks: str) -> str:

@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from agentlogd.core.tables import markdown_table
 from agentlogd.core.text import markdown_text
 from agentlogd.core.units import format_count
 from agentlogd.wiki import names
 from agentlogd.wiki.extraction import ranked, tally
 from agentlogd.wiki.manifest import Entry
-from agentlogd.wiki.markdown import link, moment, project_label, section, table, trail
+from agentlogd.wiki.markdown import link, moment, project_label, section, trail
 
 T = TypeVar("T")
 Page = tuple[str, list[str]]  # Its path, and its blocks.
@@ -39,7 +40,10 @@ def _index_pages(entries: list[Entry], projects: dict[str, list[Entry]]) -> Iter
             (link(project_label(name), names.project_page(name), here), *_span(projects[name]))
             for name in part
         ]
-        listing = table(["Project", "Sessions", "First", "Last"], rows), _part_links(pages, here)
+        listing = (
+            markdown_table(["Project", "Sessions", "First", "Last"], rows),
+            _part_links(pages, here),
+        )
         if here != names.INDEX:
             yield here, ["# More projects", trail(here), *listing]
             continue
@@ -51,7 +55,7 @@ def _index_pages(entries: list[Entry], projects: dict[str, list[Entry]]) -> Iter
 def _hosts(entries: list[Entry]) -> str:
     hosts = sorted({host for entry in entries for host in entry.hosts})
     rows = [(markdown_text(h), *_span([e for e in entries if h in e.hosts])) for h in hosts]
-    return section("Hosts", table(["Host", "Sessions", "First", "Last"], rows))
+    return section("Hosts", markdown_table(["Host", "Sessions", "First", "Last"], rows))
 
 
 def _project_pages(project: str, entries: list[Entry]) -> Iterator[Page]:
@@ -96,7 +100,7 @@ def _timeline(entries: Iterable[Entry], here: str, *, with_project: bool = False
         return [*cells, agent, entry.calls, entry.failed_calls]
 
     header = ["Started (UTC)", "Session", *["Project"] * with_project, "Agent", "Calls", "Failed"]
-    return table(header, map(row, entries))
+    return markdown_table(header, [*map(row, entries)])
 
 
 def _most_changed(entries: list[Entry], here: str) -> str:
@@ -110,7 +114,7 @@ def _most_changed(entries: list[Entry], here: str) -> str:
         (markdown_text(path), count, len(changed_in[path]), _dated_link(here, changed_in[path][-1]))
         for path, count in ranked(changes)[:TOP_ROWS]
     ]
-    return table(["File", "Changes", "Sessions", "Last"], rows)
+    return markdown_table(["File", "Changes", "Sessions", "Last"], rows)
 
 
 def _recurring(entries: list[Entry], here: str) -> str:
@@ -124,7 +128,7 @@ def _recurring(entries: list[Entry], here: str) -> str:
         for failure, sessions in sums[:TOP_ROWS]
         if failure.times > 1
     ]
-    return table(["Call", "Error", "Times", "Sessions", "Last"], rows)
+    return markdown_table(["Call", "Error", "Times", "Sessions", "Last"], rows)
 
 
 def _dated_link(here: str, entry: Entry) -> str:

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from agentlogd.core.tables import markdown_table
 from agentlogd.core.text import markdown_block, markdown_text, one_line
 from agentlogd.core.units import format_count
 from agentlogd.wiki.extraction import Extract, Turn, ranked
 from agentlogd.wiki.manifest import Entry
-from agentlogd.wiki.markdown import moment, quote, section, table, trail
+from agentlogd.wiki.markdown import moment, quote, section, trail
 from agentlogd.wiki.summaries import Account
 from agentlogd.wiki.topics import Topic
 
@@ -131,4 +132,4 @@ def _both_ends(
 
 def _top_rows(header: list[str], rows: Sequence[Sequence[str | int]]) -> str:
     more = len(rows) - MAX_ROWS
-    return table(header, rows[:MAX_ROWS]) + f"\n\nAnd {more:,} more." * (more > 0)
+    return markdown_table(header, rows[:MAX_ROWS]) + f"\n\nAnd {more:,} more." * (more > 0)

@@ -6,18 +6,11 @@ from dataclasses import dataclass, field
 
 from agentlogd.audit.report.figures import Json
 from agentlogd.audit.report.unmapped import describe_fate
+from agentlogd.core.tables import Code, Figure
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
 
 MAX_FINDINGS_OF_A_KIND = 3
-
-
-class Code(str):
-    """A path, a command or a name from a log."""
-
-
-class Figure(str):
-    """A number as it is shown."""
 
 
 @dataclass
@@ -26,10 +19,6 @@ class Table:
     header: list[str]
     rows: list[list[str | list[Code]]]
     note: str = ""
-
-    @property
-    def numeric(self) -> list[bool]:
-        return [isinstance(cell, Figure) for cell in self.rows[0]]
 
 
 @dataclass

@@ -8,10 +8,7 @@ from pathlib import Path
 from agentlogd.audit.report import charts
 from agentlogd.audit.report.figures import Json
 from agentlogd.audit.report.outline import (
-    Code,
-    Figure,
     Section,
-    Table,
     provider_section,
     scope,
     summary,
@@ -20,10 +17,10 @@ from agentlogd.audit.repository.paths import OUTPUTS
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.projects import folder_name
 from agentlogd.core.storage import refuse_link_out, write_file
+from agentlogd.core.tables import MAX_CODE_CHARACTERS, Code, Figure, html_table, markdown_table
 from agentlogd.core.text import markdown_text, one_line
 
 TITLE = "Provider session ecosystem audit"
-MAX_CELL_CHARACTERS = 200
 
 # What reads well in backticks, and is harmless even to a renderer that ignores them.
 _PLAIN_CODE = re.compile(r"""[\w ./:=@+,~'"-]+""")
@@ -56,7 +53,6 @@ def render_html(report: Json) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["line"] = one_line
-    environment.tests["code"] = lambda value: isinstance(value, Code)
     providers = report["providers"]
     active = {name: figures for name, figures in providers.items() if figures["post_records"]}
     ranked = report["executive_summary"]["migration_debt"]["ranked_providers"]
@@ -69,7 +65,7 @@ def render_html(report: Json) -> str:
         sections=[provider_section(name, figures) for name, figures in providers.items()],
         activity=charts.activity(active),
         charts=[charts.tool_mix(active), charts.failure_rate(active), charts.debt(active, ranked)],
-        cell_width=MAX_CELL_CHARACTERS,
+        html_table=html_table,
     )
 
 
@@ -78,19 +74,12 @@ def _markdown_section(section: Section, prefix: str) -> Iterator[str]:
     if section.notes:
         yield "\n".join(f"- {markdown_text(note)}" for note in section.notes)
     if section.totals:
-        totals = section.totals.items()
-        yield _markdown_table(Table("", ["Figure", "Value"], [[*pair] for pair in totals]))
+        yield markdown_table(["Figure", "Value"], [*section.totals.items()])
     for table in section.tables:
         yield f"### {prefix}{table.title}"
-        yield _markdown_table(table)
+        yield markdown_table(table.header, [[*map(_markdown, row)] for row in table.rows])
         if table.note:
             yield markdown_text(table.note)
-
-
-def _markdown_table(table: Table) -> str:
-    rule = ["---:" if is_numeric else "---" for is_numeric in table.numeric]
-    rows = [table.header, rule, *([*map(_markdown, row)] for row in table.rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _markdown(cell: str | list[Code]) -> str:
@@ -98,7 +87,7 @@ def _markdown(cell: str | list[Code]) -> str:
         return ", ".join(map(_markdown, cell))
     if not isinstance(cell, Code):
         return cell if isinstance(cell, Figure) else markdown_text(cell)
-    line = one_line(cell, MAX_CELL_CHARACTERS)
+    line = one_line(cell, MAX_CODE_CHARACTERS)
     return f"`{line}`" if _PLAIN_CODE.fullmatch(line) else markdown_text(line)
 
 
