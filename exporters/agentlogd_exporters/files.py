@@ -19,9 +19,9 @@ from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.values import restore, save
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from contextlib import closing
 import pytest
 
 from agentlogd.archive import parts
-from agentlogd.archive.mirroring.copying import zstd
 from agentlogd.privacy.forgotten import Forgotten, save_forgotten
+from agentlogd_exporters.files import zstd
 from agentlogd_exporters.hermes import capture
 from tests.agents import every_style
 from tests.agents.base import append

@@ -133,7 +133,7 @@ def test_a_backlog_is_pushed_in_batches_and_a_long_day_in_several_files(
 
 def test_many_files_go_straight_into_one_pack(fleet, laptop, monkeypatch, require):
     own = clone.Clone(laptop.clone, "laptop")
-    require(met=own._git_version() >= clone.PACKS_IN_BULK_SINCE, reason="needs a newer git")
+    require(met=own.git_version() >= clone.PACKS_IN_BULK_SINCE, reason="needs a newer git")
     monkeypatch.setattr(clone, "MIN_LOOSE_OBJECTS", 2)
     paths = [f"sessions/laptop/{number}" for number in range(3)]
     for path in paths:

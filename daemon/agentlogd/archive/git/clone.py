@@ -203,7 +203,7 @@ class Clone:
         """Take these paths as they are, present or not. The new tree, unless it is HEAD's."""
         # Told that links exist, git records a file as a file even where the remote had a link.
         settings = {"core.symlinks": "true"}
-        if len(paths) > MIN_LOOSE_OBJECTS and self._git_version() >= PACKS_IN_BULK_SINCE:
+        if len(paths) > MIN_LOOSE_OBJECTS and self.git_version() >= PACKS_IN_BULK_SINCE:
             # Git then writes one pack, in place of a file for each that `gc` must pack and delete.
             settings["core.bigFileThreshold"] = "1"
         words = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
@@ -244,7 +244,7 @@ class Clone:
         tree = self.git("write-tree", "--missing-ok", variables=index)
         return self._commit_tree(tree, parent, message, author)
 
-    def _git_version(self) -> tuple[int, ...]:
+    def git_version(self) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"[0-9]+", self.git("version"))))
 
     def _commit_tree(

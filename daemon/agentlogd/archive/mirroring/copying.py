@@ -1,7 +1,6 @@
 """Writing the files of this host's folder, redacted: transcripts, and the days of the log."""
 
 import re
-import sys
 import tempfile
 import zlib
 from collections import defaultdict
@@ -21,12 +20,8 @@ from agentlogd.log.record import RawRecord, origin_of, record_id
 from agentlogd.privacy.verdict import SessionVerdicts
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.discovery import Source, stat_source
-from agentlogd_exporters.files import open_file
+from agentlogd_exporters.files import open_file, zstd
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 # A very large day goes on in `session_20260301~2.jsonl`, which reads like any other day file.
 _CONTINUATION = re.compile(r"~[0-9]+\Z")
 
