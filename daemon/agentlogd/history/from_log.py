@@ -1,85 +1,24 @@
 """Calls and usage, from an exported log. A file that is deleted takes nothing with it."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
-from typing import Annotated
 
-import msgspec
-from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from agentlogd.history.writer import IndexWriter, Row, short_key, stored_origin
-from agentlogd.log.files import day_file_names, parse_line, read_lines
-from agentlogd.log.record import RECORD_VERSION
+from agentlogd.log.files import DamagedGzipError
+from agentlogd.log.reader import LogCursor, LogReader
+from agentlogd.log.record import CallRecord, Record, UsageRecord
 from agentlogd.privacy.verdict import Privacy
-from agentlogd_exporters.agent import Agent, Reading, UnreadableError
-from agentlogd_exporters.decoding import SHAPE_ERRORS
-from agentlogd_exporters.discovery import Source, stat_source
-from agentlogd_exporters.events import Origin
-from agentlogd_exporters.files import Position, open_tail
-from agentlogd_exporters.values import LARGEST_INTEGER, restore, save
+from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.discovery import Source
 
-BATCH_BYTES = 4 << 20
-BATCH_LINES = 8000
-
-Number = Annotated[int, Meta(gt=-LARGEST_INTEGER, lt=LARGEST_INTEGER)]
-
-
-class _Record(Struct, gc=False):
-    """The keys that the index needs. The older scripts' lines have no id, and are left out.
-
-    Absent text is empty, and flags become numbers: sqlite3 is slow to bind None and bool.
-    """
-
-    id: str
-    ts: str
-    session_id: str
-    v: Annotated[int, Meta(le=RECORD_VERSION)] = RECORD_VERSION
-    host: str | None = None
-    cwd: str | None = None
-    project_hash: str | None = None
-    repo: str | None = None
-    model: str | None = None
-    parent_session_id: str | None = None
-    subagent: bool = False
-    tool: str | None = None
-    tool_status: str = "unknown"
-    cmd: str = ""
-    query: str = ""
-    file: str = ""
-    files: list[str] | None = None
-    search_root: str = ""
-    exit_code: Number | None = None
-    duration_ms: Number | None = None
-    error: str = ""
-    ts_approximate: bool = False
-    reason: str = ""
-    background: bool = False
-    skill_name: str = ""
-    mcp_server: str = ""
-    subject: str = ""
-    lines_added: Number | None = None
-    lines_removed: Number | None = None
-    ended_at: str = ""
-    branch: str = ""
-    project: str = ""
-    series: str | None = None
-    input: Number = 0
-    cache_read: Number = 0
-    cache_write: Number = 0
-    output: Number = 0
-    reasoning: Number = 0
-    cache_write_1h: Number = 0
-    tier: str = ""
-    reported_cost_usd: float = 0
-
-
-_DECODER = msgspec.json.Decoder(_Record)
+# The cursor may lag behind the rows, since adding a record twice is harmless.
+SAVE_CURSOR_BYTES = 8 << 20
 
 
 class LogIndexer:
-    """The day files of one provider that have changed."""
+    """What is new in one provider's log. The older scripts' lines have no id, and are left out."""
 
     def __init__(
         self, writer: IndexWriter, agent: Agent, output: Path, privacy: Privacy, redact: bool
@@ -88,116 +27,95 @@ class LogIndexer:
         self._provider = agent.name
         self._privacy = privacy
         self._redact = redact
+        # The cursor is the one checkpoint of the provider's whole folder.
+        self._folder = Source(str(output), str(output / agent.name), 0, 0, "")
         self._checkpoints = writer.checkpoints(agent, "log")
-        folder = str(output / agent.name)
-        files = []
-        for name in day_file_names(output / agent.name):
-            with suppress(FileNotFoundError):
-                files.append(stat_source(folder, f"{folder}/{name}"))
-        self._changed = self._checkpoints.sweep(files)
-        self.bytes = sum(map(self._checkpoints.unread_bytes, self._changed))
+        self._checkpoints.sweep([self._folder])
+        saved = self._checkpoints.load(self._folder)
+        cursor = LogCursor.from_json(saved) if saved else None
+        self._reader = LogReader(output, cursor, [agent.name], on_error=self._cannot_read)
+
+    @property
+    def bytes(self) -> int:
+        return self._reader.unread_bytes
 
     def read(self) -> Iterator[None]:
-        """Add their records, and pause after each batch."""
-        for source in self._changed:
-            unread_bytes = self._checkpoints.unread_bytes(source)
-            try:
-                yield from self._read_file(source)
-            except FileNotFoundError:
-                pass  # It has just been gzipped or deleted.
-            except (OSError, UnreadableError) as error:
-                self._writer.cannot_read(source.path, getattr(error, "strerror", str(error)))
-            self.bytes -= unread_bytes
-
-    def _read_file(self, source: Source) -> Iterator[None]:
-        path = Path(source.path)
-        if path.suffix == ".gz":
-            lines = read_lines(path)
-            while batch := list(islice(lines, BATCH_LINES)):
-                self._add(batch, path)
-                yield
-            self._checkpoints.save(source, b"", 0, final=True)
-            return
-        position = restore(self._checkpoints.load(source), Position)
-        remaining_bytes = 1
-        while remaining_bytes:
-            with open_tail(source, position, reading := Reading()) as tail:
-                self._add(list(tail.lines(BATCH_BYTES)), path)
-                position, remaining_bytes = tail.position(), reading.remaining_bytes
-            self._checkpoints.save(source, save(position), remaining_bytes, not remaining_bytes)
+        """Add the records, and pause after each batch."""
+        batch, unsaved_bytes = None, 0
+        for batch in self._reader:
+            self._add(batch.records())
+            if (unsaved_bytes := unsaved_bytes + len(batch.text)) > SAVE_CURSOR_BYTES:
+                self._save(batch.cursor)
+                unsaved_bytes = 0
             yield
+        if batch:
+            self._save(batch.cursor)
 
-    def _add(self, lines: list[bytes], path: Path) -> None:
+    def _save(self, cursor: LogCursor) -> None:
+        self._checkpoints.save(self._folder, cursor.to_json().encode(), 0, final=True)
+
+    def _cannot_read(self, error: OSError) -> None:
+        if not isinstance(error, DamagedGzipError):
+            self._writer.cannot_read(str(error.filename), error.strerror or str(error))
+
+    def _add(self, records: list[Record]) -> None:
         calls: list[Row] = []
         usage: list[Row] = []
         sessions: dict[Row, int | None] = {}
         forgotten = self._privacy.forgotten
-        for line in lines:
-            if (record := _decode(line, path)) is None:
+        for record in records:
+            if not (record.id and record.ts and record.session_id):
                 continue
             host = self._writer.alias or record.host or self._writer.host
             if forgotten.hosts and record.ts <= forgotten.host_until(host):
                 continue
-            origin = (record.session_id, record.cwd, record.project_hash, host)
-            if origin not in sessions:
-                sessions[origin] = self._admit(record, host)
-            if (session := sessions[origin]) is None:
+            key: Row = (record.session_id, host)
+            if isinstance(record, CallRecord):
+                key = (record.session_id, host, record.cwd, record.project_hash)
+            if key not in sessions:
+                sessions[key] = self._admit(record, host)
+            if (session := sessions[key]) is None:
                 continue
             try:
-                if record.tool is None:
-                    usage.append(self._usage_row(session, record))
-                else:
+                if isinstance(record, CallRecord):
                     calls.append(self._call_row(session, record))
+                else:
+                    usage.append(self._usage_row(session, record))
             except ValueError:
                 continue  # Its id is not one of ours.
         self._writer.add_calls(calls)
         self._writer.add_usage(usage)
 
-    def _admit(self, record: _Record, host: str) -> int | None:
+    def _admit(self, record: Record, host: str) -> int | None:
         """The row of the record's session, unless it is left out."""
-        origin = Origin(
-            record.session_id,
-            record.cwd,
-            record.model,
-            record.parent_session_id,
-            project_hash=record.project_hash,
-        )
+        origin = replace(record.origin, model=record.model)
         if self._privacy.excludes(origin):
             return None
         place = stored_origin(origin, self._privacy, record.repo)
         return self._writer.session(self._provider, place, host)
 
-    def _call_row(self, session: int, record: _Record) -> Row:
-        files = "\n".join(record.files) if record.files else record.file or record.search_root
-        texts = (record.cmd, record.query, files, record.error, record.subject)
-        names = (record.skill_name, record.mcp_server, record.branch)
+    def _call_row(self, session: int, call: CallRecord) -> Row:
+        """Absent text is empty, and flags are numbers: sqlite3 is slow to bind None and bool."""
+        files = "\n".join(call.files) if call.files else call.file or call.search_root or ""
+        texts = (call.cmd or "", call.query or "", files, call.error or "", call.subject or "")
+        names = (call.skill_name or "", call.mcp_server or "", call.branch or "")
         return (
-            *(session, short_key(record.id), record.ts, int(record.subagent), record.tool),
-            *(record.tool_status, record.reason, int(record.background), record.exit_code),
-            *(record.duration_ms, record.ended_at, int(record.ts_approximate)),
-            *(record.lines_added, record.lines_removed),
+            *(session, short_key(call.id), call.ts, int(call.subagent), call.tool),
+            *(call.tool_status or "unknown", call.reason or "", int(call.background)),
+            *(call.exit_code, call.duration_ms, call.ended_at or "", int(call.ts_approximate)),
+            *(call.lines_added, call.lines_removed),
             *self._clean(*texts, *names),
         )
 
-    def _usage_row(self, session: int, record: _Record) -> Row:
+    def _usage_row(self, session: int, usage: UsageRecord) -> Row:
+        names = (usage.tier or "", usage.project or "", usage.repo or "", usage.branch or "")
         return (
-            *(session, short_key(record.id), record.ts, record.model),
-            record.series and short_key(record.series),
-            *(record.input, record.cache_read, record.cache_write, record.output, record.reasoning),
-            *(record.cache_write_1h, record.reported_cost_usd),
-            *self._clean(record.tier, record.project, record.repo or "", record.branch),
+            *(session, short_key(usage.id), usage.ts, usage.model),
+            usage.series and short_key(usage.series),
+            *(usage.input, usage.cache_read, usage.cache_write, usage.output, usage.reasoning),
+            *(usage.cache_write_1h, usage.reported_cost_usd or 0),
+            *self._clean(*names),
         )
 
     def _clean(self, *texts: str) -> Iterable[str]:
         return map(self._privacy.redact, texts) if self._redact else texts
-
-
-def _decode(line: bytes, path: Path) -> _Record | None:
-    try:
-        return _DECODER.decode(line)
-    except SHAPE_ERRORS:
-        record = parse_line(line, path)  # It takes a BOM, and refuses a newer version.
-    try:
-        return msgspec.convert(record, _Record)
-    except msgspec.ValidationError:
-        return None

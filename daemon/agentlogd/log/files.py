@@ -1,30 +1,43 @@
-"""Reading the log back, and rewriting one of its files."""
+"""The day files: their names, reading one as lines or as records, and rewriting one."""
 
 import gzip
+import io
 import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import orjson
+from msgspec.json import Decoder
 
 from agentlogd.core.errors import NewerFormatError
 from agentlogd.core.storage import replacing
-from agentlogd.log.record import RECORD_VERSION, RawRecord
-from agentlogd_exporters.decoding import load_object
+from agentlogd.log.record import (
+    RECORD_VERSION,
+    CallRecord,
+    R,
+    RawRecord,
+    Record,
+    UsageRecord,
+    converted,
+)
+from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
 from agentlogd_exporters.files import BLANK
 
 FileKind = Literal["session", "usage"]
 
+BLOCK_BYTES = 1 << 20
+GZIP_MAGIC = b"\x1f\x8b"
 # The older scripts did not always put a date in the name.
 DAY_FILE = re.compile(r"((session|usage)_[^./]+)\.jsonl(?:\.gz)?")
 
 
 class DamagedGzipError(OSError):
-    pass
+    is_cut_short = False  # As a file is while gzip writes it.
 
 
 def day_file_names(folder: Path) -> list[str]:
@@ -48,22 +61,90 @@ def day_files(output: Path, provider: str, kind: FileKind | None = None) -> list
     return [output / provider / name for name in names if name.startswith(kind or "")]
 
 
+def read_blocks(file: io.BufferedReader) -> Iterator[bytes]:
+    """The rest of an open day file, unpacked, in runs of whole lines. Raises DamagedGzipError.
+
+    The very last line lacks its newline while it is being written.
+    """
+    source = gzip.GzipFile(fileobj=file) if file.name.endswith(".gz") else file
+    waiting = bytearray()
+    try:
+        while data := source.read1(BLOCK_BYTES):
+            waiting += data
+            if len(waiting) >= BLOCK_BYTES and (end := waiting.rfind(b"\n", -len(data)) + 1):
+                yield bytes(memoryview(waiting)[:end])
+                del waiting[:end]
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        if waiting:
+            yield bytes(waiting)
+        damage = DamagedGzipError(0, "the compressed data is damaged", file.name)
+        damage.is_cut_short = isinstance(error, EOFError) or file.tell() < len(GZIP_MAGIC)
+        raise damage from error
+    if waiting:
+        yield bytes(waiting)
+
+
+def read_part(path: Path, start: int, end: int) -> Iterator[bytes]:
+    """Blocks of the lines that begin from `start` up to `end`. A `.gz` has only one part."""
+    with path.open("rb") as file:
+        if path.suffix == ".gz":
+            yield from read_blocks(file)
+            return
+        if start:
+            file.seek(start - 1)
+            file.readline()  # That line began in the part before.
+        while (left := end - file.tell()) > 0 and (block := file.read(min(left, BLOCK_BYTES))):
+            yield block if block.endswith(b"\n") else block + file.readline()
+
+
 def read_lines(path: Path, offset: int = 0, *, strict: bool = False) -> Iterator[bytes]:
     """Lines with their newline, which the last lacks while it is being written.
 
     A file that has just been removed is empty, and a `.gz` ends where it stops making sense;
-    with `strict`, either raises OSError.
+    with `strict`, either raises OSError. Only a plain file takes an `offset`.
     """
+    with (
+        nullcontext() if strict else suppress(FileNotFoundError, DamagedGzipError),
+        path.open("rb") as file,
+    ):
+        file.seek(offset)
+        for block in read_blocks(file):
+            yield from io.BytesIO(block)
+
+
+def decode_records(block: bytes, path: Path, kind: type[R]) -> tuple[list[R], int]:
+    """The records in a block, and how many lines held none. Raises NewerFormatError.
+
+    `extra` is not filled: for a key that only some agents have, `kind` can be a subclass with it.
+    """
+    with suppress(*SHAPE_ERRORS):
+        records = _decoder(kind).decode_lines(block)
+        if len(records) == block.count(b"\n") and all(map(_is_plain, records)):
+            return records, 0
+    found = [_decode_line(line, path, kind) for line in io.BytesIO(block) if not is_blank(line)]
+    return [*filter(None, found)], found.count(None)
+
+
+def _decode_line(line: bytes, path: Path, kind: type[R]) -> R | None:
     try:
-        with (
-            nullcontext() if strict else suppress(FileNotFoundError),
-            gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
-        ):
-            file.seek(offset)
-            yield from file
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        if strict:
-            raise DamagedGzipError(0, "the compressed data is damaged", str(path)) from error
+        record: R = _decoder(kind).decode(line)
+        if _is_plain(record):
+            return record
+    except SHAPE_ERRORS:
+        pass
+    raw = parse_line(line, path)
+    if raw is None or ("hook" in raw) != issubclass(kind, CallRecord):
+        return None
+    return converted(raw, kind)
+
+
+def _is_plain(record: Record) -> bool:
+    return record.v <= RECORD_VERSION and (isinstance(record, UsageRecord) or record.hook != "")
+
+
+@cache
+def _decoder(kind: type) -> Decoder[Any]:
+    return Decoder(kind)
 
 
 def parse_line(line: bytes, path: Path) -> RawRecord | None:

@@ -1,66 +1,75 @@
-"""Following the log's day files, with no help from the daemon.
-
-A file may be swapped for a corrected one, gzipped or unpacked at any time. So a position is an
-offset together with the line that ends there, and is trusted only while that line is in place.
-"""
+"""What `tail` shows: the last calls, and then each new one once, though its day is rewritten."""
 
 import heapq
+import io
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import BinaryIO
+from typing import NamedTuple
 
 from agentlogd.core.config import DAY
-from agentlogd.log.files import day_files, day_of, parse_line, read_lines
+from agentlogd.log.files import DamagedGzipError, day_files, day_of, parse_line, read_part
+from agentlogd.log.reader import DayPosition, LogBatch, LogCursor, LogReader, logged_days
 from agentlogd.log.record import RawRecord, record_id
 
 # Folders, and files that changed within a day, are looked at in each poll; the rest this often.
 THOROUGH_SECONDS = 3.0
-# A folder is listed again for this long after a change, since two changes can share a time.
-RELIST_SECONDS = 10.0
-BLOCK_BYTES = 4096
-
-Stamp = tuple[int, int, int]  # Inode, size, and the time of the last change.
+LOOK_BACK_BYTES = 4096
 
 
-@dataclass
-class _Position:
-    stamp: Stamp | None = None
-    offset: int = 0
-    # Of the line that ends at the offset.
-    length: int = 0
-    digest: int = hash(b"")
-    record_id: bytes | None = None
+class _LastLine(NamedTuple):
+    line: bytes
+    end: int
 
-    def pass_line(self, line: bytes, record: RawRecord | None) -> None:
-        self.offset += len(line)
-        self.length, self.digest = len(line), hash(line)
-        self.record_id = (record and record_id(record)) or self.record_id
+    def end_in(self, batch: LogBatch) -> int | None:
+        """Where it ends in a day that is given again. Rewriting keeps ids, and their order."""
+        if identity := record_id(parse_line(self.line, batch.path) or {}):
+            found = batch.text.find(identity.hex().encode())
+            return batch.text.index(b"\n", found) + 1 if found >= 0 else None
+        end = self.end - batch.offset
+        return (
+            end if 0 < end <= len(batch.text) and batch.text.endswith(self.line, 0, end) else None
+        )
 
 
 class Follower:
-    """Gives the calls that were in the log when it was made, and then those that are added."""
+    """Gives the calls that were in the log when it was made, and then those that are added.
+
+    They are whole lines as dictionaries, since `tail --json` must lose no key.
+    """
 
     def __init__(self, output: Path, providers: Sequence[str]) -> None:
-        self._folders = [output / provider for provider in providers]
-        self._folder_stamps: dict[Path, Stamp | None] = {}
-        files = self._list()
-        self._packed = {path for path in files if path.suffix == ".gz"}
-        self._positions = {path: _end_of(path) for path in files if path not in self._packed}
-        self._active: list[Path] = []
-        self._thorough_at = float("-inf")
+        self._output, self._providers = output, providers
+        days = logged_days(output, providers, "session")
+        self._ends: dict[Path, int] = {}
+        self._last_lines: dict[str, _LastLine] = {}
+        positions = {}
+        for path in (path for name in providers for path in day_files(output, name, "session")):
+            key = f"{path.parent.name}/{day_of(path.name)}"
+            last = None if path.suffix == ".gz" else _last_line_of(path)
+            if last:
+                self._last_lines[key] = last
+            if last or path.suffix == ".gz":
+                self._ends[path] = last.end if last else 0
+                # Checksums of the whole log would take long. This one fits no text, so a day
+                # starts over when it first changes, and its last line is looked for.
+                positions[key] = DayPosition(0, -1, days[key].stamp if key in days else None)
+        self._cursor = LogCursor(positions)
+        self._watched = {output / provider for provider in providers}
+        self._watched |= {path for path in self._ends if _stamp(path)[0] > time.time() - DAY}
+        self._stamps: dict[Path, tuple[float, int]] = {}
+        self._read_at = float("-inf")
 
     def last(self, number: int, wanted: Callable[[RawRecord], bool]) -> list[RawRecord]:
         """The latest calls so far, in the order of their times. Call it before `poll`."""
         found: list[RawRecord] = []
-        for _, files in groupby(sorted({*self._packed, *self._positions}, key=_date)[::-1], _date):
+        for _, files in groupby(sorted(self._ends, key=_date, reverse=True), _date):
             if len(found) >= number:
                 break
-            calls = (call for path in files for call in self._before_position(path) if wanted(call))
+            calls = (call for path in files for call in self._old_calls(path) if wanted(call))
             # Calls that share a time stay in the order in which they were written.
             latest = heapq.nlargest(
                 number - len(found),
@@ -71,63 +80,53 @@ class Follower:
         return found[::-1]
 
     def poll(self) -> Iterator[RawRecord]:
-        stamps = {folder: _stamp(folder) for folder in self._folders}
-        has_changed = stamps != self._folder_stamps
-        if has_changed or time.monotonic() > self._thorough_at + THOROUGH_SECONDS:
-            if has_changed or any(_is_younger(stamp, RELIST_SECONDS) for stamp in stamps.values()):
-                self._find_files()
-            self._folder_stamps, self._thorough_at = stamps, time.monotonic()
-            self._active = [*self._positions]
-        files, self._active = self._active, []
-        for path in files:
-            if (stamp := _stamp(path)) is None:
-                continue
-            if _is_younger(stamp, DAY):
-                self._active.append(path)
-            if stamp != self._positions[path].stamp:
-                yield from self._read_on(path, stamp)
+        stamps = {path: _stamp(path) for path in self._watched}
+        if stamps == self._stamps and time.monotonic() < self._read_at + THOROUGH_SECONDS:
+            return
+        self._stamps, self._read_at = stamps, time.monotonic()
+        reader = LogReader(self._output, self._cursor, self._providers, "session", _unless_damaged)
+        for _, batches in groupby(reader, lambda batch: batch.day):
+            yield from self._new_calls(batches)
 
-    def _list(self) -> list[Path]:
-        return [
-            path
-            for folder in self._folders
-            for path in day_files(folder.parent, folder.name, "session")
-        ]
+    def _old_calls(self, path: Path) -> Iterator[RawRecord]:
+        with suppress(FileNotFoundError, DamagedGzipError):
+            for block in read_part(path, 0, self._ends[path]):
+                yield from _calls_in(block, path)
 
-    def _before_position(self, path: Path) -> Iterator[RawRecord]:
-        left = self._positions[path].offset if path in self._positions else float("inf")
-        for line in read_lines(path):
-            if (left := left - len(line)) < 0:
-                return
-            if call := _call_on(line, path):
-                yield call
+    def _new_calls(self, batches: Iterable[LogBatch]) -> Iterator[RawRecord]:
+        """Of one day. If the last line that was seen is gone, it goes on from the end."""
+        is_seen, last = False, None
+        for batch in batches:
+            start: int | None = 0
+            if batch.starts_over:
+                is_seen, last = True, self._last_lines.get(batch.day)
+            if is_seen:
+                start = last.end_in(batch) if last else 0 if _is_late(batch.path) else None
+                is_seen = start is None
+            self._cursor = batch.cursor
+            if text := batch.text:
+                line = text[text.rfind(b"\n", 0, -1) + 1 :]
+                self._last_lines[batch.day] = _LastLine(line, batch.offset + len(text))
+            if start is not None and text[start:]:
+                self._watched.add(batch.path)
+                yield from _calls_in(text[start:], batch.path)
 
-    def _find_files(self) -> None:
-        files = self._list()
-        packed = {path for path in files if path.suffix == ".gz"}
-        known, self._positions = self._positions, {}
-        for path in files:
-            if path in known:
-                self._positions[path] = known[path]
-            elif path not in packed:
-                twin = path.with_name(f"{path.name}.gz")
-                if twin in self._packed and twin not in packed:
-                    self._positions[path] = _end_of(path)  # It has been unpacked.
-                elif twin not in packed or not _starts_like(path, twin):
-                    self._positions[path] = _Position()
-        self._packed = packed
 
-    def _read_on(self, path: Path, stamp: Stamp) -> Iterator[RawRecord]:
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            position = self._positions[path]
-            if not _holds(file, position):
-                position = self._positions[path] = _find_again(file, path, position)
-            position.stamp = stamp
-            file.seek(position.offset)
-            for line in _whole_lines(file):
-                position.pass_line(line, call := _call_on(line, path))
-                if call:
-                    yield call
+def _calls_in(block: bytes, path: Path) -> Iterator[RawRecord]:
+    for line in io.BytesIO(block):
+        if call := parse_line(line, path):
+            call.setdefault("provider", path.parent.name)  # The older scripts left it out.
+            yield call
+
+
+def _unless_damaged(error: OSError) -> None:
+    if not isinstance(error, DamagedGzipError):
+        raise error
+
+
+def _is_late(path: Path) -> bool:
+    """Whether it holds what came after its day was gzipped."""
+    return path.with_name(f"{path.name}.gz").exists()
 
 
 def _date(path: Path) -> str:
@@ -136,64 +135,22 @@ def _date(path: Path) -> str:
     return date if date.isdecimal() else ""
 
 
-def _stamp(path: Path) -> Stamp | None:
+def _stamp(path: Path) -> tuple[float, int]:
     try:
         info = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
-        return None
-    return info.st_ino, info.st_size, info.st_mtime_ns
+        return 0, 0
+    return info.st_mtime, info.st_size
 
 
-def _is_younger(stamp: Stamp | None, seconds: float) -> bool:
-    return stamp is not None and stamp[2] / 1e9 > time.time() - seconds
-
-
-def _call_on(line: bytes, path: Path) -> RawRecord | None:
-    record = parse_line(line, path)
-    if record is not None:
-        record.setdefault("provider", path.parent.name)  # The older scripts left it out.
-    return record
-
-
-def _whole_lines(file: BinaryIO) -> Iterator[bytes]:
-    for line in file:
-        if not line.endswith(b"\n"):
-            return
-        yield line
-
-
-def _starts_like(path: Path, packed: Path) -> bool:
-    """Whether `path` is being unpacked, and is not a new file for that day's late records."""
-    return next(read_lines(packed), b"").startswith(next(read_lines(path), b""))
-
-
-def _end_of(path: Path) -> _Position:
-    """The position after the last whole line."""
-    position = _Position()
+def _last_line_of(path: Path) -> _LastLine | None:
+    """The last whole one."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         start, data = file.seek(0, os.SEEK_END), b""
         while start and data.count(b"\n") < 2:
-            size = min(max(BLOCK_BYTES, len(data)), start)
+            size = min(max(LOOK_BACK_BYTES, len(data)), start)
             start = file.seek(start - size)
             data = file.read(size) + data
-        end = data.rfind(b"\n") + 1
-        line = data[data.rfind(b"\n", 0, max(end - 1, 0)) + 1 : end]
-        position.offset = start + end - len(line)
-        position.pass_line(line, parse_line(line, path))
-    return position
-
-
-def _holds(file: BinaryIO, position: _Position) -> bool:
-    file.seek(position.offset - position.length)
-    return hash(file.read(position.length)) == position.digest
-
-
-def _find_again(file: BinaryIO, path: Path, old: _Position) -> _Position:
-    """Rewriting keeps the order of records. If the last one seen is gone, go on from the end."""
-    position = _Position()
-    file.seek(0)
-    for line in _whole_lines(file):
-        position.pass_line(line, parse_line(line, path))
-        if old.record_id and position.record_id == old.record_id:
-            break
-    return position
+        if end := data.rfind(b"\n") + 1:
+            return _LastLine(data[data.rfind(b"\n", 0, end - 1) + 1 : end], start + end)
+    return None

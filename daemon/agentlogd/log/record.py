@@ -2,7 +2,7 @@
 
 import re
 from hashlib import blake2b
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import orjson
@@ -126,28 +126,33 @@ class UsageRecord(Struct, omit_defaults=True, gc=False):
 
 
 Record = CallRecord | UsageRecord
+R = TypeVar("R", bound=Record)
 
 _CALL_KEYS = frozenset(CallRecord.__struct_fields__) - {"extra"}
 _NO_USAGE = {"v": 0, "id": "", "ts": ""} | dict.fromkeys(TOKEN_KINDS, 0)
 
 
 def from_raw(raw: RawRecord) -> Record:
-    """A file may have been edited, so a value of the wrong type is left out."""
     if "hook" not in raw:
-        return _converted(raw, UsageRecord, _NO_USAGE)
+        return converted(raw, UsageRecord)
     extra = {key: value for key, value in raw.items() if key not in _CALL_KEYS}
-    return _converted(raw | {"extra": extra or None}, CallRecord, {})
+    return converted(raw | {"extra": extra or None}, CallRecord)
 
 
-def _converted(raw: RawRecord, kind: type[Record], blank: RawRecord) -> Record:
-    def fits(some: RawRecord) -> Record | None:
+def converted(raw: RawRecord, kind: type[R]) -> R:
+    """A file may have been edited, so a value of the wrong type is left out."""
+    blank = _NO_USAGE if issubclass(kind, UsageRecord) else {}
+
+    def fits(some: RawRecord) -> R | None:
         try:
             return msgspec.convert(blank | some, kind)
         except msgspec.ValidationError:
             return None
 
-    return fits(raw) or msgspec.convert(
-        blank | {key: value for key, value in raw.items() if fits({key: value})}, kind
+    # The older scripts wrote null for what they did not know.
+    given = {key: value for key, value in raw.items() if value is not None}
+    return fits(given) or msgspec.convert(
+        blank | {key: value for key, value in given.items() if fits({key: value})}, kind
     )
 
 
