@@ -29,7 +29,10 @@ MOVED = {
     "core.privacy": "privacy.verdict",
     "core.redaction": "privacy.redaction",
     "core.summarizer": "summarizer",
-    "core.summarizer.chunks": "summarizer.chunks",
+    "core.summarizer:Call": "summarizer:InputCall",
+    "core.summarizer:Entry": "summarizer:InputStep",
+    "core.summarizer:Said": "summarizer:InputMessage",
+    "core.summarizer.chunks": "summarizer.inputs",
     "core.summarizer.shrinking": "summarizer.shrinking",
     "doctor.model": "doctor.findings",
     "doctor.model:Rule": "doctor.findings:FindingRule",
@@ -55,11 +58,13 @@ MOVED = {
     "history:Said": "history:MessageStep",
     "review:Ledger": "review:OxLedger",
     "review:Session": "review:OxSession",
-    "service.concerns": "health.concerns",
+    "runtime.clock": "runtime.scheduler",
+    "service.concerns": "health.status",
     "service.following": "log.following",
+    "service.managers.base": "service.managers",
     "service.probe": "log.daemon",
     "service.status": "health.status",
-    "service:status_page": "health.page:status_page",
+    "service:status_page": "health.status:status_page",
 }
 
 

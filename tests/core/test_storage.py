@@ -30,7 +30,8 @@ def test_a_newer_file_is_refused_whatever_its_shape(tmp_path):
 
 @pytest.mark.parametrize("data", [b"", b"[]", b'{"text": 1}', b'{"text": "\xff"}'])
 def test_a_damaged_file_counts_as_missing_unless_nothing_could_rebuild_it(tmp_path, data):
-    assert PRECIOUS.load(path := tmp_path / "note.json") is None
+    path = tmp_path / "note.json"
+    assert PRECIOUS.load(path) is None
     path.write_bytes(data)
     assert REBUILT.load_or_empty(path) == Note()
     with pytest.raises(AgentlogdError, match=r"note\.json is damaged\. Restore it\."):

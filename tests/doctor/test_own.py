@@ -10,8 +10,7 @@ from agentlogd.core.config import Config
 from agentlogd.core.tasks import TaskResult, record_task
 from agentlogd.doctor import examination, run_doctor
 from agentlogd.doctor.stores.own import checks as own
-from agentlogd.service.managers import MANAGERS
-from agentlogd.service.managers.base import Definition
+from agentlogd.service.managers import MANAGERS, Definition
 from tests.doctor.staging import PRIVATE, examine, finding, problems, write
 
 

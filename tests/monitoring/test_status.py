@@ -11,9 +11,8 @@ from agentlogd.core.config import HOUR, MINUTE, load_config
 from agentlogd.core.storage import write_json
 from agentlogd.core.tasks import TaskResult, record_task
 from agentlogd.core.units import format_time
-from agentlogd.health.concerns import all_clear, find_concerns
 from agentlogd.health.heartbeat import Heartbeat
-from agentlogd.health.status import read_status
+from agentlogd.health.status import all_clear, find_concerns, read_status
 from agentlogd.log import daemon as probe
 from agentlogd.log.daemon import RunningDaemon
 from agentlogd.log.folder import LogFolder

@@ -5,7 +5,7 @@ from agentlogd.core.config import Config
 from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.once import export_once
 from agentlogd.runtime import journal
-from agentlogd.runtime.clock import Clock
+from agentlogd.runtime.scheduler import Clock
 
 
 def test_the_log_is_rotated_and_one_event_is_one_line(home, monkeypatch):

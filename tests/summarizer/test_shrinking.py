@@ -1,10 +1,10 @@
 import pytest
 
-from agentlogd.summarizer import Call, Said
+from agentlogd.summarizer import InputCall, InputMessage
 from agentlogd.summarizer.shrinking import shrink
 
 LONG = "\n".join(f"line {number}" for number in range(500))
-EDGE = [Said("user", "hello")] * 3
+EDGE = [InputMessage("user", "hello")] * 3
 
 
 def shrunk(*entries):
@@ -14,11 +14,11 @@ def shrunk(*entries):
 @pytest.mark.parametrize(
     "entry",
     [
-        Said("user", LONG + "\n" + "GATTACA" * 300),
-        Said("assistant", LONG),
-        Call("Write", LONG),
-        Call("Edit", LONG),
-        Call("Bash", "make", LONG, "error"),
+        InputMessage("user", LONG + "\n" + "GATTACA" * 300),
+        InputMessage("assistant", LONG),
+        InputCall("Write", LONG),
+        InputCall("Edit", LONG),
+        InputCall("Bash", "make", LONG, "error"),
     ],
     ids=["user", "assistant", "write", "edit", "error"],
 )
@@ -27,25 +27,27 @@ def test_what_tells_the_story_stays_whole_even_when_repeated(entry):
 
 
 def test_the_first_and_last_three_entries_stay_whole():
-    reads = [Call("Read", "a", LONG, seq=seq) for seq in range(7)]
+    reads = [InputCall("Read", "a", LONG, seq=seq) for seq in range(7)]
     assert [read.output == LONG for read in shrink(reads)] == [True] * 3 + [False] + [True] * 3
 
 
 def test_a_long_read_keeps_its_ends_and_a_second_one_refers_to_it():
-    first, second = shrunk(Call("Read", "a", LONG, seq=3), Call("Read", "a", LONG, seq=4))
+    first, second = shrunk(InputCall("Read", "a", LONG, seq=3), InputCall("Read", "a", LONG, seq=4))
     lines = LONG.split("\n")
     assert first.output.split("\n") == [*lines[:40], "[420 lines left out]", *lines[-40:]]
     assert second.output == "[the same as in entry 3]"
 
 
 def test_an_error_in_the_middle_of_unmarked_output_stays():
-    [call] = shrunk(Call("Bash", "make", f"{LONG}\nKeyError: 'rate'\n{LONG}"))
+    [call] = shrunk(InputCall("Bash", "make", f"{LONG}\nKeyError: 'rate'\n{LONG}"))
     assert "KeyError: 'rate'" in call.output and len(call.output) < len(LONG)
 
 
 def test_a_reminder_is_kept_once():
     reminder = f"<system-reminder>{'Mind the rules. ' * 20}</system-reminder>"
-    first, second = shrunk(Said("user", f"one{reminder}", 3), Said("user", f"two{reminder}", 4))
+    first, second = shrunk(
+        InputMessage("user", f"one{reminder}", 3), InputMessage("user", f"two{reminder}", 4)
+    )
     assert (first.text, second.text) == (f"one{reminder}", "two[the same as in entry 3]")
 
 
@@ -67,4 +69,4 @@ def test_a_reminder_is_kept_once():
     ids=["terminal", "image", "binary", "python", "javascript"],
 )
 def test_noise_is_dropped(output, expected):
-    assert shrunk(Call("Bash", "run", output))[0].output.startswith(expected)
+    assert shrunk(InputCall("Bash", "run", output))[0].output.startswith(expected)

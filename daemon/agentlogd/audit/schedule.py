@@ -18,7 +18,7 @@ from agentlogd.core.storage import JsonFormat
 from agentlogd.core.tasks import TaskResult, failure
 from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.once import export_once
-from agentlogd.health.heartbeat import MAX_WARNINGS
+from agentlogd.health.stats import MAX_WARNINGS
 
 # A tick that comes a moment early must not put a run off by a whole further tick.
 DUE_AFTER_SHARE = 0.95

@@ -7,14 +7,15 @@ import pkgutil
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
+from msgspec.structs import replace
 
 from agentlogd import __version__
 from agentlogd.cli import commands, options
 from agentlogd.cli.output import say
-from agentlogd.core.config import parse_listen
+from agentlogd.core.config import Address, parse_listen
 from agentlogd.core.errors import AgentlogdError, explain
 
 PRIVATE_UMASK = 0o077
@@ -79,10 +80,21 @@ def agentlogd(context: click.Context, /, once: bool, listen: Any, **given: Any) 
 
         context.exit(run_once(**given))
     else:
-        from agentlogd.cli.daemon import run_daemon
-
         _refuse(context, ONLY_WITH_ONCE, "needs --once")
-        run_daemon(listen, given["providers"], given["settle_after"])
+        _run_daemon(listen, given["providers"], given["settle_after"])
+
+
+def _run_daemon(
+    listen: Address | str | None, providers: tuple[str, ...], settle_after: float | None
+) -> NoReturn:
+    from agentlogd.runtime import daemon
+
+    config = options.current_config()
+    if listen is not None:
+        config = replace(config, listen=listen if isinstance(listen, Address) else None)
+    if settle_after is not None:
+        config = replace(config, settle_after=settle_after)
+    daemon.run(config, providers)
 
 
 def _refuse(context: click.Context, names: tuple[str, ...], reason: str) -> None:

@@ -12,8 +12,7 @@ from agentlogd.core.units import format_count
 from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.once import Run, export_once
 from agentlogd.export.report import PassReport
-from agentlogd.health.heartbeat import export_result
-from agentlogd.health.stats import AgentStats
+from agentlogd.health.stats import AgentStats, export_result
 
 MAX_WARNINGS_PER_AGENT = 10
 
@@ -66,19 +65,19 @@ def _warn_about(report: PassReport) -> None:
 def _as_json(run: Run, dry_run: bool) -> dict[str, object]:
     providers = {}
     for name, report in run.reports.items():
-        facts = run.facts[name]
+        stats = run.facts[name]
         providers[name] = {
-            "installed": facts.installed,
-            "roots": facts.roots,
-            "sources": facts.sources,
+            "installed": stats.installed,
+            "roots": stats.roots,
+            "sources": stats.sources,
             "calls": report.calls,
             "pending": report.pending,
             "usage_records": report.usage_records,
             "corrected": report.corrected,
             "replaced_old_lines": report.replaced_old_lines,
-            "held_calls": facts.held_calls,
+            "held_calls": stats.held_calls,
             "skipped_records": dict(report.skipped),
-            "unreadable_sources": facts.unreadable,
+            "unreadable_sources": stats.unreadable,
             "warnings": _warnings(report),
         }
     return {"output": run.output, "dry_run": dry_run, "providers": providers}
@@ -90,7 +89,7 @@ def _summary(run: Run, dry_run: bool) -> str:
     ]
     where = paths.abbreviated(run.output)
     calls = format_count(sum(report.calls for report in run.reports.values()), "call")
-    if not any(facts.installed for facts in run.facts.values()):
+    if not any(stats.installed for stats in run.facts.values()):
         lines.append(
             "No agent was found. If one keeps its files elsewhere, set `roots` in the config."
         )
@@ -101,16 +100,16 @@ def _summary(run: Run, dry_run: bool) -> str:
     return "\n".join(lines)
 
 
-def _describe(report: PassReport, facts: AgentStats) -> str:
-    if not facts.installed:
-        return f"not found in {', '.join(map(paths.abbreviated, facts.roots))}"
+def _describe(report: PassReport, stats: AgentStats) -> str:
+    if not stats.installed:
+        return f"not found in {', '.join(map(paths.abbreviated, stats.roots))}"
     asides = {
         "written as pending": report.pending,
-        "held for a result": facts.held_calls,
+        "held for a result": stats.held_calls,
         "corrected": report.corrected,
         "old lines replaced": report.replaced_old_lines,
         "skipped": report.skipped.total(),
-        "unreadable": len(facts.unreadable),
+        "unreadable": len(stats.unreadable),
     }
-    found = f"{format_count(report.calls, 'new call')} in {format_count(facts.sources, 'file')}"
+    found = f"{format_count(report.calls, 'new call')} in {format_count(stats.sources, 'file')}"
     return ", ".join([found, *(f"{number:,} {what}" for what, number in asides.items() if number)])

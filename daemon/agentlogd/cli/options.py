@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from agentlogd.core import paths
-from agentlogd.core.config import Config, load_config
+from agentlogd.core.config import Config, Overrides
 from agentlogd.core.units import (
     MOMENT_HINT,
     format_time,
@@ -108,5 +107,18 @@ def output_override() -> Path | None:
 
 def current_config() -> Config:
     """The config, with `--output` applied."""
-    config = load_config(config_path())
-    return msgspec.structs.replace(config, output=output_override() or config.output)
+    return given_overrides().load()
+
+
+def given_overrides() -> Overrides:
+    return Overrides(config_path(), output_override())
+
+
+def overrides_in_force() -> Overrides:
+    """Those of this run, or if it has none, those with which the service was installed."""
+    from agentlogd.service import service_state
+
+    given = given_overrides()
+    if not given.words and (service := service_state()):
+        return service.overrides
+    return given

@@ -3,10 +3,15 @@
 import glob
 import os
 import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from agentlogd.core import paths
 from agentlogd.core.schema import Allowed, TableOf, load_toml
@@ -185,15 +190,10 @@ class Config(Struct, frozen=True):
         return [name for name in PROVIDERS if self.provider(name).enabled]
 
     def schedules(self, task: str) -> bool:
-        """Whether the daemon runs this task. One that it does not run raises no alarm."""
-        return {
-            "export": True,
-            "index": self.index.enabled,
-            "audit": bool(self.repos),
-            "archive": bool(self.archive.remote),
-            "wiki": bool(self.archive.remote) and self.archive.ingest,
-            "doctor": self.doctor.enabled,
-        }.get(task, False)
+        """Whether the daemon runs this task."""
+        from agentlogd.core.tasks import TASKS  # Which imports this module.
+
+        return task in TASKS and TASKS[task].is_on(self)
 
     def roots(self, agent: Agent) -> list[Path]:
         """Where to look for an agent. Its own variables add to the default or configured roots."""
@@ -227,3 +227,38 @@ def load_config(path: Path | None = None) -> Config:
     if path is None and not paths.config_file().exists():
         return Config()
     return load_toml(path or paths.config_file(), Config)
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """`--config` and `--output`, as given to this run or to the service."""
+
+    config_file: Path | None = None
+    output: Path | None = None
+
+    @classmethod
+    def in_command(cls, command: Sequence[str]) -> "Overrides":
+        """A service starts in the home, so that is where a relative path begins."""
+        words = (word.split("=", 1) if word.startswith("--") else [word] for word in command)
+        values = dict(pairwise(chain.from_iterable(words)))
+
+        def path(option: str) -> Path | None:
+            return Path.home() / os.path.expanduser(values[option]) if option in values else None
+
+        return cls(path("--config"), path("--output"))
+
+    @property
+    def words(self) -> list[str]:
+        given = (("--config", self.config_file), ("--output", self.output))
+        return [word for option, path in given if path for word in (option, str(path))]
+
+    @property
+    def install_command(self) -> str:
+        return shlex.join(["agentlogd", "service", "install", *self.words])
+
+    def apply(self, config: Config) -> Config:
+        return replace(config, output=self.output or config.output)
+
+    def load(self) -> Config:
+        """Raises UsageError."""
+        return self.apply(load_config(self.config_file))

@@ -1,14 +1,15 @@
-"""`latest.json`: how the last run of each task ended."""
+"""The tasks, and `latest.json`, which says how the last run of each ended."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from agentlogd.core import paths
+from agentlogd.core.config import HOUR, Config
 from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.locks import locked
 from agentlogd.core.storage import JsonFormat
@@ -16,7 +17,55 @@ from agentlogd.core.units import format_time
 
 LOCK_WAIT_SECONDS = 10
 
-TaskName = Literal["export", "index", "audit", "archive", "wiki", "doctor"]
+
+class Task(NamedTuple):
+    command: str  # By which the user runs it.
+    is_on: Callable[[Config], bool]  # One that the daemon does not run raises no alarm.
+    interval: Callable[[Config], float]
+    # Takes the config, and returns a TaskResult. By name, so that only its own process imports it.
+    # The export has none: the daemon's worker does it.
+    function: str | None = None
+    is_check: bool = False  # Exit code 1 is then its report, and no fault of its own.
+
+
+TASKS = {
+    "export": Task(
+        "agentlogd --once", is_on=lambda config: True, interval=lambda config: config.sweep_interval
+    ),
+    "index": Task(
+        "agentlogd index",
+        is_on=lambda config: config.index.enabled,
+        interval=lambda config: config.index.interval,
+        function="agentlogd.history:update_index",
+    ),
+    "audit": Task(
+        "agentlogd audit",
+        is_on=lambda config: bool(config.repos),
+        # Each repository has its own interval, and the task skips those that are not due.
+        interval=lambda config: min(HOUR, *(repo.interval for repo in config.repos)),
+        function="agentlogd.audit:audit_repositories",
+        is_check=True,
+    ),
+    "archive": Task(
+        "agentlogd archive sync",
+        is_on=lambda config: bool(config.archive.remote),
+        interval=lambda config: config.archive.interval,
+        function="agentlogd.wiki:sync_archive",
+    ),
+    "wiki": Task(
+        "agentlogd wiki ingest",
+        is_on=lambda config: bool(config.archive.remote) and config.archive.ingest,
+        interval=lambda config: config.wiki.interval,
+        function="agentlogd.wiki:scheduled_ingest",
+    ),
+    "doctor": Task(
+        "agentlogd doctor",
+        is_on=lambda config: config.doctor.enabled,
+        interval=lambda config: config.doctor.interval,
+        function="agentlogd.doctor:run_doctor",
+        is_check=True,
+    ),
+}
 
 
 class TaskResult(Struct):
@@ -56,7 +105,13 @@ def read_tasks() -> dict[str, TaskResult]:
     return (_LATEST.load_or_empty(latest_file())).tasks
 
 
-def record_task(name: TaskName, result: TaskResult) -> None:
+def scheduled_results(config: Config) -> dict[str, TaskResult]:
+    """Of the tasks that are on. One that has not run yet has an empty result."""
+    results = read_tasks()
+    return {name: results.get(name, TaskResult()) for name in TASKS if TASKS[name].is_on(config)}
+
+
+def record_task(name: str, result: TaskResult) -> None:
     lock = paths.state_folder() / "latest.lock"
     with locked(lock, "another run", wait_seconds=LOCK_WAIT_SECONDS):
         tasks = read_tasks()
@@ -70,7 +125,7 @@ def record_task(name: TaskName, result: TaskResult) -> None:
         _LATEST.save(latest_file(), _Latest(tasks=tasks | {name: result}))
 
 
-def run_task(name: TaskName, work: Callable[[], TaskResult]) -> TaskResult:
+def run_task(name: str, work: Callable[[], TaskResult]) -> TaskResult:
     """Do a task's work and record how it ended. An error is recorded, and raised again.
 
     Finding the lock taken is no failure: the run that holds it records its own result.

@@ -25,6 +25,7 @@ from agentlogd.log.folder import PASS_WAIT_SECONDS, LogFolder
 from agentlogd.log.old_lines import match_old_lines
 from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd.sources.process_pool import ProcessPool
+from agentlogd.sources.recent_files import RecentFiles
 from agentlogd_exporters import load_agent
 
 
@@ -68,6 +69,18 @@ class Exporter:
     @property
     def has_backlog(self) -> bool:
         return any(queue.has_backlog for queue in self.queues)
+
+    @property
+    def is_caught_up(self) -> bool:
+        return not any(queue.has_backlog or queue.wants_sweep for queue in self.queues)
+
+    @property
+    def recent_files(self) -> list[RecentFiles]:
+        return [queue.recent for queue in self.queues]
+
+    def backlog_bytes(self) -> dict[str, int]:
+        """For each agent that has a backlog."""
+        return {queue.agent.name: queue.backlog_bytes for queue in self.queues if queue.has_backlog}
 
     @property
     def feeds(self) -> list[AgentQueue]:

@@ -12,8 +12,8 @@ from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.tasks import failure, record_task
 from agentlogd.export.exporter import Exporter, ExportOptions
 from agentlogd.export.report import PassReport
-from agentlogd.health.heartbeat import enabled_stats, export_result, renew_heartbeat
-from agentlogd.health.stats import AgentStats, read_stats
+from agentlogd.health.heartbeat import renew_heartbeat
+from agentlogd.health.stats import AgentStats, enabled_stats, export_result, read_stats
 from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.log.old_lines import find_old_writer
 

@@ -7,12 +7,11 @@ from msgspec import Struct
 from agentlogd import __version__
 from agentlogd.core import paths
 from agentlogd.core.config import Config
-from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import JsonFormat
-from agentlogd.core.tasks import TaskResult, read_tasks
-from agentlogd.core.units import format_count, format_time
-from agentlogd.health.stats import AgentStats, read_stats
+from agentlogd.core.tasks import scheduled_results
+from agentlogd.core.units import format_time
+from agentlogd.health.stats import AgentStats, enabled_stats
 
 PROBLEM_KINDS = ("unreadable_sources", "unknown_types", "failing_tasks")
 
@@ -52,51 +51,26 @@ def write_heartbeat(heartbeat: Heartbeat) -> None:
     _HEARTBEAT.save(heartbeat_file(heartbeat.host), heartbeat)
 
 
-MAX_WARNINGS = 20
-
-
-def enabled_stats(config: Config) -> dict[str, AgentStats]:
-    facts = read_stats(config.output)
-    return {name: facts[name] for name in config.enabled_providers() if name in facts}
-
-
-def export_result(facts: dict[str, AgentStats]) -> TaskResult:
-    """An unreadable source makes the exit code 1, but the export has done all that it can."""
-    unreadable = [
-        f"{path}: {reason}" for known in facts.values() for path, reason in known.unreadable.items()
-    ]
-    if not unreadable:
-        return TaskResult()
-    return TaskResult(
-        exit_code=EXIT_FAILED,
-        problem=f"{format_count(len(unreadable), 'source')} cannot be read",
-        next_step="Repair each one, fix its permissions, or move it away.",
-        warnings=unreadable[:MAX_WARNINGS],
-    )
-
-
 def current_heartbeat(config: Config) -> Heartbeat | None:
     """Dated by the last export that succeeded; None before the first."""
-    facts = enabled_stats(config)
-    successes = [known.last_success for known in facts.values() if known.last_success]
+    stats = enabled_stats(config)
+    successes = [known.last_success for known in stats.values() if known.last_success]
     if not successes:
         return None
     changed_formats = (
         len(known.recent_unknown_types(config.provider(name).ignore_types))
         + bool(known.recent_unrecognized_results())
-        for name, known in facts.items()
+        for name, known in stats.items()
     )
     return Heartbeat(
         host=host_name(config),
         updated_at=format_time(max(successes)),
         version=__version__,
-        providers={name: _health(known) for name, known in facts.items() if known.installed},
+        providers={name: _health(known) for name, known in stats.items() if known.installed},
         problems={
-            "unreadable_sources": sum(len(known.unreadable) for known in facts.values()),
+            "unreadable_sources": sum(len(known.unreadable) for known in stats.values()),
             "unknown_types": sum(changed_formats),
-            "failing_tasks": sum(
-                result.failed for name, result in read_tasks().items() if config.schedules(name)
-            ),
+            "failing_tasks": sum(result.failed for result in scheduled_results(config).values()),
         },
     )
 
@@ -107,11 +81,11 @@ def renew_heartbeat(config: Config) -> None:
         write_heartbeat(heartbeat)
 
 
-def _health(facts: AgentStats) -> ProviderHealth:
+def _health(stats: AgentStats) -> ProviderHealth:
     return ProviderHealth(
-        last_success=format_time(facts.last_success) if facts.last_success else None,
-        calls=facts.total_calls,
-        held_calls=facts.held_calls,
-        backlog_files=facts.backlog_files,
-        backlog_bytes=facts.backlog_bytes,
+        last_success=format_time(stats.last_success) if stats.last_success else None,
+        calls=stats.total_calls,
+        held_calls=stats.held_calls,
+        backlog_files=stats.backlog_files,
+        backlog_bytes=stats.backlog_bytes,
     )

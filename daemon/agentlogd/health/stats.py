@@ -1,4 +1,4 @@
-"""The stored facts behind `status`, the metrics and the heartbeat.
+"""The figures behind `status`, the metrics and the heartbeat.
 
 A pass publishes them as one small file, so that nobody who asks has to wait for the cache.
 """
@@ -8,12 +8,16 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from agentlogd.core.config import Config
+from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.storage import JsonFormat
-from agentlogd.core.units import format_time
+from agentlogd.core.tasks import TaskResult
+from agentlogd.core.units import format_count, format_time
 from agentlogd.log.folder import LogFolder
 
 UNKNOWN_TYPE_MEMORY_SECONDS = 86_400
 MAX_UNKNOWN_TYPES = 50
+MAX_WARNINGS = 20
 
 # A counter's name and its two labels.
 CounterKey = tuple[str, str, str]
@@ -71,21 +75,41 @@ class AgentStats(Struct):
         self.lag_seconds = counters.get(("lag_ms", "", ""), 0) / 1000
 
 
-class _Facts(Struct):
+class _AllStats(Struct):
     providers: dict[str, AgentStats] = {}
 
 
-_STATS = JsonFormat(_Facts, version=1, durable=False, indented=False)
+_STATS = JsonFormat(_AllStats, version=1, durable=False, indented=False)
 
 
-def _facts_file(output: Path) -> Path:
+def _stats_file(output: Path) -> Path:
     return LogFolder(output).cache / "facts.json"
 
 
 def read_stats(output: Path) -> dict[str, AgentStats]:
     """By provider. One that no pass has looked at yet is absent."""
-    return (_STATS.load_or_empty(_facts_file(output))).providers
+    return _STATS.load_or_empty(_stats_file(output)).providers
 
 
 def write_stats(output: Path, providers: dict[str, AgentStats]) -> None:
-    _STATS.save(_facts_file(output), _Facts(providers))
+    _STATS.save(_stats_file(output), _AllStats(providers))
+
+
+def enabled_stats(config: Config) -> dict[str, AgentStats]:
+    stats = read_stats(config.output)
+    return {name: stats[name] for name in config.enabled_providers() if name in stats}
+
+
+def export_result(stats: dict[str, AgentStats]) -> TaskResult:
+    """An unreadable source makes the exit code 1, but the export has done all that it can."""
+    unreadable = [
+        f"{path}: {reason}" for known in stats.values() for path, reason in known.unreadable.items()
+    ]
+    if not unreadable:
+        return TaskResult()
+    return TaskResult(
+        exit_code=EXIT_FAILED,
+        problem=f"{format_count(len(unreadable), 'source')} cannot be read",
+        next_step="Repair each one, fix its permissions, or move it away.",
+        warnings=unreadable[:MAX_WARNINGS],
+    )

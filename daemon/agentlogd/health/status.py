@@ -1,29 +1,33 @@
-"""How agentlogd is doing, from stored facts. `status` and the daemon's page both show this."""
+"""How agentlogd is doing, and what needs attention. `status` and the daemon's page show this."""
 
 import os
 import time
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from agentlogd.core.config import HOUR, Config
+from agentlogd.core import paths
+from agentlogd.core.config import HOUR, MINUTE, Config
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.host_identity import host_name
-from agentlogd.core.tasks import TaskName, TaskResult, read_tasks
-from agentlogd.core.units import format_duration, format_size, format_time, parse_time
+from agentlogd.core.tasks import TASKS, TaskResult, read_tasks
+from agentlogd.core.units import format_count, format_duration, format_size, format_time, parse_time
 from agentlogd.health.heartbeat import PROBLEM_KINDS
 from agentlogd.health.hosts import HostHealth, host_health
 from agentlogd.health.stats import AgentStats, read_stats
 from agentlogd.log.daemon import Answer, RunningDaemon, ask_daemon, running_daemon
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.reader_versions import needs_correction
-from agentlogd.service.managers import ServiceState, service_state
+from agentlogd.service.managers import MANAGERS, ServiceState, service_state
 from agentlogd_exporters import PROVIDERS, load_agent
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 ACTIVITY_HOURS = 48
-# For these, exit code 1 is their report, and no fault of their own.
-CHECKS = ("audit", "doctor")
 
 TaskState = Literal["off", "not run yet", "ok", "findings", "incomplete", "failed"]
 
@@ -88,7 +92,7 @@ class Status(Struct):
 
 
 def read_status(config: Config) -> Status:
-    daemon, facts, results = running_daemon(config.output), read_stats(config.output), read_tasks()
+    daemon, stats, results = running_daemon(config.output), read_stats(config.output), read_tasks()
     host = host_name(config)
     return Status(
         host=host,
@@ -98,10 +102,10 @@ def read_status(config: Config) -> Status:
         daemon=daemon,
         service=service_state(),
         sweep_interval=config.sweep_interval,
-        providers={name: _agent(config, name, facts.get(name)) for name in PROVIDERS},
-        tasks={name: _task(config, name, results.get(name)) for name in get_args(TaskName)},
+        providers={name: _agent(config, name, stats.get(name)) for name in PROVIDERS},
+        tasks={name: _task(config, name, results.get(name)) for name in TASKS},
         hosts={other.host: _host(other) for other in host_health(config) if other.host != host},
-        activity=_activity([facts[name] for name in config.enabled_providers() if name in facts]),
+        activity=_activity([stats[name] for name in config.enabled_providers() if name in stats]),
     )
 
 
@@ -112,37 +116,37 @@ def _state(daemon: RunningDaemon | None, output: Path) -> Answer | Literal["stop
     return "silent" if LogFolder(output).daemon_is_running() else "stopped"
 
 
-def _agent(config: Config, name: str, facts: AgentStats | None) -> AgentStatus:
+def _agent(config: Config, name: str, stats: AgentStats | None) -> AgentStatus:
     settings, agent = config.provider(name), load_agent(name)
-    if facts is None:
+    if stats is None:
         roots = [str(root) for root in config.roots(agent)]
-        facts = AgentStats(roots, installed=any(map(os.path.exists, roots)))
+        stats = AgentStats(roots, installed=any(map(os.path.exists, roots)))
     return AgentStatus(
-        state="off" if not settings.enabled else "found" if facts.installed else "not found",
-        roots=facts.roots,
-        calls=facts.total_calls,
-        last_success=format_time(facts.last_success) if facts.last_success else None,
-        backlog_files=facts.backlog_files,
-        backlog_bytes=facts.backlog_bytes,
-        held_calls=facts.held_calls,
-        skipped_records=facts.skipped,
-        unreadable_sources=facts.unreadable,
-        unknown_types=facts.recent_unknown_types(settings.ignore_types),
-        unrecognized_results=facts.recent_unrecognized_results(),
-        empty_roots=facts.empty_roots,
+        state="off" if not settings.enabled else "found" if stats.installed else "not found",
+        roots=stats.roots,
+        calls=stats.total_calls,
+        last_success=format_time(stats.last_success) if stats.last_success else None,
+        backlog_files=stats.backlog_files,
+        backlog_bytes=stats.backlog_bytes,
+        held_calls=stats.held_calls,
+        skipped_records=stats.skipped,
+        unreadable_sources=stats.unreadable,
+        unknown_types=stats.recent_unknown_types(settings.ignore_types),
+        unrecognized_results=stats.recent_unrecognized_results(),
+        empty_roots=stats.empty_roots,
         needs_correction=needs_correction(LogFolder(config.output), agent),
     )
 
 
 def _task(config: Config, name: str, result: TaskResult | None) -> TaskStatus:
-    if not config.schedules(name):
+    if not TASKS[name].is_on(config):
         return TaskStatus("off")
     if result is None:
         return TaskStatus("not run yet")
     state: TaskState
     if result.failed:
         state = "failed"
-    elif result.exit_code == EXIT_FAILED and name in CHECKS:
+    elif result.exit_code == EXIT_FAILED and TASKS[name].is_check:
         state = "findings"
     else:
         state = "incomplete" if result.exit_code else "ok"
@@ -158,12 +162,159 @@ def _host(health: HostHealth) -> HostStatus:
     )
 
 
-def _activity(facts: list[AgentStats]) -> list[Hour]:
+def _activity(stats: list[AgentStats]) -> list[Hour]:
     this_hour = time.time() // HOUR * HOUR
     hours = []
     for hours_ago in reversed(range(ACTIVITY_HOURS)):
         start = format_time(this_hour - hours_ago * HOUR)
-        tallies = [known.hours.get(start[:13], {}) for known in facts]
+        tallies = [known.hours.get(start[:13], {}) for known in stats]
         calls = sum(sum(by_status.values()) for by_status in tallies)
         hours.append(Hour(start, calls, sum(by_status.get("error", 0) for by_status in tallies)))
     return hours
+
+
+STALE_SECONDS = 15 * MINUTE
+STALE_SWEEPS = 3
+# A first import of years of history takes minutes.
+IMPORT_SECONDS = HOUR
+# The last heartbeat of a retired host must not be a concern for ever.
+NEWS_SECONDS = 26 * HOUR
+
+
+class Concern(Struct):
+    """`problem` and `next_step` go on the page, so they hold no path and nothing from a file."""
+
+    problem: str
+    next_step: str
+    details: list[str] = []
+
+
+def find_concerns(status: Status) -> list[Concern]:
+    concerns = [*_of_daemon(status)]
+    for name, agent in status.providers.items():
+        if agent.state != "off":
+            concerns += _of_agent(status, name, agent)
+    for name, task in status.tasks.items():
+        concerns += _of_task(name, task)
+    for name, host in status.hosts.items():
+        concerns += _of_host(status, name, host)
+    return concerns
+
+
+def find_notes(status: Status) -> list[Concern]:
+    """What is worth doing, though nothing is failing."""
+    agents = {name: agent for name, agent in status.providers.items() if agent.state != "off"}
+    notes = [
+        Concern(
+            f"{name}: {format_count(len(agent.empty_roots), 'configured root')} with no session",
+            f"Check providers.{name}.roots in the config.",
+            [*map(paths.abbreviated, agent.empty_roots)],
+        )
+        for name, agent in agents.items()
+        if agent.empty_roots
+    ]
+    if older := [name for name, agent in agents.items() if agent.needs_correction]:
+        problem = f"An older release wrote records of {', '.join(older)}; some may be wrong"
+        notes.append(Concern(problem, "`agentlogd --once --all` will correct older records."))
+    return notes
+
+
+def all_clear(status: Status) -> str:
+    """What to say when there is no concern."""
+    checks = [name for name, task in status.tasks.items() if task.state == "findings"]
+    if checks:
+        return f"All is working, and there are findings from {' and '.join(checks)}"
+    return "Nothing needs attention"
+
+
+def _of_daemon(status: Status) -> Iterator[Concern]:
+    manager = status.service and MANAGERS[status.service.kind]
+    restart = f"run `{manager.restart_command}`" if manager else "restart the daemon"
+    if status.state == "stuck":
+        next_step = f"Check for a hung disk or network mount, then {restart}."
+        yield Concern("The export makes no progress", next_step)
+    elif status.state == "silent":
+        next_step = f"If that lasts, check the free disk space, then {restart}."
+        yield Concern("The daemon does not answer", next_step)
+    elif status.state == "stopped" and status.service:
+        overrides = status.service.overrides
+        again = "again, with the same options" if overrides.words else "again"
+        yield Concern(
+            "The service is installed, but no daemon is running",
+            f"Run `agentlogd service install` {again}; it says why if the daemon cannot start.",
+            [overrides.install_command] if overrides.words else [],
+        )
+    elif status.state == "stopped":
+        yield Concern("No daemon is running", "Run `agentlogd service install`.")
+
+
+def _of_agent(status: Status, name: str, agent: AgentStatus) -> Iterator[Concern]:
+    if unreadable := agent.unreadable_sources:
+        yield Concern(
+            f"{name}: {format_count(len(unreadable), 'source')} cannot be read",
+            "Repair each one, fix its permissions, or move it away.",
+            [f"{paths.abbreviated(path)}: {reason}" for path, reason in unreadable.items()],
+        )
+    if agent.state != "found":
+        return
+    if unknown := agent.unknown_types:
+        yield Concern(
+            f"{name}: {format_count(len(unknown), 'unknown record type')} in the last day,"
+            " so its format may have changed",
+            f"Upgrade agentlogd. List any that hold no calls in providers.{name}.ignore_types.",
+            unknown,
+        )
+    if unrecognized := agent.unrecognized_results:
+        yield Concern(
+            f"{name}: {format_count(unrecognized, 'result')} of no known shape in the last day,"
+            " so its format may have changed",
+            "Upgrade agentlogd, then run `agentlogd --once --all`. Until then they are `unknown`.",
+        )
+    if status.daemon and status.state == "running":
+        waited = min(map(status.age, filter(None, (status.daemon.started_at, agent.last_success))))
+        patience = IMPORT_SECONDS if agent.backlog_files else STALE_SECONDS
+        if waited > max(patience, STALE_SWEEPS * status.sweep_interval):
+            yield Concern(
+                f"{name}: no export has finished for {format_duration(waited)}",
+                "Check the free disk space, and read the daemon's log.",
+                [paths.abbreviated(paths.daemon_log())],
+            )
+
+
+def _of_task(name: str, task: TaskStatus) -> Iterator[Concern]:
+    # What an export leaves undone is told for each agent.
+    if task.state == "failed" or (task.state == "incomplete" and name != "export"):
+        yield Concern(
+            f"The {name} task {'failed' if task.state == 'failed' else 'left work undone'}",
+            f"Follow the task's next step, then run `{TASKS[name].command}`.",
+        )
+
+
+def _of_host(status: Status, name: str, host: HostStatus) -> Iterator[Concern]:
+    if host.overdue:
+        yield Concern(
+            f"Host {name} is silent (last heartbeat: {status.ago(host.last_heartbeat)})",
+            f"Run `agentlogd status` there, or `agentlogd archive hosts --retire {name}` here.",
+        )
+    elif host.problems and host.last_heartbeat and status.age(host.last_heartbeat) < NEWS_SECONDS:
+        kinds = ", ".join(kind.replace("_", " ") for kind in host.problems)
+        yield Concern(f"Host {name} reports {kinds}", "Run `agentlogd status` there.")
+
+
+def status_page(config: Config) -> str:
+    """Anyone who can reach the port can read it, so it shows only counts."""
+    status = read_status(config)
+    return _template().render(
+        status=status, concerns=find_concerns(status), all_clear=all_clear(status)
+    )
+
+
+@cache
+def _template() -> "Template":
+    import jinja2  # Most daemons are never asked for their page.
+
+    loader = jinja2.PackageLoader("agentlogd.health")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    return environment.get_template("status.html")

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from agentlogd.review.ledger import OxSession
-from agentlogd.summarizer import Call, Entry, Said
+from agentlogd.summarizer import InputCall, InputMessage, InputStep
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Status
@@ -21,7 +21,7 @@ _START_OR_STOP = re.compile(
 )
 
 
-def read_entries(path: Path) -> Iterator[Entry]:
+def read_entries(path: Path) -> Iterator[InputStep]:
     """Raises OSError or UnreadableError."""
     return map(_entry, _records(path))
 
@@ -57,17 +57,17 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
                 yield record
 
 
-def _entry(record: dict[str, Any]) -> Entry:
+def _entry(record: dict[str, Any]) -> InputStep:
     kind, seq = record.get("type"), integer(record.get("seq"))
     content = _text(record.get("content"))
     if kind == "tool":
         output = "\n".join(filter(None, dict.fromkeys([content, _text(record.get("tool_output"))])))
         status: Status = "error" if record.get("is_error") else "unknown"
         tool, arguments = _text(record.get("tool_name")), _text(record.get("tool_input"))
-        return Call(tool, arguments, output, status, seq)
+        return InputCall(tool, arguments, output, status, seq)
     if kind in ("user", "assistant"):
-        return Said(kind, content, seq)
-    return Said("system", content or _text(record), seq)
+        return InputMessage(kind, content, seq)
+    return InputMessage("system", content or _text(record), seq)
 
 
 def _text(value: object) -> str:

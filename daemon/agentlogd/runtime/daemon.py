@@ -4,6 +4,7 @@ import logging
 import os
 import select
 import signal
+import socket
 import sys
 import time
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from typing import NoReturn
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+import agentlogd
 from agentlogd import __version__
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
@@ -20,11 +22,9 @@ from agentlogd.core.units import format_time
 from agentlogd.log.daemon import RunningDaemon, announce, withdraw
 from agentlogd.log.folder import LogFolder
 from agentlogd.runtime import journal
-from agentlogd.runtime.clock import Clock
 from agentlogd.runtime.metrics import Collector
-from agentlogd.runtime.scheduler import Scheduler
+from agentlogd.runtime.scheduler import Clock, Scheduler
 from agentlogd.runtime.server import Reply, Routes, Server
-from agentlogd.runtime.supervisor import Installation, Notifier, service_manager
 from agentlogd.runtime.worker import Worker
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -33,6 +33,8 @@ CHECK_SECONDS = 2.0
 # A scrape gives up the interpreter at each file that it reads, and waits this long to get it back
 # from a busy worker.
 SWITCH_SECONDS = 0.001
+# The unit and the plist set it, to `systemd` and `launchd`.
+MANAGER_VARIABLE = "AGENTLOGD_SERVICE"
 
 
 def run(config: Config, providers: Sequence[str]) -> NoReturn:
@@ -62,7 +64,7 @@ class _Daemon:
         self._folder = LogFolder(config.output)
         self._locks = locks
         self._notifier = Notifier()
-        self._installation = Installation()
+        self._package = InstalledPackage()
         self._clock = Clock()
         self._clock_jumps = 0
         self._worker = Worker(config, providers, self._clock.asleep_since)
@@ -72,16 +74,16 @@ class _Daemon:
         self._server = Server(config.listen, routes) if config.listen else None
         address = str(self._server.address) if self._server else None
         now = format_time(time.time())
-        self._presence = RunningDaemon(os.getpid(), __version__, now, address, service_manager())
+        self._note = RunningDaemon(os.getpid(), __version__, now, address, service_manager())
         self.check_seconds = min(
             CHECK_SECONDS, self._notifier.watchdog_seconds / 3 or CHECK_SECONDS
         )
 
     def start(self) -> None:
-        output, address = self._folder.path, self._presence.address
+        output, address = self._folder.path, self._note.address
         journal.info("started", version=__version__, pid=os.getpid(), output=output, listen=address)
         with suppress(OSError):  # On a full disk, the daemon should start and say so.
-            announce(output, self._presence)
+            announce(output, self._note)
         self._worker.start()
         self._scheduler.start()
         if self._server:
@@ -101,7 +103,7 @@ class _Daemon:
             self._scheduler.run_everything_now()
         if not self._folder.presence.exists():
             self._claim_again()
-        return "upgraded" if service_manager() and self._installation.was_upgraded() else None
+        return "upgraded" if service_manager() and self._package.was_upgraded() else None
 
     def stop(self) -> None:
         self._notifier.send("STOPPING=1")
@@ -115,7 +117,7 @@ class _Daemon:
         with suppress(OSError):
             if not self._folder.daemon_is_running():
                 self._locks.enter_context(self._folder.daemon_lock())
-            announce(self._folder.path, self._presence)
+            announce(self._folder.path, self._note)
 
 
 def _stop_requests() -> int:
@@ -136,7 +138,7 @@ def _wait_for(stop_requests: int, seconds: float) -> str | None:
 
 def _routes(config: Config, worker: Worker, collector: Collector) -> Routes:
     def page() -> Reply:
-        from agentlogd.health.page import status_page
+        from agentlogd.health.status import status_page
 
         return Reply(status_page(config).encode(), "text/html; charset=utf-8")
 
@@ -149,3 +151,42 @@ def _routes(config: Config, worker: Worker, collector: Collector) -> Routes:
         return Reply(b"ok\n")
 
     return {"/": page, "/metrics": metrics, "/healthz": health}
+
+
+def service_manager() -> str | None:
+    return os.environ.get(MANAGER_VARIABLE)
+
+
+class Notifier:
+    """systemd's notification protocol. Without systemd, it does nothing."""
+
+    def __init__(self) -> None:
+        # Taken out of the environment, so that no child speaks for the daemon.
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self.watchdog_seconds = int(os.environ.pop("WATCHDOG_USEC", "0")) / 1e6
+
+    def send(self, message: str) -> None:
+        if self._address:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
+
+
+class InstalledPackage:
+    """Notices that the package has been replaced under the running daemon."""
+
+    def __init__(self) -> None:
+        self._at_start = self._last_seen = self._stamp()
+
+    def was_upgraded(self) -> bool:
+        """True once the new files have stood for two looks in a row, so the installer is done."""
+        before, self._last_seen = self._last_seen, self._stamp()
+        return self._last_seen == before and before not in (None, self._at_start)
+
+    @staticmethod
+    def _stamp() -> tuple[int, int] | None:
+        try:
+            info = os.stat(agentlogd.__file__)
+        except OSError:
+            return None
+        return info.st_ino, info.st_mtime_ns

@@ -1,4 +1,4 @@
-"""The Prometheus metrics, made at each scrape from stored facts."""
+"""The Prometheus metrics, made at each scrape from stored stats."""
 
 import time
 from collections import Counter
@@ -19,14 +19,13 @@ from agentlogd import __version__, doctor
 from agentlogd.core.config import Config
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import write_file
-from agentlogd.core.tasks import TaskResult, read_tasks
+from agentlogd.core.tasks import TaskResult, scheduled_results
 from agentlogd.core.units import time_or_zero
 from agentlogd.export.counters import LAG_BUCKETS
-from agentlogd.health.heartbeat import PROBLEM_KINDS, enabled_stats, heartbeat_file, read_heartbeat
+from agentlogd.health.heartbeat import PROBLEM_KINDS, heartbeat_file, read_heartbeat
 from agentlogd.health.hosts import host_health
-from agentlogd.health.stats import AgentStats
+from agentlogd.health.stats import AgentStats, enabled_stats
 from agentlogd.log.record import STATUSES
-from agentlogd.runtime.tasks import FUNCTIONS
 from agentlogd_exporters.events import COMMON_TOOLS, STATUS_OF_REASON
 
 PREFIX = "agentlogd_"
@@ -57,14 +56,12 @@ class Collector:
     def collect(self) -> Iterator[Metric]:
         config = self._config
         # An agent that is not installed, or a task that is off, has no series to raise an alarm.
-        facts = enabled_stats(config)
-        facts = {name: known for name, known in facts.items() if known.installed or known.calls}
-        recorded = read_tasks()
-        names = filter(config.schedules, ("export", *FUNCTIONS))
-        tasks: dict[str, TaskResult] = {name: recorded.get(name, TaskResult()) for name in names}
+        stats = enabled_stats(config)
+        stats = {name: known for name, known in stats.items() if known.installed or known.calls}
+        tasks = scheduled_results(config)
         yield _gauge("build_info", "The version that is running.", "version", {(__version__,): 1})
-        yield from self._freshness(facts, tasks)
-        yield from _export_metrics(facts)
+        yield from self._freshness(stats, tasks)
+        yield from _export_metrics(stats)
         yield from _task_metrics(tasks)
         yield from self._host_metrics()
         yield _gauge(
@@ -75,12 +72,12 @@ class Collector:
         )
 
     def _freshness(
-        self, facts: dict[str, AgentStats], tasks: dict[str, TaskResult]
+        self, stats: dict[str, AgentStats], tasks: dict[str, TaskResult]
     ) -> Iterator[Metric]:
         """Before a first success the time is 0, and the age counts from when the work began."""
         succeeded: dict[tuple[str, ...], float] = {}
         began: dict[tuple[str, ...], float] = {}
-        for provider, known in facts.items():
+        for provider, known in stats.items():
             succeeded["export", provider] = known.last_success or 0
             began["export", provider] = known.first_seen or self._started_at
         for name in tasks.keys() - {"export"}:
@@ -132,7 +129,7 @@ class Collector:
         )
 
 
-def _export_metrics(facts: dict[str, AgentStats]) -> Iterator[Metric]:
+def _export_metrics(stats: dict[str, AgentStats]) -> Iterator[Metric]:
     for name, meaning, value_of in (
         (
             "extractor_backlog_files",
@@ -143,17 +140,17 @@ def _export_metrics(facts: dict[str, AgentStats]) -> Iterator[Metric]:
         ("held_calls", "Calls that wait for their result.", lambda f: f.held_calls),
         ("unreadable_sources", "Sources that cannot be read.", lambda f: len(f.unreadable)),
     ):
-        yield _gauge(name, meaning, "provider", {(key,): value_of(facts[key]) for key in facts})
+        yield _gauge(name, meaning, "provider", {(key,): value_of(stats[key]) for key in stats})
     calls: Samples = {
         (provider, tool, status): known.calls.get(tool, {}).get(status, 0)
-        for provider, known in facts.items()
+        for provider, known in stats.items()
         for tool in (*COMMON_TOOLS, "other")
         for status in STATUSES
     }
     yield _counter("tool_calls", "Tool calls in the log.", "provider tool status", calls)
     stopped: Samples = {
         (provider, reason): known.remarks.get(reason, 0)
-        for provider, known in facts.items()
+        for provider, known in stats.items()
         for reason in STATUS_OF_REASON
     }
     yield _counter(
@@ -163,28 +160,28 @@ def _export_metrics(facts: dict[str, AgentStats]) -> Iterator[Metric]:
         "unrecognized_results",
         "Results that fit no known shape.",
         "provider",
-        {(provider,): known.remarks.get("unrecognized", 0) for provider, known in facts.items()},
+        {(provider,): known.remarks.get("unrecognized", 0) for provider, known in stats.items()},
     )
     tokens: Samples = {
         (provider, model, kind): number
-        for provider, known in facts.items()
+        for provider, known in stats.items()
         for model, by_kind in known.tokens.items()
         for kind, number in by_kind.items()
     }
     yield _counter("tokens", "Tokens in the log.", "provider model kind", tokens)
     skipped: Samples = {
         (provider, reason): known.skipped.get(reason, 0)
-        for provider, known in facts.items()
+        for provider, known in stats.items()
         for reason in SKIP_REASONS
     }
     yield _counter("skipped_records", "What the readers passed over.", "provider reason", skipped)
-    yield _lag_histogram(facts.values())
+    yield _lag_histogram(stats.values())
 
 
-def _lag_histogram(facts: Iterable[AgentStats]) -> Metric:
+def _lag_histogram(stats: Iterable[AgentStats]) -> Metric:
     counts: Counter[str] = Counter()
     total_seconds = 0.0
-    for known in facts:
+    for known in stats:
         counts.update(known.lag_buckets)
         total_seconds += known.lag_seconds
     cumulative = accumulate(counts[str(limit)] for limit in LAG_BUCKETS)

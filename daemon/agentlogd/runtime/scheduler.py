@@ -1,7 +1,12 @@
 """What the daemon does by the clock."""
 
+import pickle
+import subprocess
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -9,22 +14,28 @@ from apscheduler.events import EVENT_JOB_ERROR, JobExecutionEvent
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from agentlogd.core.config import HOUR, MINUTE, Config
-from agentlogd.core.errors import explain
+from agentlogd.core.errors import EXIT_LOCKED, AgentlogdError, explain
+from agentlogd.core.processes import end_process_group, own_module_command
+from agentlogd.core.tasks import TASKS, TaskResult, failure, read_tasks, record_task
+from agentlogd.core.units import time_or_zero
 from agentlogd.health.heartbeat import renew_heartbeat
 from agentlogd.runtime import journal
 from agentlogd.runtime.metrics import Collector
-from agentlogd.runtime.tasks import FUNCTIONS, ScheduledTask
 from agentlogd.runtime.worker import Worker
 
 HEARTBEAT_SECONDS = 20.0
 TASK_CHECK_SECONDS = 10.0
 FIRST_RUN_SECONDS = 2.0
+RETRY_SECONDS = 15 * MINUTE
+TIME_LIMIT_SECONDS = 6 * HOUR
+SMALLEST_JUMP_SECONDS = 2.0
+REMEMBERED_SLEEPS = 1000
 
 
 class Scheduler:
     def __init__(self, config: Config, worker: Worker, collector: Collector) -> None:
         self._worker = worker
-        self._indexed_changes = -1
+        self._indexed_slices = -1
         self._indexed_at = time.monotonic()
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
@@ -37,8 +48,8 @@ class Scheduler:
         self._every(MINUTE, "extractor", collector.refresh_extractor_backlogs, next_run_time=soon)
         self._tasks = [
             ScheduledTask(name, config, self._index_has_work if name == "index" else self._is_calm)
-            for name in FUNCTIONS
-            if config.schedules(name)
+            for name, task in TASKS.items()
+            if task.function and task.is_on(config)
         ]
         for task in self._tasks:
             seconds = min(task.interval, TASK_CHECK_SECONDS)
@@ -67,13 +78,115 @@ class Scheduler:
 
     def _index_has_work(self) -> bool:
         """The hourly run is for what an `--once` has read in the daemon's place."""
-        is_current = self._indexed_changes == self._worker.changes
+        is_current = self._indexed_slices == self._worker.slices_read
         if not self._is_calm() or (is_current and time.monotonic() - self._indexed_at < HOUR):
             return False
-        self._indexed_changes, self._indexed_at = self._worker.changes, time.monotonic()
+        self._indexed_slices, self._indexed_at = self._worker.slices_read, time.monotonic()
         return True
 
 
 def _log_error(event: JobExecutionEvent) -> None:
     error = explain(event.exception)
     journal.error("job_failed", job=event.job_id, problem=error.problem, next_step=error.next_step)
+
+
+class ScheduledTask:
+    """Due by the wall clock and the last recorded run, so neither sleep nor a restart delays it."""
+
+    def __init__(self, name: str, config: Config, has_work: Callable[[], bool]) -> None:
+        self.name = name
+        self.interval = TASKS[name].interval(config)
+        self._config = config
+        self._has_work = has_work
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stopping = threading.Event()
+        self._note(read_tasks().get(name))
+
+    def run_if_due(self) -> None:
+        # A run that seems to lie in the future was made before the clock was set back.
+        is_due = not 0 <= time.time() - self._finished_at < self._pause
+        if is_due and not self._stopping.is_set() and self._has_work():
+            self._run()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if process := self._process:
+            with suppress(ProcessLookupError):
+                process.terminate()
+
+    def _note(self, result: TaskResult | None) -> None:
+        self._finished_at = time_or_zero(result.finished_at) if result else 0
+        self._pause = (
+            min(self.interval, RETRY_SECONDS) if result and result.failed else self.interval
+        )
+
+    def _run(self) -> None:
+        before = read_tasks().get(self.name)
+        self._finished_at, self._pause = time.time(), min(self.interval, MINUTE)
+        exit_code = self._run_child()
+        if exit_code == EXIT_LOCKED or self._stopping.is_set():
+            return
+        result = read_tasks().get(self.name)
+        if result is None or result == before:
+            problem = f"the {self.name} task ended with status {exit_code}, and left no result"
+            next_step = "Check free memory and disk space, and run its command by hand."
+            result = failure(AgentlogdError(problem, next_step), self.name)
+            record_task(self.name, result)
+        self._note(result)
+        self._log(result)
+
+    def _run_child(self) -> int:
+        self._process = process = subprocess.Popen(
+            own_module_command("agentlogd.runtime.task_process"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            process.communicate(pickle.dumps((self.name, self._config)), TIME_LIMIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            end_process_group(process)
+        self._process = None
+        return process.wait()
+
+    def _log(self, result: TaskResult) -> None:
+        advice = {"problem": result.problem, "next_step": result.next_step}
+        if result.failed:
+            journal.error("task_failed", task=self.name, phase=result.phase, **advice)
+            return
+        journal.recovered("task_failed", task=self.name)
+        if result.exit_code:
+            journal.warning("task_findings", task=self.name, **advice)
+        elif result.warnings:
+            journal.warning("task_warning", task=self.name, problem=result.warnings[0])
+
+
+class Clock:
+    """Notices when the machine has slept or its clock was set back.
+
+    The monotonic clock stands still during sleep, on Linux and macOS alike, so both show as a gap
+    between it and the wall clock.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._offset = time.time() - time.monotonic()
+        self._sleeps: deque[tuple[float, float]] = deque(maxlen=REMEMBERED_SLEEPS)
+        self._jumps = 0
+
+    def jumps(self) -> int:
+        """How often the wall clock has jumped so far, either way."""
+        with self._lock:
+            now = time.time()
+            offset = now - time.monotonic()
+            jump, self._offset = offset - self._offset, offset
+            if jump > SMALLEST_JUMP_SECONDS:
+                self._sleeps.append((now - jump, now))
+            self._jumps += abs(jump) > SMALLEST_JUMP_SECONDS
+            return self._jumps
+
+    def asleep_since(self, moment: float) -> float:
+        self.jumps()  # The caller may be the first to wake.
+        with self._lock:
+            return sum(max(end - max(start, moment), 0) for start, end in self._sleeps)

@@ -1,4 +1,7 @@
-"""File events, as hints. Only the folders in use are watched, and none of them recursively."""
+"""Finding what has changed, by file events and by polling.
+
+Events are only hints. The folders in use are watched, and none of them recursively.
+"""
 
 import errno
 import os
@@ -11,11 +14,13 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
+from agentlogd.core.config import Config
 from agentlogd.runtime import journal
-from agentlogd.sources.recent_files import RecentFiles
+from agentlogd.sources.recent_files import MAX_WATCHED_FOLDERS, RecentFiles
 
 # watchdog starts a thread for each. Hundreds at once would keep live sessions waiting.
 WATCHES_AT_A_TIME = 16
+POLLS_PER_THOROUGH_POLL = 20
 # The same filter for every watch, since watches of one folder share a mask. It leaves out the
 # events that our own reads cause.
 EVENTS: list[type[events.FileSystemEvent]] = [
@@ -89,28 +94,57 @@ class Watcher:
         return added > 0
 
 
-POLLS_PER_THOROUGH_POLL = 20
+class ChangedPaths:
+    """Collects events and polls for the worker, and calls `wake` when an event has come."""
 
-
-class Poller:
-    def __init__(self, activities: list[RecentFiles], interval: float) -> None:
-        self.due_at = time.monotonic() + interval
-        self._activities = activities
-        self._interval = interval
+    def __init__(
+        self,
+        agents: list[RecentFiles],
+        config: Config,
+        wake: Callable[[], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self.poll_at = time.monotonic() + config.poll_interval
+        self._agents = agents
+        self._interval = config.poll_interval
+        self._wake = wake
+        self._watcher = Watcher(self._add, on_lost) if config.watch else None
+        self._paths: set[str] = set()
         self._rounds = 0
 
-    def hurry(self) -> None:
-        """Make the next poll a thorough one, and due now."""
-        self.due_at, self._rounds = 0, -1
+    def take(self) -> list[str]:
+        if time.monotonic() >= self.poll_at:
+            self._paths.update(self._poll())
+        return [self._paths.pop() for _ in range(len(self._paths))]
 
-    def poll(self, is_watching: bool) -> list[str]:
-        """The paths that have changed; none unless a poll is due."""
-        if (now := time.monotonic()) < self.due_at:
-            return []
+    def renew_watches(self) -> None:
+        """Watch the folders that were used last."""
+        if self._watcher is None:
+            return
+        ranked = [
+            (used_at, folder, stamp.inode)
+            for agent in self._agents
+            for folder, used_at in agent.recent_folders.items()
+            if (stamp := agent.folders.get(folder))
+        ]
+        ranked.sort(key=lambda row: row[0], reverse=True)
+        inodes = {folder: inode for _, folder, inode in ranked[:MAX_WATCHED_FOLDERS]}
+        if self._watcher.watch_only(inodes):
+            # What was written before a watch began raised no event: poll now, and thoroughly.
+            self.poll_at, self._rounds = 0, -1
+
+    def _add(self, path: str) -> None:
+        self._paths.add(path)
+        self._wake()
+
+    def _poll(self) -> list[str]:
         # Where watches see every write, only a new root needs more than every fourth interval.
-        pace = 2 if is_watching else 1
-        self.due_at = now + pace * self._interval
+        pace = 2 if self._watcher and self._watcher.sees_every_write else 1
+        self.poll_at = time.monotonic() + pace * self._interval
         self._rounds += 1
         polls, is_between = divmod(self._rounds, pace)
-        due = (agent for agent in self._activities if not is_between or agent.has_new_root())
-        return [path for agent in due for path in agent.poll(polls % POLLS_PER_THOROUGH_POLL == 0)]
+        due = (agent for agent in self._agents if not is_between or agent.has_new_root())
+        paths = [path for agent in due for path in agent.poll(polls % POLLS_PER_THOROUGH_POLL == 0)]
+        if self._rounds == 0:
+            self.renew_watches()  # They are added a few at a time.
+        return paths

@@ -1,7 +1,7 @@
 """Summaries of whole sessions, by a command of the user's choice: `docs/guides/summarizer.md`."""
 
-from agentlogd.summarizer.entries import Call, Entry, Said
-from agentlogd.summarizer.program import (
+from agentlogd.summarizer.inputs import InputCall, InputMessage, InputStep
+from agentlogd.summarizer.requests import (
     SummarizerError,
     SummarizerMissingError,
     SummarizerTimeoutError,
@@ -9,9 +9,9 @@ from agentlogd.summarizer.program import (
 from agentlogd.summarizer.synthesis import Summarizer, Summary, load_summarizer
 
 __all__ = [
-    "Call",
-    "Entry",
-    "Said",
+    "InputCall",
+    "InputMessage",
+    "InputStep",
     "Summarizer",
     "SummarizerError",
     "SummarizerMissingError",

@@ -12,7 +12,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from agentlogd.summarizer.entries import Call, Entry, Said, with_texts
+from agentlogd.summarizer.inputs import InputCall, InputMessage, InputStep, with_texts
 
 WHOLE_ENTRIES_AT_EACH_END = 3
 LINES_AT_EACH_END = 40
@@ -33,10 +33,10 @@ _OUTER_PYTHON_FRAMES = re.compile(r'^(?:  File "[^\n]*+\n(?:    [^\n]*+\n)*+(?= 
 _OUTER_FRAMES = re.compile(r"^([ \t]++at [^\n]*\d\)?)(?:\n[ \t]++at [^\n]*[\d)]$)++", re.M)
 
 
-def shrink(entries: Iterable[Entry]) -> Iterator[Entry]:
+def shrink(entries: Iterable[InputStep]) -> Iterator[InputStep]:
     """The same entries, smaller. Each must have its `seq`."""
     repeats = _Repeats()
-    last: deque[Entry] = deque()
+    last: deque[InputStep] = deque()
     for position, entry in enumerate(entries):
         entry = with_texts(entry, _without_encoded_data)
         if position < WHOLE_ENTRIES_AT_EACH_END:
@@ -63,11 +63,11 @@ class _Repeats:
         return text
 
 
-def _shrink_entry(entry: Entry, repeats: _Repeats) -> Entry:
+def _shrink_entry(entry: InputStep, repeats: _Repeats) -> InputStep:
     def reminded_once(text: str) -> str:
         return _REMINDER.sub(lambda reminder: repeats.once(reminder[0], entry.seq), text)
 
-    if isinstance(entry, Said):
+    if isinstance(entry, InputMessage):
         text = repeats.once(entry.text, entry.seq) if entry.role == "system" else entry.text
         return replace(entry, text=reminded_once(text))
     output = reminded_once(entry.output)
@@ -101,7 +101,7 @@ def _quiet_lines(output: str) -> list[str]:
     return [f"{line} [{times} times]" if line and times > 1 else line for line, times in counted]
 
 
-def _cut_middle(lines: list[str], call: Call) -> list[str]:
+def _cut_middle(lines: list[str], call: InputCall) -> list[str]:
     middle = lines[LINES_AT_EACH_END:-LINES_AT_EACH_END]
     # Not every agent marks a call as failed. In a file that was read, "error" is only a word.
     kept = [] if call.tool == "Read" else [*dict.fromkeys(filter(_TROUBLE.search, middle))]

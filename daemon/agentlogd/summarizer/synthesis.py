@@ -14,18 +14,20 @@ from msgspec.structs import replace
 from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
 from agentlogd.privacy.verdict import load_privacy
-from agentlogd.summarizer import prompts
-from agentlogd.summarizer.chunks import CHUNK_BYTES, entry_lines, in_chunks, json_line
-from agentlogd.summarizer.entries import (
-    Entry,
+from agentlogd.summarizer import requests
+from agentlogd.summarizer.inputs import (
+    CHUNK_BYTES,
+    InputStep,
     Redact,
+    entry_lines,
+    in_chunks,
+    json_line,
     redact_text,
     redact_value,
     size_of,
     with_texts,
 )
-from agentlogd.summarizer.program import PRESETS, SummarizerError, run_program
-from agentlogd.summarizer.prompts import Notes, build_prompt
+from agentlogd.summarizer.requests import PRESETS, Notes, SummarizerError, build_prompt, run_program
 from agentlogd.summarizer.shrinking import shrink
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 
@@ -56,7 +58,7 @@ class Summarizer(Struct, frozen=True):
 
     def summarize(
         self,
-        entries: Iterable[Entry],
+        entries: Iterable[InputStep],
         instructions: str,
         reply_type: type[R],
         objection: Callable[[R], str | None] = lambda _: None,
@@ -98,24 +100,24 @@ class _Job(Generic[R]):
         self.objection = objection
         self.bytes_in = self.bytes_out = self.chunks = self.requests = 0
 
-    def run(self, entries: Iterable[Entry]) -> Summary[R]:
+    def run(self, entries: Iterable[InputStep]) -> Summary[R]:
         chunks = in_chunks(self._lines(entries))
         first = list(islice(chunks, 2))
         if not first:
             raise SummarizerError("the session has nothing to summarise", "Leave it as it is.")
         if len(first) == 1:
             self.chunks = 1
-            opening, sections = prompts.WHOLE, {"SESSION": first[0]}
+            opening, sections = requests.WHOLE, {"SESSION": first[0]}
         else:
-            opening, sections = prompts.SYNTHESIS, self._digest(first[0], chain(first, chunks))
+            opening, sections = requests.SYNTHESIS, self._digest(first[0], chain(first, chunks))
         prompt = build_prompt(opening, self.instructions, self.reply_type, sections)
         reply = self._ask(prompt, self._accept_reply)
         return Summary(reply, self.bytes_in, self.bytes_out, self.chunks, self.requests)
 
-    def _lines(self, entries: Iterable[Entry]) -> Iterator[bytes]:
+    def _lines(self, entries: Iterable[InputStep]) -> Iterator[bytes]:
         redact = partial(redact_text, self.summarizer.redact)
 
-        def redacted() -> Iterator[Entry]:
+        def redacted() -> Iterator[InputStep]:
             for position, entry in enumerate(entries):
                 self.bytes_in += size_of(entry)
                 numbered = replace(entry, seq=position) if entry.seq is None else entry
@@ -133,13 +135,13 @@ class _Job(Generic[R]):
         last: deque[bytes] = deque(maxlen=LINES_AT_EACH_END)
         for chunk in chunks:
             self.chunks += 1
-            opening = prompts.PART.format(number=self.chunks)
+            opening = requests.PART.format(number=self.chunks)
             notes.append(self._take_notes(opening, {"PART": chunk}, len(notes)))
             last.extend(chunk)
         # Any two notes fit one chunk, so each round at least halves their number.
         while sum(map(len, notes)) > NOTES_BYTES:
             notes = [
-                self._take_notes(prompts.MERGE, {"NOTES": group}, index)
+                self._take_notes(requests.MERGE, {"NOTES": group}, index)
                 for index, group in enumerate(in_chunks(notes))
             ]
         return {
@@ -170,7 +172,7 @@ class _Job(Generic[R]):
         try:
             return accept(self._request(prompt))
         except _RefusedError as refusal:
-            prompt = prompts.second_try(prompt, str(refusal))
+            prompt = requests.second_try(prompt, str(refusal))
         try:
             return accept(self._request(prompt))
         except _RefusedError as refusal:

@@ -14,9 +14,14 @@ from agentlogd.core.storage import JsonFormat
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count, format_time
 from agentlogd.history import MessageStep, open_history
-from agentlogd.summarizer import Call as ToolUse
-from agentlogd.summarizer import Said as Message
-from agentlogd.summarizer import Summarizer, SummarizerError, SummarizerMissingError
+from agentlogd.summarizer import (
+    InputCall,
+    InputMessage,
+    InputStep,
+    Summarizer,
+    SummarizerError,
+    SummarizerMissingError,
+)
 from agentlogd.wiki.manifest import Outcome
 from agentlogd.wiki.topics import Conversation, Topic
 from agentlogd_exporters.events import Status
@@ -134,7 +139,7 @@ def _spending_file() -> Path:
     return paths.state_folder() / "wiki-summaries.json"
 
 
-def _entries(conversations: list[Conversation]) -> Iterator[Message | ToolUse]:
+def _entries(conversations: list[Conversation]) -> Iterator[InputStep]:
     """In the order of time, with a note wherever a sub-agent takes over or hands back."""
     steps = [
         (step, step.subagent or session is not conversations[0][0])
@@ -147,12 +152,14 @@ def _entries(conversations: list[Conversation]) -> Iterator[Message | ToolUse]:
     for step, is_delegated in steps:
         if is_delegated != was_delegated:
             who = "a sub-agent, whose user is the main agent" if is_delegated else "the main agent"
-            yield Message("system", f"What follows is the work of {who}.")
+            yield InputMessage("system", f"What follows is the work of {who}.")
             was_delegated = is_delegated
         if isinstance(step, MessageStep):
-            yield Message("system" if step.role == "memory" else step.role, step.text)
+            yield InputMessage("system" if step.role == "memory" else step.role, step.text)
         else:
-            yield ToolUse(step.tool, step.subject, step.error or "", cast(Status, step.tool_status))
+            yield InputCall(
+                step.tool, step.subject, step.error or "", cast(Status, step.tool_status)
+            )
 
 
 def _objection(account: Account) -> str | None:

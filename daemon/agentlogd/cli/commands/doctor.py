@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from agentlogd.cli import options
+from agentlogd.cli.options import overrides_in_force
 from agentlogd.cli.output import format_table, print_json, print_text, warn
-from agentlogd.cli.overrides import overrides_in_force
 from agentlogd.core.config import Config
 from agentlogd.core.errors import EXIT_FAILED, UsageError
 from agentlogd.core.paths import abbreviated, absolute

@@ -7,12 +7,12 @@ import click
 
 from agentlogd import archive
 from agentlogd.cli import options
+from agentlogd.cli.options import given_overrides, overrides_in_force
 from agentlogd.cli.output import format_table, print_json, print_text, say, warn
-from agentlogd.cli.overrides import given_overrides, overrides_in_force
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
-from agentlogd.service.definition import current_definition, throwaway_part
+from agentlogd.service.installation import current_definition, throwaway_part
 from agentlogd.service.managers import MANAGERS, NATIVE_KIND, service_state
 
 INSTALL_FOR_GOOD = (

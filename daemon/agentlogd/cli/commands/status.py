@@ -6,14 +6,21 @@ import click
 import msgspec
 
 from agentlogd.cli import options
+from agentlogd.cli.options import overrides_in_force
 from agentlogd.cli.output import format_table, print_json
-from agentlogd.cli.overrides import overrides_in_force
 from agentlogd.cli.styled import Paragraph, Span, print_paragraphs
 from agentlogd.core import paths
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.text import one_line
-from agentlogd.health.concerns import Concern, all_clear, find_concerns, find_notes
-from agentlogd.health.status import AgentStatus, Status, read_status
+from agentlogd.health.status import (
+    AgentStatus,
+    Concern,
+    Status,
+    all_clear,
+    find_concerns,
+    find_notes,
+    read_status,
+)
 
 MAX_DETAILS = 3
 DAEMON_STATES = {

@@ -13,8 +13,8 @@ from pathlib import Path
 import click
 
 from agentlogd.cli import options
+from agentlogd.cli.options import overrides_in_force
 from agentlogd.cli.output import warn
-from agentlogd.cli.overrides import overrides_in_force
 from agentlogd.cli.styled import local_time, on_terminal
 from agentlogd.core import paths
 from agentlogd.core.text import one_line
