@@ -153,7 +153,7 @@ def test_the_textfile_is_readable_by_others_clean_and_documented(home, require):
     assert 'agentlogd_tool_calls_total{provider="codex",status="error",tool="Bash"} 1.0' in text
     assert stat.S_IMODE(path.stat().st_mode) == 0o644
     assert promtool("check", "metrics", stdin=text) == ""
-    documented = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/guides/monitoring.md").read_text())
+    documented = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/reference/metrics.md").read_text())
     assert set(re.findall(r"# TYPE agentlogd_(\w+)", text)) <= set(documented)
 
 
