@@ -21,8 +21,6 @@ from agentlogd.log.record import (
     CallRecord,
     R,
     RawRecord,
-    Record,
-    UsageRecord,
     converted,
 )
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
@@ -117,34 +115,25 @@ def decode_records(block: bytes, path: Path, kind: type[R]) -> tuple[list[R], in
 
     `extra` is not filled: for a key that only some agents have, `kind` can be a subclass with it.
     """
-    with suppress(*SHAPE_ERRORS):
-        records = _decoder(kind).decode_lines(block)
-        if len(records) == block.count(b"\n") and all(map(_is_plain, records)):
-            return records, 0
-    found = [_decode_line(line, path, kind) for line in io.BytesIO(block) if not is_blank(line)]
-    return [*filter(None, found)], found.count(None)
+    decode, is_call = _decoder(kind), issubclass(kind, CallRecord)
+    records: list[R] = []
+    damaged = 0
+    for line in io.BytesIO(block):
+        try:
+            record = decode(line)
+            if record.v <= RECORD_VERSION and (not is_call or record.hook):
+                records.append(record)
+                continue
+        except SHAPE_ERRORS:
+            pass
+        if (raw := parse_line(line, path)) and ("hook" in raw) == is_call:
+            records.append(converted(raw, kind))
+        elif not is_blank(line):
+            damaged += 1
+    return records, damaged
 
 
-def _decode_line(line: bytes, path: Path, kind: type[R]) -> R | None:
-    try:
-        record: R = _decoder(kind).decode(line)
-        if _is_plain(record):
-            return record
-    except SHAPE_ERRORS:
-        pass
-    raw = parse_line(line, path)
-    if raw is None or ("hook" in raw) != issubclass(kind, CallRecord):
-        return None
-    return converted(raw, kind)
-
-
-def _is_plain(record: Record) -> bool:
-    return record.v <= RECORD_VERSION and (isinstance(record, UsageRecord) or record.hook != "")
-
-
-@cache
-def _decoder(kind: type) -> Decoder[Any]:
-    return Decoder(kind)
+_decoder: Callable[[type], Callable[[bytes], Any]] = cache(lambda kind: Decoder(kind).decode)
 
 
 def parse_line(line: bytes, path: Path) -> RawRecord | None:

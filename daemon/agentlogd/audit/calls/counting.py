@@ -167,7 +167,7 @@ class CallCounts:
         self.calls[
             tool,
             call.tool_status,
-            call.repo,
+            call.repo or "",
             day,
             special,
             meaning.family,
@@ -192,7 +192,7 @@ class CallCounts:
         return self.redact(text.strip(), MAX_COMMAND_CHARACTERS)
 
     def _add_read(self, call: AuditedCall, place: WorkingFolder) -> None:
-        if not (written := call.file.strip()):
+        if not (written := (call.file or "").strip()):
             self.blank_reads += 1
         elif call.hermes_tool in SYMBOLIC_TOOLS:
             self.reads["symbolic", written, call.tool_status] += 1
@@ -201,7 +201,9 @@ class CallCounts:
             self.reads[kind, name, call.tool_status] += 1
 
     def _add_command(self, call: AuditedCall, place: WorkingFolder) -> Meaning:
-        command, is_cut = (call.cmd, call.cmd_truncated) if call.id else self._old_command(call)
+        command, is_cut = call.cmd or "", call.cmd_truncated
+        if not call.id:
+            command, is_cut = self._old_command(call)
         meaning = meaning_of(command + CUT_MARK if is_cut else command)
         if meaning.family not in self.examples:
             self.examples[meaning.family] = self.shown(command)
@@ -211,12 +213,14 @@ class CallCounts:
         if call.tool_status == "success":
             self.attempts[call.session_id].append(crc32(command.encode()))
         elif call.tool_status == "error":
-            self.attempts[call.session_id].append((crc32(command.encode()), command, call.error))
+            self.attempts[call.session_id].append(
+                (crc32(command.encode()), command, call.error or "")
+            )
         return meaning
 
     def _old_command(self, call: AuditedCall) -> tuple[str, bool]:
         """The command of an old line, and whether its end may be missing."""
-        command, limit = call.cmd, OLD_COMMAND_LIMITS.get(self.provider, math.inf)
+        command, limit = call.cmd or "", OLD_COMMAND_LIMITS.get(self.provider, math.inf)
         if self.provider == "codex" and not call.tool_call_id:
             command, limit = unspaced(command), SPACED_COMMAND_LIMIT
         return command, len(command.encode()) >= limit
@@ -232,7 +236,7 @@ def _status_of_read(path: str, meaning: Meaning, call: AuditedCall) -> str:
     if call.tool_status == "success" and meaning.reads_must_succeed:
         return "success"
     if call.tool_status == "error" and (
-        meaning.only_reads_one_file or _complains_of(path.rpartition("/")[2], call.error)
+        meaning.only_reads_one_file or _complains_of(path.rpartition("/")[2], call.error or "")
     ):
         return "error"
     return ""

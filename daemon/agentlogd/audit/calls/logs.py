@@ -1,6 +1,5 @@
 """Choosing the logs to audit, and streaming their calls."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -9,48 +8,22 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
-import msgspec
-
 from agentlogd.audit.repository.paths import Repository, WorkingFolder
 from agentlogd.core import projects
-from agentlogd.log.files import day_files, is_blank, parse_line, read_lines
-from agentlogd.log.record import RECORD_VERSION
+from agentlogd.log.files import day_files, decode_records, read_part
+from agentlogd.log.record import CallRecord
 from agentlogd.privacy.verdict import Privacy
-from agentlogd_exporters.events import Origin
 
 PART_BYTES = 16 << 20
 
 
-class AuditedCall(msgspec.Struct, gc=False):
-    """The keys of a record that the audit looks at. Decoding no others makes it twice as fast."""
+class AuditedCall(CallRecord, gc=False):
+    """With the keys of single agents that the audit counts."""
 
-    hook: str
-    v: int = RECORD_VERSION
-    id: str = ""  # Old lines have none.
-    ts: str = ""
-    tool: str = ""
-    tool_status: str = ""
-    tool_call_id: str = ""
-    session_id: str = ""
-    parent_session_id: str = ""
-    host: str = ""
-    repo: str = ""
-    project: str = ""
-    project_hash: str = ""
-    cwd: str = ""
-    workdir: str = ""
-    cmd: str = ""
-    cmd_truncated: bool = False
-    file: str = ""
-    error: str = ""
     codex_tool: str = ""
     hermes_tool: str = ""
     memory_action: str = ""
     skill_action: str = ""
-
-
-_DECODER = msgspec.json.Decoder(AuditedCall)
-_FIELD_TYPES = {spec.name: spec.type for spec in msgspec.structs.fields(AuditedCall)}
 
 
 @dataclass(frozen=True)
@@ -99,32 +72,27 @@ class Reader:
         self, part: Part, seen: set[int] | None, damage: Damage
     ) -> Iterator[tuple[AuditedCall, WorkingFolder]]:
         """The finished calls of one part. With `seen`, each record id counts once."""
-        places: dict[tuple[str, ...], WorkingFolder | None] = {}
-        decode = _DECODER.decode
+        places: dict[tuple[str | None, ...], WorkingFolder | None] = {}
         with _noting(damage, part.path):
-            for line in _lines_of(part):
-                try:
-                    call: AuditedCall | None = decode(line)
-                except (msgspec.DecodeError, UnicodeError, RecursionError):
-                    call = None
-                if call is None or call.v > RECORD_VERSION:
-                    call = _decode_leniently(line, part.path, damage)
-                if call is None or call.hook != "post":
-                    continue
-                key = call.session_id, call.cwd, call.host, call.repo, call.workdir
-                if (place := places.get(key)) is None and key not in places:
-                    place = places[key] = self._place(call, part.log)
-                if place and (seen is None or not call.id or _is_new(call.id, seen)):
-                    yield call, place
+            for block in read_part(part.path, part.start, part.end):
+                calls, bad_lines = decode_records(block, part.path, AuditedCall)
+                if bad_lines:
+                    damage.bad_lines[part.path] += bad_lines
+                for call in calls:
+                    if call.hook != "post":
+                        continue
+                    key = call.session_id, call.cwd, call.host, call.repo, call.workdir
+                    if (place := places.get(key)) is None and key not in places:
+                        place = places[key] = self._place(call, part.log)
+                    if place and (seen is None or not call.id or _is_new(call.id, seen)):
+                        yield call, place
 
     def _place(self, call: AuditedCall, log: Log) -> WorkingFolder | None:
         """None for a call that is not to be counted."""
-        parent, folder_hash = call.parent_session_id or None, call.project_hash or None
-        origin = Origin(call.session_id, call.cwd or None, None, parent, False, folder_hash)
-        if self.privacy.excludes(origin):
+        if self.privacy.excludes(call.origin):
             return None
         repository = self.repository
-        folder = call.cwd
+        folder = call.cwd or ""
         if call.id and call.project_hash and not folder:
             folder = repository.folders_by_hash.get(call.project_hash, "")
         is_known = bool(folder and repository.checkout_of(folder))
@@ -151,7 +119,7 @@ def _checkout_in(folder: str, name: str) -> str | None:
 
 def _in_lost_worktree(call: AuditedCall) -> bool:
     """Once git has pruned a worktree, only the record still knows whose it was."""
-    return bool(call.cwd) and call.repo not in call.cwd.split("/") and not os.path.exists(call.cwd)
+    return bool(call.cwd and call.repo not in call.cwd.split("/") and not os.path.exists(call.cwd))
 
 
 def _is_new(record_id: str, seen: set[int]) -> bool:
@@ -174,27 +142,3 @@ def _parts_of(log: Log, path: Path) -> list[Part]:
         raise OSError(0, "not a regular file")
     starts = [0] if path.suffix == ".gz" or not size else range(0, size, PART_BYTES)
     return [Part(log, path, start, end) for start, end in pairwise([*starts, size])]
-
-
-def _lines_of(part: Part) -> Iterator[bytes]:
-    position = max(part.start - 1, 0)
-    lines = read_lines(part.path, position, strict=True)
-    if part.start:
-        position += len(next(lines, b""))  # That line began in the part before.
-    end = math.inf if part.path.suffix == ".gz" else part.end
-    for line in lines:
-        if position >= end:
-            return
-        position += len(line)
-        yield line
-
-
-def _decode_leniently(line: bytes, path: Path, damage: Damage) -> AuditedCall | None:
-    """A value of the wrong type counts as absent. Raises NewerFormatError."""
-    record = parse_line(line, path) or {}
-    values = {key: value for key, value in record.items() if type(value) is _FIELD_TYPES.get(key)}
-    if "hook" in values:
-        return AuditedCall(**values)
-    if not is_blank(line):
-        damage.bad_lines[path] += 1
-    return None
