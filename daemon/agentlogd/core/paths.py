@@ -1,5 +1,6 @@
 """Where agentlogd keeps its own files. The XDG variables are honoured on macOS too."""
 
+import glob
 import os
 from pathlib import Path
 
@@ -56,3 +57,9 @@ def abbreviated(path: str | Path) -> str:
         if (home := Path.home()) in Path(path).parents
         else str(path)
     )
+
+
+def matching(folder: Path, *patterns: str) -> list[Path]:
+    """What glob patterns find in a folder. One that cannot be entered holds nothing."""
+    found = (name for pattern in patterns for name in sorted(glob.glob(pattern, root_dir=folder)))
+    return [folder / name for name in dict.fromkeys(found)]

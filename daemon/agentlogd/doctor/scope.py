@@ -1,6 +1,5 @@
 """Where an examination looks, besides each store's default places."""
 
-import glob
 import os
 from collections import deque
 from collections.abc import Iterable
@@ -8,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 
 from agentlogd.core.config import Config
@@ -68,9 +66,3 @@ def existing(candidates: Iterable[Path]) -> list[Path]:
     for path in filter(os.path.exists, candidates):
         distinct.setdefault(os.path.realpath(path), path)
     return list(distinct.values())
-
-
-def matching(folder: Path, *patterns: str) -> list[Path]:
-    """What glob patterns find in a folder. One that cannot be entered holds nothing."""
-    found = (sorted(glob.glob(pattern, root_dir=folder)) for pattern in patterns)
-    return [folder / name for name in dict.fromkeys(chain.from_iterable(found))]

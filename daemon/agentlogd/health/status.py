@@ -2,10 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -13,6 +12,7 @@ from agentlogd.core import paths
 from agentlogd.core.config import HOUR, MINUTE, Config
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.host_identity import host_name
+from agentlogd.core.tables import Figure, HtmlCell, Styled
 from agentlogd.core.tasks import TASKS, TaskResult, read_tasks
 from agentlogd.core.units import format_count, format_duration, format_size, format_time, parse_time
 from agentlogd.health.heartbeat import PROBLEM_KINDS
@@ -23,9 +23,6 @@ from agentlogd.log.folder import LogFolder
 from agentlogd.log.reader_versions import needs_correction
 from agentlogd.service.managers import MANAGERS, ServiceState, service_state
 from agentlogd_exporters import PROVIDERS, load_agent
-
-if TYPE_CHECKING:
-    from jinja2 import Template
 
 ACTIVITY_HOURS = 48
 
@@ -303,18 +300,35 @@ def _of_host(status: Status, name: str, host: HostStatus) -> Iterator[Concern]:
 
 def status_page(config: Config) -> str:
     """Anyone who can reach the port can read it, so it shows only counts."""
+    from agentlogd.core.templates import render_page  # Most daemons are never asked for the page.
+
     status = read_status(config)
-    return _template().render(
-        status=status, concerns=find_concerns(status), all_clear=all_clear(status)
+    return render_page(
+        "agentlogd.health",
+        "status.html",
+        status=status,
+        concerns=find_concerns(status),
+        all_clear=all_clear(status),
+        agents=[_agent_row(status, *item) for item in status.providers.items()],
+        tasks=[_task_row(status, *item) for item in status.tasks.items()],
+        hosts=[_host_row(status, *item) for item in status.hosts.items()],
     )
 
 
-@cache
-def _template() -> "Template":
-    import jinja2  # Most daemons are never asked for their page.
+def _agent_row(status: Status, name: str, agent: AgentStatus) -> Sequence[HtmlCell]:
+    if agent.state != "found":
+        return [Styled(cell, "soft") for cell in (name, agent.state, agent.calls, "", "", "", "")]
+    left_out = sum(agent.skipped_records.values()), len(agent.unreadable_sources)
+    waiting = Figure(agent.backlog), agent.held_calls
+    return [name, status.ago(agent.last_success), agent.calls, *waiting, *left_out]
 
-    loader = jinja2.PackageLoader("agentlogd.health")
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
-    return environment.get_template("status.html")
+
+def _task_row(status: Status, name: str, task: TaskStatus) -> Sequence[HtmlCell]:
+    styles = {"ok": "good", "failed": "bad", "incomplete": "bad", "findings": ""}
+    finished = status.ago(task.finished_at) if task.finished_at else ""
+    return [name, Styled(task.state, styles.get(task.state, "soft")), finished]
+
+
+def _host_row(status: Status, name: str, host: HostStatus) -> Sequence[HtmlCell]:
+    seen = Styled(status.ago(host.last_heartbeat), "bad" if host.overdue else "")
+    return [name, seen, sum(host.problems.values())]

@@ -4,7 +4,6 @@ A whole team writes to a ledger, so nothing in it is trusted: no link is followe
 may be of the wrong type.
 """
 
-import glob
 import hashlib
 import os
 import re
@@ -21,7 +20,7 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core.errors import UsageError
-from agentlogd.core.paths import absolute, xdg_base
+from agentlogd.core.paths import absolute, matching, xdg_base
 from agentlogd.core.projects import repository_of
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
@@ -262,9 +261,9 @@ def find_ledgers(folders: Iterable[Path] = ()) -> list[OxLedger]:
     for folder in folders:
         if project := read_project(folder):
             found += ledgers_of(project)
-        elif os.path.isdir(folder / "sessions") and _matching(folder, A_SESSION):
+        elif os.path.isdir(folder / "sessions") and matching(folder, A_SESSION):
             found.append(OxLedger(folder))
-    found += [OxLedger(path) for data in _data_folders() for path in _matching(data, "*/ledgers/*")]
+    found += [OxLedger(path) for data in _data_folders() for path in matching(data, "*/ledgers/*")]
     return _existing(sorted(found, key=lambda ledger: ledger.project is None))
 
 
@@ -312,7 +311,7 @@ def local_recordings(project: OxProject) -> list[Path]:
     """The folders of sessions that were recorded on this machine, shared or not."""
     caches = [xdg_base("XDG_CACHE_HOME", ".cache"), Path.home() / ".cache"]
     pattern = f"sageox/sessions/{project.repo_id}/sessions/*"
-    return [folder for cache in dict.fromkeys(caches) for folder in _matching(cache, pattern)]
+    return [folder for cache in dict.fromkeys(caches) for folder in matching(cache, pattern)]
 
 
 def _slug(endpoint: str) -> str:
@@ -339,10 +338,6 @@ def _data_folders() -> list[Path]:
         Path.home() / ".sageox/data",
     ]
     return folders[::-1] if os.environ.get("OX_XDG_DISABLE") else folders
-
-
-def _matching(folder: Path, pattern: str) -> list[Path]:
-    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]
 
 
 def _existing(ledgers: Iterable[OxLedger]) -> list[OxLedger]:

@@ -17,7 +17,7 @@ from agentlogd.audit.repository.paths import OUTPUTS
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.projects import folder_name
 from agentlogd.core.storage import refuse_link_out, write_file
-from agentlogd.core.tables import MAX_CODE_CHARACTERS, Code, Figure, html_table, markdown_table
+from agentlogd.core.tables import MAX_CODE_CHARACTERS, Code, Figure, markdown_table
 from agentlogd.core.text import markdown_text, one_line
 
 TITLE = "Provider session ecosystem audit"
@@ -43,20 +43,14 @@ def render_markdown(report: Json) -> str:
 
 
 def render_html(report: Json) -> str:
-    import jinja2
+    from agentlogd.core.templates import render_page  # Markdown alone needs no Jinja.
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("agentlogd.audit.report"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters["line"] = one_line
     providers = report["providers"]
     active = {name: figures for name, figures in providers.items() if figures["post_records"]}
     ranked = report["executive_summary"]["migration_debt"]["ranked_providers"]
-    return environment.get_template("report.html").render(
+    return render_page(
+        "agentlogd.audit.report",
+        "report.html",
         title=TITLE,
         name=folder_name(report["repo_root"]),
         scope=scope(report),
@@ -65,7 +59,6 @@ def render_html(report: Json) -> str:
         sections=[provider_section(name, figures) for name, figures in providers.items()],
         activity=charts.activity(active),
         charts=[charts.tool_mix(active), charts.failure_rate(active), charts.debt(active, ranked)],
-        html_table=html_table,
     )
 
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from agentlogd.archive import is_archived
+from agentlogd.core.paths import matching
 from agentlogd.core.units import format_count, format_duration, format_size
 from agentlogd.doctor.findings import (
     UNREADABLE,
@@ -18,7 +19,7 @@ from agentlogd.doctor.findings import (
     shell,
 )
 from agentlogd.doctor.modes import check_modes
-from agentlogd.doctor.scope import Scope, existing, matching
+from agentlogd.doctor.scope import Scope, existing
 from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, Request, UnreadableError

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from agentlogd.core.paths import matching
 from agentlogd.core.units import format_size
 from agentlogd.doctor.databases import (
     check_wal_size,
@@ -26,7 +27,7 @@ from agentlogd.doctor.findings import (
 from agentlogd.doctor.logs import breakdown, error_kind, read_log
 from agentlogd.doctor.modes import check_entry, check_modes
 from agentlogd.doctor.processes import check_for_stuck_writer, lock_holders
-from agentlogd.doctor.scope import Scope, existing, matching
+from agentlogd.doctor.scope import Scope, existing
 from agentlogd.doctor.stores.gormes.gateway import check_owner
 from agentlogd.doctor.stores.gormes.homes import (
     INDEX,

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from agentlogd.core.paths import abbreviated
+from agentlogd.core.paths import abbreviated, matching
 from agentlogd.core.units import format_count, format_time
 from agentlogd.doctor.findings import (
     Area,
@@ -21,7 +21,7 @@ from agentlogd.doctor.findings import (
 from agentlogd.doctor.logs import breakdown, read_text
 from agentlogd.doctor.modes import check_modes
 from agentlogd.doctor.processes import Process, find_process
-from agentlogd.doctor.scope import Scope, existing, matching
+from agentlogd.doctor.scope import Scope, existing
 from agentlogd.doctor.stores.leashd.files import (
     CONFIG,
     FOLDER,

@@ -11,12 +11,13 @@ from agentlogd import __version__
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import NewerFormatError, UsageError
+from agentlogd.core.paths import matching
 from agentlogd.core.tasks import latest_file, read_tasks
 from agentlogd.core.units import format_size
 from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport, shell, some
 from agentlogd.doctor.modes import check_modes
 from agentlogd.doctor.processes import describe, lock_holders
-from agentlogd.doctor.scope import Scope, matching
+from agentlogd.doctor.scope import Scope
 from agentlogd.doctor.stores.own.log import check_log
 from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.service import Overrides, ServiceState, service_state
