@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from agentlogd.core.units import format_size
-from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport, after_backup
+from agentlogd.doctor.findings import Area, Fix, StoreReport, after_backup
 from agentlogd_exporters.agent import BusyError, UnreadableError
 from agentlogd_exporters.database import columns, read_database
 
@@ -24,10 +24,8 @@ STEPS_BETWEEN_LOOKS_AT_THE_CLOCK = 10_000
 # SQLite folds a WAL in at about 4 MB, unless a reader never lets go.
 LARGE_WAL_BYTES = 64 << 20
 
-WAL_LARGE = FindingRule(
+WAL_LARGE = Area.RUNTIME.warning(
     "wal_large",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the write-ahead log is not being folded into the database",
     Fix.APPROVAL,
     "Stop the program, back the database up, and checkpoint it. Never delete a WAL.",

@@ -12,7 +12,7 @@ from agentlogd.core.paths import abbreviated
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
-from agentlogd.doctor.findings import Area, Finding, FindingRule, Fix, Severity, StoreReport
+from agentlogd.doctor.findings import Area, Finding, Fix, Severity, StoreReport
 from agentlogd.doctor.scope import Scope
 from agentlogd.doctor.stores import agents, hermes, ox
 from agentlogd.doctor.stores.gormes import checks as gormes
@@ -31,10 +31,8 @@ STORES: dict[str, Callable[[Scope], Iterable[StoreReport]]] = {
     "agentlogd": own.check_store,
 }
 
-AUDIT_FAILED = FindingRule(
+AUDIT_FAILED = Area.RUNTIME.error(
     "audit_failed",
-    Severity.ERROR,
-    Area.RUNTIME,
     "the audit of this store stopped early",
     Fix.CODE,
     "This is a fault of agentlogd. Please report it, with the name of the store and of the error.",

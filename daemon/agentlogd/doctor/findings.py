@@ -22,17 +22,28 @@ class Severity(StrEnum):
     INFO = "info"
 
 
+class Fix(StrEnum):
+    CODE = "code"  # The program or its settings are at fault.
+    DATA = "data"  # Look at the data or add to it. Nothing is lost and no process is disturbed.
+    APPROVAL = "approval"  # It changes or removes files, or touches a process.
+
+
 class Area(StrEnum):
+    """What a finding puts at risk. A rule is declared through it: `Area.DATA.error(...)`."""
+
     DATA = "data safety"
     RUNTIME = "runtime health"
     QUALITY = "transcript quality"
     PRIVACY = "privacy"
 
+    def error(self, code: str, problem: str, fix: Fix, advice: str) -> "FindingRule":
+        return FindingRule(code, Severity.ERROR, self, problem, fix, advice)
 
-class Fix(StrEnum):
-    CODE = "code"  # The program or its settings are at fault.
-    DATA = "data"  # Look at the data or add to it. Nothing is lost and no process is disturbed.
-    APPROVAL = "approval"  # It changes or removes files, or touches a process.
+    def warning(self, code: str, problem: str, fix: Fix, advice: str) -> "FindingRule":
+        return FindingRule(code, Severity.WARNING, self, problem, fix, advice)
+
+    def info(self, code: str, problem: str, fix: Fix = Fix.DATA, advice: str = "") -> "FindingRule":
+        return FindingRule(code, Severity.INFO, self, problem, fix, advice)
 
 
 @dataclass(frozen=True)
@@ -60,19 +71,15 @@ class Finding(Struct):
     commands: list[str]
 
 
-UNREADABLE = FindingRule(
+UNREADABLE = Area.DATA.error(
     "unreadable",
-    Severity.ERROR,
-    Area.DATA,
     "cannot be read",
     Fix.APPROVAL,
     "Check its owner and mode. If it is damaged, stop its program, keep a copy, and restore it "
     "from a backup.",
 )
-LOCKED = FindingRule(
+LOCKED = Area.RUNTIME.warning(
     "locked",
-    Severity.WARNING,
-    Area.RUNTIME,
     "stayed locked or kept changing",
     Fix.APPROVAL,
     "Run doctor again. If this stays, a writer is stuck: restart the program that owns the file.",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport
+from agentlogd.doctor.findings import Area, Fix, StoreReport
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 from agentlogd_exporters.files import BLANK, CHUNK_BYTES, MAX_LINE_BYTES, open_file
@@ -28,10 +28,8 @@ ERROR_KINDS = {
     "crash": r"panic|killed|crash|\bdied\b|exit (code|status)",
 }
 
-BAD_JSON_LINES = FindingRule(
+BAD_JSON_LINES = Area.QUALITY.warning(
     "bad_json_lines",
-    Severity.WARNING,
-    Area.QUALITY,
     "lines are not JSON objects",
     Fix.DATA,
     "A crash or a full disk tore these lines; the rest of the log is good. To start afresh, move "

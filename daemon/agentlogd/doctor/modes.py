@@ -9,40 +9,25 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentlogd.core.units import format_count
-from agentlogd.doctor.findings import (
-    UNREADABLE,
-    Area,
-    FindingRule,
-    Fix,
-    Severity,
-    StoreReport,
-    shell,
-)
+from agentlogd.doctor.findings import UNREADABLE, Area, Fix, StoreReport, shell
 
 READ_OR_WRITE = stat.S_IROTH | stat.S_IWOTH
 GROUP_SHIFT = 3
 
-SECRET_EXPOSED = FindingRule(
+SECRET_EXPOSED = Area.PRIVACY.warning(
     "secret_exposed",
-    Severity.WARNING,
-    Area.PRIVACY,
     "its mode lets other users read or change a file of keys",
     Fix.APPROVAL,
     "Close the file to others. If anyone else uses this machine, replace the keys too.",
 )
-LOOSE_MODE = FindingRule(
+LOOSE_MODE = Area.PRIVACY.warning(
     "loose_mode",
-    Severity.WARNING,
-    Area.PRIVACY,
     "other users can read or change private files",
     Fix.APPROVAL,
     "Close them to others.",
 )
-LOOSE_MODE_SHIELDED = FindingRule(
-    "loose_mode_shielded",
-    Severity.INFO,
-    Area.PRIVACY,
-    "only a closed parent folder keeps other users from private files",
+LOOSE_MODE_SHIELDED = Area.PRIVACY.info(
+    "loose_mode_shielded", "only a closed parent folder keeps other users from private files"
 )
 
 

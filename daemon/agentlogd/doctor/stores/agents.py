@@ -9,15 +9,7 @@ from pathlib import Path
 from agentlogd.archive import is_archived
 from agentlogd.core.paths import matching
 from agentlogd.core.units import format_count, format_duration, format_size
-from agentlogd.doctor.findings import (
-    UNREADABLE,
-    Area,
-    FindingRule,
-    Fix,
-    Severity,
-    StoreReport,
-    shell,
-)
+from agentlogd.doctor.findings import UNREADABLE, Area, Fix, StoreReport, shell
 from agentlogd.doctor.modes import check_modes
 from agentlogd.doctor.scope import Scope, existing
 from agentlogd.privacy.verdict import Privacy, load_privacy
@@ -33,19 +25,14 @@ OPENING_BYTES = 256 << 10
 # The times from which an agent counts the age of what a source holds.
 Ages = Callable[[Source], list[float]]
 
-EXPIRING_UNARCHIVED = FindingRule(
+EXPIRING_UNARCHIVED = Area.DATA.warning(
     "expiring_unarchived",
-    Severity.WARNING,
-    Area.DATA,
     "the agent will soon delete sessions that are not in the archive",
     Fix.DATA,
     "Sync the archive, or let the agent keep its sessions longer.",
 )
-EXPIRING = FindingRule(
-    "expiring",
-    Severity.INFO,
-    Area.DATA,
-    "the agent will soon delete sessions, and no archive is set up",
+EXPIRING = Area.DATA.info(
+    "expiring", "the agent will soon delete sessions, and no archive is set up"
 )
 
 

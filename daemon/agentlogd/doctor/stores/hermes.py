@@ -8,7 +8,7 @@ from pathlib import Path
 from agentlogd.core.config import DAY
 from agentlogd.core.units import format_count
 from agentlogd.doctor.databases import check_wal_size, query, require_integrity
-from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport, some
+from agentlogd.doctor.findings import Area, Fix, StoreReport, some
 from agentlogd.doctor.processes import check_for_stuck_writer
 from agentlogd.doctor.scope import Scope
 from agentlogd.doctor.stores.agents import check_root, find_roots
@@ -18,24 +18,17 @@ from agentlogd_exporters.hermes.health import Health, read_health
 
 QUIET_SECONDS = DAY
 
-DUPLICATE_MESSAGES = FindingRule(
+DUPLICATE_MESSAGES = Area.QUALITY.warning(
     "duplicate_messages",
-    Severity.WARNING,
-    Area.QUALITY,
     "messages stand more than once in a session's live history",
     Fix.CODE,
     "The model is sent each copy. Upgrade Hermes, and go on in a new session.",
 )
 # Neither is a fault: a one-shot query records no end, and cloning a profile is a feature.
-SESSIONS_NEVER_ENDED = FindingRule(
-    "sessions_never_ended",
-    Severity.INFO,
-    Area.QUALITY,
-    "sessions have been quiet for a day with no end on record",
+SESSIONS_NEVER_ENDED = Area.QUALITY.info(
+    "sessions_never_ended", "sessions have been quiet for a day with no end on record"
 )
-SESSIONS_CLONED = FindingRule(
-    "sessions_cloned", Severity.INFO, Area.QUALITY, "sessions are in another profile too"
-)
+SESSIONS_CLONED = Area.QUALITY.info("sessions_cloned", "sessions are in another profile too")
 
 
 def check_store(scope: Scope) -> Iterator[StoreReport]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from agentlogd.core.paths import abbreviated
 from agentlogd.core.units import format_count
-from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport, shell
+from agentlogd.doctor.findings import Area, FindingRule, Fix, StoreReport, shell
 from agentlogd.doctor.scope import Scope
 from agentlogd.review import (
     OxLedger,
@@ -23,66 +23,44 @@ RESTORE_POINTER = (
     "with `git log`."
 )
 
-RAW_IN_PLACE = FindingRule(
+RAW_IN_PLACE = Area.DATA.error(
     "raw_in_place",
-    Severity.ERROR,
-    Area.DATA,
     "raw.jsonl holds the transcript, so the next commit would break its link to LFS",
     Fix.APPROVAL,
     f"Run nothing that commits in the ledger, and keep a copy outside it. {RESTORE_POINTER}",
 )
-RAW_EMPTY = FindingRule(
-    "raw_empty",
-    Severity.WARNING,
-    Area.DATA,
-    "raw.jsonl is empty where its pointer should be",
-    Fix.APPROVAL,
-    RESTORE_POINTER,
+RAW_EMPTY = Area.DATA.warning(
+    "raw_empty", "raw.jsonl is empty where its pointer should be", Fix.APPROVAL, RESTORE_POINTER
 )
-RAW_MISSING = FindingRule(
-    "raw_missing",
-    Severity.WARNING,
-    Area.DATA,
-    "raw.jsonl is in the manifest, but not on disk",
-    Fix.APPROVAL,
-    RESTORE_POINTER,
+RAW_MISSING = Area.DATA.warning(
+    "raw_missing", "raw.jsonl is in the manifest, but not on disk", Fix.APPROVAL, RESTORE_POINTER
 )
-POINTER_MISMATCH = FindingRule(
+POINTER_MISMATCH = Area.DATA.warning(
     "pointer_mismatch",
-    Severity.WARNING,
-    Area.DATA,
     "the pointer and the manifest name different transcripts",
     Fix.DATA,
     "See in the ledger's history which of the two was changed.",
 )
-CACHE_MISMATCH = FindingRule(
+CACHE_MISMATCH = Area.DATA.warning(
     "cache_mismatch",
-    Severity.WARNING,
-    Area.DATA,
     "the cached transcript is not the one that the ledger names, by size or SHA-256",
     Fix.APPROVAL,
     "Move the cached copy away, then download it again from inside the project.",
 )
-FAILURE_STUB = FindingRule(
+FAILURE_STUB = Area.QUALITY.warning(
     "failure_stub",
-    Severity.WARNING,
-    Area.QUALITY,
     "a failure text stands in the place of its title or summary",
     Fix.APPROVAL,
     "From inside the project, see what `review apply` would do. The old text stays in git.",
 )
-UNREADABLE = FindingRule(
+UNREADABLE = Area.DATA.error(
     "unreadable",
-    Severity.ERROR,
-    Area.DATA,
     "a file of the session is missing or cannot be read",
     Fix.DATA,
     "Look for a merge conflict in it, or for a good version in the ledger's history.",
 )
-SYSTEMIC_EMPTY_TITLES = FindingRule(
+SYSTEMIC_EMPTY_TITLES = Area.QUALITY.warning(
     "systemic_empty_titles",
-    Severity.WARNING,
-    Area.QUALITY,
     "over half of the sessions have no title",
     Fix.CODE,
     "This points to a fault in ox. Upgrade it before you regenerate any summary.",

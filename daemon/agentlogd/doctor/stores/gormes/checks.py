@@ -15,15 +15,7 @@ from agentlogd.doctor.databases import (
     wal_bytes,
     wal_file,
 )
-from agentlogd.doctor.findings import (
-    Area,
-    FindingRule,
-    Fix,
-    Severity,
-    StoreReport,
-    backup_command,
-    label,
-)
+from agentlogd.doctor.findings import Area, Fix, StoreReport, backup_command, label
 from agentlogd.doctor.logs import breakdown, error_kind, read_log
 from agentlogd.doctor.modes import check_entry, check_modes
 from agentlogd.doctor.processes import check_for_stuck_writer, lock_holders
@@ -52,33 +44,24 @@ LOG_TAIL_BYTES = 1 << 20
 
 _FAILED_RELOAD = re.compile(rb"reload.{0,40}fail|fail.{0,40}reload", re.IGNORECASE)
 
-RELOAD_FAILURES_LOGGED = FindingRule(
-    "reload_failures_logged",
-    Severity.INFO,
-    Area.RUNTIME,
-    "recent log lines tell of a failed reload",
+RELOAD_FAILURES_LOGGED = Area.RUNTIME.info(
+    "reload_failures_logged", "recent log lines tell of a failed reload"
 )
-NO_BACKUP = FindingRule(
+NO_BACKUP = Area.DATA.info(
     "no_backup",
-    Severity.INFO,
-    Area.DATA,
     "no backup of the databases is kept in this home",
     Fix.DATA,
     "Unless they are backed up elsewhere, copy them while Gormes is stopped.",
 )
-FAILED_RECORDS = FindingRule(
+FAILED_RECORDS = Area.RUNTIME.warning(
     "failed_records",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the log records failures",
     Fix.CODE,
     "Read the error of each failed line in the log. It can quote private text.",
 )
 
-WAL_LEFT_BEHIND = FindingRule(
+WAL_LEFT_BEHIND = Area.DATA.warning(
     "wal_left_behind",
-    Severity.WARNING,
-    Area.DATA,
     "changes exist only in the write-ahead log of a database that nobody has open",
     Fix.APPROVAL,
     "Never delete it. Back up both files, then start Gormes or checkpoint by hand.",

@@ -13,16 +13,7 @@ from pathlib import Path
 
 from agentlogd.core.paths import abbreviated
 from agentlogd.core.units import parse_time
-from agentlogd.doctor.findings import (
-    Area,
-    FindingRule,
-    Fix,
-    Severity,
-    StoreReport,
-    after_backup,
-    label,
-    shell,
-)
+from agentlogd.doctor.findings import Area, Fix, StoreReport, after_backup, label, shell
 from agentlogd.doctor.logs import JsonObject, error_kind, parse_object, read_text
 from agentlogd.doctor.processes import Process, describe, find_process, lock_holders, start_ticks
 from agentlogd.doctor.scope import existing
@@ -44,60 +35,46 @@ EXPLANATIONS = {
     "stopped_process": "the process is suspended",
 }
 
-GATEWAY_STALE = FindingRule(
+GATEWAY_STALE = Area.RUNTIME.warning(
     "gateway_stale",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the gateway status is out of date",
     Fix.APPROVAL,
     "Start the gateway again, or let it go on if it was suspended.",
 )
-GATEWAY_STARTUP_FAILED = FindingRule(
+GATEWAY_STARTUP_FAILED = Area.RUNTIME.error(
     "gateway_startup_failed",
-    Severity.ERROR,
-    Area.RUNTIME,
     "the gateway could not start",
     Fix.CODE,
     "Read exit_reason in the state file, correct the cause, and start the gateway.",
 )
-PLATFORM_FAILED = FindingRule(
+PLATFORM_FAILED = Area.RUNTIME.warning(
     "platform_failed",
-    Severity.WARNING,
-    Area.RUNTIME,
     "a chat platform has failed",
     Fix.CODE,
     "Read its error_message in the state file, and check its token and the network.",
 )
-PID_RECORD_MISMATCH = FindingRule(
+PID_RECORD_MISMATCH = Area.RUNTIME.warning(
     "pid_record_mismatch",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the pid file and the state file disagree",
     Fix.APPROVAL,
     "Make sure that only one gateway uses this home. Restarting it rewrites both.",
 )
-RELOAD_FAILED = FindingRule(
+RELOAD_FAILED = Area.RUNTIME.warning(
     "reload_failed",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the gateway refused its changed config",
     Fix.CODE,
     "Read config_reload.error in the state file, correct the config, and reload.",
 )
 
-LOCK_HOLDER_MISMATCH = FindingRule(
+LOCK_HOLDER_MISMATCH = Area.RUNTIME.warning(
     "lock_holder_mismatch",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the session database is held by a process that the gateway status does not know",
     Fix.APPROVAL,
     "No gateway can start while it is held. See what the holder is, and stop it only if it is "
     "not in use. Never delete the database to free the lock.",
 )
-BINARY_OUTDATED = FindingRule(
+BINARY_OUTDATED = Area.RUNTIME.warning(
     "binary_outdated",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the running program is not the installed one",
     Fix.APPROVAL,
     "Restart it from the installed binary.",

@@ -14,15 +14,7 @@ from agentlogd.doctor.databases import (
     require_table,
     wal_bytes,
 )
-from agentlogd.doctor.findings import (
-    Area,
-    FindingRule,
-    Fix,
-    Severity,
-    StoreReport,
-    after_backup,
-    label,
-)
+from agentlogd.doctor.findings import Area, Fix, StoreReport, after_backup, label
 from agentlogd.doctor.logs import breakdown, error_kind
 from agentlogd.doctor.stores.gormes.homes import MEMORY, find_homes
 from agentlogd_exporters.agent import UnreadableError
@@ -39,35 +31,27 @@ QUEUE_AGAIN = (
     f"UPDATE turns SET extracted = {WAITING}, extraction_attempts = 0 WHERE extracted = {GIVEN_UP}"
 )
 
-DUPLICATE_TURNS = FindingRule(
+DUPLICATE_TURNS = Area.QUALITY.warning(
     "duplicate_turns",
-    Severity.WARNING,
-    Area.QUALITY,
     "turns are stored more than once",
     Fix.APPROVAL,
     "Upgrade Gormes, or more will come. To keep the first of each group: stop Gormes, back up, "
     "and delete the rest.",
 )
-EXTRACTOR_BACKLOG = FindingRule(
+EXTRACTOR_BACKLOG = Area.RUNTIME.warning(
     "extractor_backlog",
-    Severity.WARNING,
-    Area.RUNTIME,
     "turns wait for the memory extractor",
     Fix.CODE,
     "It works only while Gormes runs. If the number does not fall, check its model.",
 )
-DEAD_LETTERS = FindingRule(
+DEAD_LETTERS = Area.QUALITY.warning(
     "dead_letters",
-    Severity.WARNING,
-    Area.QUALITY,
     "the memory extractor has given up on turns",
     Fix.APPROVAL,
     "Correct the cause. Then stop Gormes, back up, and queue them again.",
 )
-PENDING_TURNS = FindingRule(
+PENDING_TURNS = Area.QUALITY.warning(
     "pending_turns",
-    Severity.WARNING,
-    Area.QUALITY,
     "turns were begun and never finalized",
     Fix.DATA,
     "Unless a reply is being written now, Gormes died mid-turn. Send the prompt again.",

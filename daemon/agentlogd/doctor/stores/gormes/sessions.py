@@ -7,15 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentlogd.core.units import format_count
-from agentlogd.doctor.findings import (
-    Area,
-    FindingRule,
-    Fix,
-    Severity,
-    StoreReport,
-    backup_command,
-    some,
-)
+from agentlogd.doctor.findings import Area, Fix, StoreReport, backup_command, some
 from agentlogd.doctor.logs import JsonObject, breakdown, parse_object, read_text
 from agentlogd.doctor.processes import lock_holders
 from agentlogd.doctor.stores.gormes.bolt import read_buckets
@@ -29,69 +21,48 @@ MIRRORED_KEYS = ("source", "parent_session_id")
 INDEX_LAG_SECONDS = 35
 TERMINAL_SOURCE = "tui"
 
-BOLT_META_DAMAGED = FindingRule(
+BOLT_META_DAMAGED = Area.DATA.error(
     "bolt_meta_damaged",
-    Severity.ERROR,
-    Area.DATA,
     "one of the two meta pages is damaged, so the last change may be lost",
     Fix.APPROVAL,
     "Back it up now, and check the disk. Gormes's next write replaces that page.",
 )
-BAD_METADATA = FindingRule(
+BAD_METADATA = Area.DATA.warning(
     "bad_metadata",
-    Severity.WARNING,
-    Area.DATA,
     "session records are not JSON objects",
     Fix.APPROVAL,
     "Keep a copy. With Gormes stopped, restore the database from a backup.",
 )
-LINEAGE_ORPHAN = FindingRule(
+LINEAGE_ORPHAN = Area.QUALITY.warning(
     "lineage_orphan",
-    Severity.WARNING,
-    Area.QUALITY,
     "sessions descend from one that has no record",
     Fix.CODE,
     "They still work, without their earlier history. Report how the parent was lost.",
 )
-LINEAGE_LOOP = FindingRule(
+LINEAGE_LOOP = Area.QUALITY.warning(
     "lineage_loop",
-    Severity.WARNING,
-    Area.QUALITY,
     "the ancestry of sessions runs in a circle",
     Fix.CODE,
     "Start a new session in those chats, and report the fault to Gormes.",
 )
-SOURCE_MISMATCH = FindingRule(
+SOURCE_MISMATCH = Area.QUALITY.warning(
     "source_mismatch",
-    Severity.WARNING,
-    Area.QUALITY,
     "sessions are on record for another platform than their chat's",
     Fix.CODE,
     "Check that those chats get the right history; if not, start a new session in them.",
 )
-TITLES_MISSING = FindingRule(
-    "titles_missing", Severity.INFO, Area.QUALITY, "sessions have no title"
-)
+TITLES_MISSING = Area.QUALITY.info("titles_missing", "sessions have no title")
 _REWRITE_INDEX = "Gormes rewrites the index while it runs. If it does not, restart it."
-INDEX_STALE = FindingRule(
-    "index_stale",
-    Severity.WARNING,
-    Area.QUALITY,
-    "chats differ between the index and the database",
-    Fix.DATA,
-    _REWRITE_INDEX,
+INDEX_STALE = Area.QUALITY.warning(
+    "index_stale", "chats differ between the index and the database", Fix.DATA, _REWRITE_INDEX
 )
-INDEX_LINEAGE_STALE = FindingRule(
+INDEX_LINEAGE_STALE = Area.QUALITY.warning(
     "index_lineage_stale",
-    Severity.WARNING,
-    Area.QUALITY,
     "the index lacks sessions, or gives them another source or parent than the database",
     Fix.DATA,
     _REWRITE_INDEX,
 )
-INDEX_MISSING = FindingRule(
-    "index_missing", Severity.INFO, Area.QUALITY, "there are sessions, but no index of them"
-)
+INDEX_MISSING = Area.QUALITY.info("index_missing", "there are sessions, but no index of them")
 
 
 @dataclass

@@ -11,7 +11,6 @@ from agentlogd.doctor.findings import (
     Area,
     FindingRule,
     Fix,
-    Severity,
     StoreReport,
     after_backup,
     label,
@@ -38,106 +37,80 @@ MAX_PID_DIGITS = 10
 # The system knows a process's start only to about a second.
 START_SLACK_SECONDS = 2
 
-STALE_PID = FindingRule(
+STALE_PID = Area.RUNTIME.warning(
     "stale_pid",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the daemon did not stop cleanly",
     Fix.APPROVAL,
     "See the end of daemon.log for the reason, then start it again.",
 )
-WORKING_DIRECTORY_MISSING = FindingRule(
+WORKING_DIRECTORY_MISSING = Area.RUNTIME.warning(
     "working_directory_missing",
-    Severity.WARNING,
-    Area.RUNTIME,
     "active sessions work in a folder that is gone",
     Fix.DATA,
     "Restore the folder, or send /dir in those chats to choose another.",
 )
-LEFTOVER_MESSAGE_STORE = FindingRule(
+LEFTOVER_MESSAGE_STORE = Area.DATA.warning(
     "leftover_message_store",
-    Severity.WARNING,
-    Area.DATA,
     "an older leashd left messages here, which the current one does not read",
     Fix.APPROVAL,
     "They exist nowhere else. Move the file to a backup once you are done with it.",
 )
-UNANSWERED_MESSAGE = FindingRule(
+UNANSWERED_MESSAGE = Area.QUALITY.warning(
     "unanswered_message",
-    Severity.WARNING,
-    Area.QUALITY,
     "prompts got no reply of their own",
     Fix.DATA,
     "The turn failed or was cut short. Send the prompt again if it still matters.",
 )
-REQUEST_FAILED = FindingRule(
+REQUEST_FAILED = Area.RUNTIME.warning(
     "request_failed",
-    Severity.WARNING,
-    Area.RUNTIME,
     "turns ended in an error",
     Fix.CODE,
     "Read the error of each request_failed line in the log. It can quote private text.",
 )
-REQUEST_UNFINISHED = FindingRule(
+REQUEST_UNFINISHED = Area.RUNTIME.warning(
     "request_unfinished",
-    Severity.WARNING,
-    Area.RUNTIME,
     "turns began and never ended",
     Fix.DATA,
     "leashd died mid-turn. Check the project for half-done work.",
 )
-POLICY_DENIED = FindingRule(
+POLICY_DENIED = Area.RUNTIME.warning(
     "policy_denied",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the policy denied tool calls",
     Fix.CODE,
     "Review them in the session's timeline. Change the policy only if they were wanted.",
 )
-SANDBOX_VIOLATION = FindingRule(
+SANDBOX_VIOLATION = Area.PRIVACY.warning(
     "sandbox_violation",
-    Severity.WARNING,
-    Area.PRIVACY,
     "tool calls reached outside the approved directories, and were stopped",
     Fix.CODE,
     "Read their reason in the log. Approve a directory only if the agent needs it.",
 )
-APPROVAL_REJECTED = FindingRule(
+APPROVAL_REJECTED = Area.RUNTIME.warning(
     "approval_rejected",
-    Severity.WARNING,
-    Area.RUNTIME,
     "tool calls were refused approval",
     Fix.DATA,
     "They did not run. Check that no work was left half done.",
 )
-APPROVAL_TIMEOUT = FindingRule(
+APPROVAL_TIMEOUT = Area.RUNTIME.warning(
     "approval_timeout",
-    Severity.WARNING,
-    Area.RUNTIME,
     "nobody answered a request for approval in time",
     Fix.CODE,
     "Check that requests reach the chat, or allow more time for them.",
 )
-APPROVAL_PENDING = FindingRule(
+APPROVAL_PENDING = Area.RUNTIME.warning(
     "approval_pending",
-    Severity.WARNING,
-    Area.RUNTIME,
     "requests for approval were never settled",
     Fix.DATA,
     "The calls did not run. Ask again in the chat if they still matter.",
 )
-TOOL_RAN_UNGATED = FindingRule(
+TOOL_RAN_UNGATED = Area.DATA.error(
     "tool_ran_ungated",
-    Severity.ERROR,
-    Area.DATA,
     "tool calls ran without passing the gate",
     Fix.CODE,
     "Review what they did, and check that the agent's hooks still call leashd.",
 )
-TOOL_UNFINISHED = FindingRule(
+TOOL_UNFINISHED = Area.QUALITY.warning(
     "tool_unfinished",
-    Severity.WARNING,
-    Area.QUALITY,
     "allowed tool calls have no recorded result",
     Fix.DATA,
     "They may have run in part. The agent's own transcript can tell.",

@@ -14,7 +14,7 @@ from agentlogd.core.errors import NewerFormatError, UsageError
 from agentlogd.core.paths import matching
 from agentlogd.core.tasks import latest_file, read_tasks
 from agentlogd.core.units import format_size
-from agentlogd.doctor.findings import Area, FindingRule, Fix, Severity, StoreReport, shell, some
+from agentlogd.doctor.findings import Area, Fix, StoreReport, shell, some
 from agentlogd.doctor.modes import check_modes
 from agentlogd.doctor.processes import describe, lock_holders
 from agentlogd.doctor.scope import Scope
@@ -29,56 +29,38 @@ WATCH_LIMIT_FILE = Path("/proc/sys/fs/inotify/max_user_watches")
 
 MIN_FREE_BYTES = 500 * 10**6
 
-CONFIG_INVALID = FindingRule(
+CONFIG_INVALID = Area.RUNTIME.error(
     "config_invalid",
-    Severity.ERROR,
-    Area.RUNTIME,
     "the config is refused, so this audit went by the defaults",
     Fix.CODE,
     "Correct the file. Until then the daemon does not start.",
 )
-NEWER_FORMAT = FindingRule(
-    "newer_format",
-    Severity.ERROR,
-    Area.RUNTIME,
-    "a newer agentlogd has written here",
-    Fix.CODE,
-    "Upgrade agentlogd.",
+NEWER_FORMAT = Area.RUNTIME.error(
+    "newer_format", "a newer agentlogd has written here", Fix.CODE, "Upgrade agentlogd."
 )
-SERVICE_MISSING = FindingRule(
-    "service_missing",
-    Severity.INFO,
-    Area.RUNTIME,
-    "no daemon is running; `agentlogd service install` sets one up",
+SERVICE_MISSING = Area.RUNTIME.info(
+    "service_missing", "no daemon is running; `agentlogd service install` sets one up"
 )
-SERVICE_STOPPED = FindingRule(
+SERVICE_STOPPED = Area.RUNTIME.warning(
     "service_stopped",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the service is installed, but no daemon is running",
     Fix.APPROVAL,
     "See the end of agentlogd.log for the reason. Installing again starts it.",
 )
-TASK_FAILING = FindingRule(
+TASK_FAILING = Area.RUNTIME.warning(
     "task_failing",
-    Severity.WARNING,
-    Area.RUNTIME,
     "the last run of a task failed",
     Fix.DATA,
     "`agentlogd status` gives the reason and the next step.",
 )
-WATCH_LIMIT = FindingRule(
+WATCH_LIMIT = Area.RUNTIME.warning(
     "watch_limit",
-    Severity.WARNING,
-    Area.RUNTIME,
     "there are too few inotify watches, so some calls wait for the next sweep",
     Fix.APPROVAL,
     "Raise the limit, and keep the setting in /etc/sysctl.d.",
 )
-DISK_SPACE_LOW = FindingRule(
+DISK_SPACE_LOW = Area.DATA.warning(
     "disk_space_low",
-    Severity.WARNING,
-    Area.DATA,
     "the disk is nearly full",
     Fix.DATA,
     "Free some space. Old day files may be gzipped, and stay part of the log.",

@@ -10,16 +10,7 @@ from agentlogd.core.errors import NewerFormatError
 from agentlogd.core.paths import abbreviated
 from agentlogd.core.units import format_count
 from agentlogd.doctor.databases import query, require_integrity
-from agentlogd.doctor.findings import (
-    Area,
-    FindingRule,
-    Fix,
-    Severity,
-    StoreReport,
-    after_backup,
-    shell,
-    some,
-)
+from agentlogd.doctor.findings import Area, Fix, StoreReport, after_backup, shell, some
 from agentlogd.doctor.processes import lock_holders
 from agentlogd.export import cache
 from agentlogd.export.cache import Tables
@@ -32,42 +23,32 @@ from agentlogd_exporters.agent import BusyError, UnreadableError
 
 CHECK = "the log against its cache: lengths, torn lines, repeated and missing ids"
 
-LOG_RECORDS_MISSING = FindingRule(
+LOG_RECORDS_MISSING = Area.DATA.error(
     "log_records_missing",
-    Severity.ERROR,
-    Area.DATA,
     "records that were written to this day are no longer in it",
     Fix.APPROVAL,
     "Read everything again, which restores whatever the agents still have.",
 )
-LOG_RECORDS_REPEATED = FindingRule(
+LOG_RECORDS_REPEATED = Area.DATA.error(
     "log_records_repeated",
-    Severity.ERROR,
-    Area.DATA,
     "records stand in the log more than once",
     Fix.APPROVAL,
     "Reading everything again keeps one of each.",
 )
-LOG_LINES_DAMAGED = FindingRule(
+LOG_LINES_DAMAGED = Area.DATA.warning(
     "log_lines_damaged",
-    Severity.WARNING,
-    Area.DATA,
     "lines of the log are torn or are not records",
     Fix.APPROVAL,
     "Delete those lines by hand, unless it is only the last. Then read everything again.",
 )
-LOG_LENGTH_DIFFERS = FindingRule(
+LOG_LENGTH_DIFFERS = Area.DATA.warning(
     "log_length_differs",
-    Severity.WARNING,
-    Area.DATA,
     "the file is not as long as the last export left it",
     Fix.DATA,
     "The next export sets this right. If it comes back, something else writes here.",
 )
-CACHE_DAMAGED = FindingRule(
+CACHE_DAMAGED = Area.DATA.warning(
     "cache_damaged",
-    Severity.WARNING,
-    Area.DATA,
     "the cache cannot be trusted",
     Fix.APPROVAL,
     "Delete it. It is rebuilt from the log, and nothing is lost.",
