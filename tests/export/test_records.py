@@ -7,7 +7,7 @@ import pytest
 
 import agentlogd_exporters.pi
 from agentlogd.core.config import load_config
-from agentlogd.forget.secret import Secret
+from agentlogd.forget import Secret
 from agentlogd.runtime.metrics import Collector
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Reading

@@ -1,7 +1,8 @@
-"""Working out what is to go, without changing anything."""
+"""Working out what is to go and what cannot be cleaned, without changing anything."""
 
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,14 +10,24 @@ from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.host_identity import host_name, own_names
+from agentlogd.core.storage import refuse_link_out
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_time
-from agentlogd.forget.leftovers import Leftover, find_leftovers
+from agentlogd.export.held import load_waitlist
 from agentlogd.forget.secret import Secret
-from agentlogd.forget.stock import StoredSession, log_folders, take_stock
-from agentlogd.history import match_session_id
+from agentlogd.history import match_session_id, open_history
+from agentlogd.log.files import day_files, read_records
+from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
+from agentlogd.log.record import CallRecord, RawRecord, from_raw, to_raw
 from agentlogd.privacy.forgotten import Forgotten, forgotten_for_editing, unfinished_marker
 from agentlogd.privacy.verdict import Privacy
+from agentlogd.sources.listing import list_sources
+from agentlogd_exporters import PROVIDERS, load_agent
+from agentlogd_exporters.events import Origin
+from agentlogd_exporters.values import text
+
+# Beyond this many sessions, the agent's root says more than a list of files.
+MAX_SESSIONS_TO_LOCATE = 200
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,35 @@ class Target:
     project: Path | None = None
     host: str | None = None
     secret: Secret | None = None
+
+
+@dataclass(eq=False)
+class StoredSession:
+    provider: str
+    session_id: str
+    host: str
+    ts: str = ""
+    last_ts: str = ""
+    title: str = ""
+    origins: set[Origin] = field(default_factory=set)
+    # The older scripts' lines name a project, and not its folder.
+    old_project_names: set[str] = field(default_factory=set)
+    native_files: set[str] = field(default_factory=set)
+    calls: int = 0
+    usage_records: int = 0
+    counted_in: Path | None = None  # A repository's log repeats the records of the main one.
+    holds_secret: bool = False
+
+    def saw(self, ts: str) -> None:
+        if ts:
+            self.ts, self.last_ts = min(self.ts or ts, ts), max(self.last_ts, ts)
+
+
+@dataclass
+class Leftover:
+    what: str
+    paths: list[str]
+    steps: list[str]
 
 
 @dataclass
@@ -50,32 +90,32 @@ class Plan:
 
 def make_plan(config: Config, target: Target) -> Plan:
     """Raises AgentlogdError for what looks like a slip of the finger."""
-    plan = Plan(log_folders(config), forgotten_for_editing())
-    stock = take_stock(config, host_name(config), target.secret)
+    plan = Plan(_log_folders(config), forgotten_for_editing())
+    stored = _stored_sessions(config, host_name(config), target.secret)
     if target.secret:
-        plan.sessions = [session for session in stock if session.holds_secret]
+        plan.sessions = [session for session in stored if session.holds_secret]
         for form in target.secret.forms:
             plan.forgotten.add_secret(form)
     elif target.host:
-        _add_host(plan, target.host, stock, config)
+        _add_host(plan, target.host, stored, config)
     elif target.project:
-        _add_project(plan, target.project, stock)
+        _add_project(plan, target.project, stored)
     elif target.session:
-        _add_session(plan, target.session, stock)
-    plan.leftovers = find_leftovers(config, plan.sessions, plan.logs, target.secret)
+        _add_session(plan, target.session, stored)
+    plan.leftovers = _find_leftovers(config, plan.sessions, plan.logs, target.secret)
     return plan
 
 
-def _add_session(plan: Plan, prefix: str, stock: list[StoredSession]) -> None:
-    session_id, stored = prefix, [session.session_id for session in stock]
+def _add_session(plan: Plan, prefix: str, stored: list[StoredSession]) -> None:
+    session_id, names = prefix, [session.session_id for session in stored]
     if not plan.forgotten.has_session(prefix):
-        if unfinished_marker().exists() and not any(name.startswith(prefix) for name in stored):
+        if unfinished_marker().exists() and not any(name.startswith(prefix) for name in names):
             return  # Its rows are gone, but perhaps not yet their traces.
-        session_id = match_session_id(prefix, stored)
-    _add_with_descendants(plan, {session_id}, stock)
+        session_id = match_session_id(prefix, names)
+    _add_with_descendants(plan, {session_id}, stored)
 
 
-def _add_project(plan: Plan, project: Path, stock: list[StoredSession]) -> None:
+def _add_project(plan: Plan, project: Path, stored: list[StoredSession]) -> None:
     folders = {str(project), os.path.realpath(project)}
     was_forgotten = plan.forgotten.has_project(projects.project_hash(str(project)))
     only_this = Forgotten()
@@ -88,7 +128,7 @@ def _add_project(plan: Plan, project: Path, stock: list[StoredSession]) -> None:
     is_inside = Privacy([], [], only_this).excludes
     session_ids = {
         session.session_id
-        for session in stock
+        for session in stored
         if any(map(is_inside, session.origins))
         or (project.name in session.old_project_names and not any(o.cwd for o in session.origins))
     }
@@ -97,15 +137,15 @@ def _add_project(plan: Plan, project: Path, stock: list[StoredSession]) -> None:
             f"no session was in {project}, and there is no such folder",
             "Give the project's path; `agentlogd sessions --json` has it as cwd.",
         )
-    _add_with_descendants(plan, session_ids - {""}, stock)
+    _add_with_descendants(plan, session_ids - {""}, stored)
 
 
-def _add_host(plan: Plan, host: str, stock: list[StoredSession], config: Config) -> None:
+def _add_host(plan: Plan, host: str, stored: list[StoredSession], config: Config) -> None:
     this_host = host_name(config)
     plan.hosts = own_names(config) if host == this_host else {host}
-    plan.sessions = [session for session in stock if session.host in plan.hosts]
+    plan.sessions = [session for session in stored if session.host in plan.hosts]
     if not (plan.sessions or host == this_host or plan.forgotten.host_until(host)):
-        known = ", ".join(sorted({this_host, *(session.host for session in stock)}))
+        known = ", ".join(sorted({this_host, *(session.host for session in stored)}))
         problem = f"nothing is stored of the host {one_line(host)!r}"
         raise AgentlogdError(problem, f"The known hosts are: {known}.")
     until = max([format_time(time.time()), *(session.last_ts for session in plan.sessions)])
@@ -117,10 +157,10 @@ def _add_host(plan: Plan, host: str, stock: list[StoredSession], config: Config)
             plan.forgotten.add_session(session.session_id)
 
 
-def _add_with_descendants(plan: Plan, session_ids: set[str], stock: list[StoredSession]) -> None:
+def _add_with_descendants(plan: Plan, session_ids: set[str], stored: list[StoredSession]) -> None:
     """A sub-agent was given the session's words, and a fork is a copy of them."""
     children: dict[str | None, set[str]] = {}
-    for session in stock:
+    for session in stored:
         for origin in session.origins:
             children.setdefault(origin.parent_session_id, set()).add(session.session_id)
     waiting = list(session_ids)
@@ -128,4 +168,129 @@ def _add_with_descendants(plan: Plan, session_ids: set[str], stock: list[StoredS
         plan.forgotten.add_session(parent := waiting.pop())
         waiting += (new := children.get(parent, set()) - session_ids - {""})
         session_ids = session_ids | new
-    plan.sessions = [session for session in stock if session.session_id in session_ids]
+    plan.sessions = [session for session in stored if session.session_id in session_ids]
+
+
+def _log_folders(config: Config) -> list[Path]:
+    """The configured output, and the logs of `[[repos]]` that exist."""
+    folders = {os.path.realpath(config.output): config.output}
+    for repo in config.repos:
+        if (folder := repo.path / REPOSITORY_LOGS).is_dir():
+            for provider in PROVIDERS:
+                refuse_link_out(repo.path, folder / provider)
+            folders.setdefault(os.path.realpath(folder), folder)
+    return list(folders.values())
+
+
+def host_of(record: RawRecord, this_host: str) -> str:
+    return text(record.get("host")) or this_host
+
+
+def _stored_sessions(config: Config, this_host: str, secret: Secret | None) -> list[StoredSession]:
+    """With a secret, only the records that hold it are counted."""
+    found: dict[tuple[str, str, str], StoredSession] = {}
+
+    def stored(provider: str, session_id: str, host: str) -> StoredSession:
+        if (key := (provider, session_id, host)) not in found:
+            found[key] = StoredSession(*key)
+        return found[key]
+
+    for folder in _log_folders(config):
+        for provider, record in _records(folder):
+            session_id = text(record.get("session_id")) or ""
+            _note(stored(provider, session_id, host_of(record, this_host)), record, secret, folder)
+    with open_history(config) as history:
+        for session, origin in history.inventory():
+            entry = stored(session.provider, session.session_id, session.host)
+            entry.origins.add(origin)
+            entry.saw(session.started_at)
+            entry.saw(session.ended_at)
+            entry.calls = entry.calls or (0 if secret else session.calls)
+            # A title is cut short, so it could show a part of the secret.
+            entry.title = "" if secret else session.title
+        for session in history.sessions_with(secret.redact) if secret else ():
+            stored(session.provider, session.session_id, session.host).holds_secret = True
+    return sorted(found.values(), key=lambda session: session.ts)
+
+
+def _records(folder: Path) -> Iterator[tuple[str, RawRecord]]:
+    for provider in PROVIDERS:
+        for record in read_records(day_files(folder, provider)):
+            yield provider, record
+        for held in load_waitlist(LogFolder(folder), provider).held.values():
+            yield provider, to_raw(held.settled())
+
+
+def _note(session: StoredSession, record: RawRecord, secret: Secret | None, folder: Path) -> None:
+    typed = from_raw(record)
+    session.origins.add(typed.origin)
+    session.saw(text(record.get("ts")) or "")
+    if "id" not in record and (name := text(record.get("project"))):
+        session.old_project_names.add(name)
+    if path := text(record.get("native_session_file")):
+        session.native_files.add(path)
+    if secret:
+        if secret.redact_record(record) == record:
+            return
+        session.holds_secret = True
+    session.counted_in = session.counted_in or folder
+    if session.counted_in is not folder:
+        return
+    if isinstance(typed, CallRecord):
+        session.calls += 1
+    else:
+        session.usage_records += 1
+
+
+def _find_leftovers(
+    config: Config, sessions: list[StoredSession], cleaned: list[Path], secret: Secret | None
+) -> list[Leftover]:
+    found = [
+        Leftover(
+            "the agents' own files, here or on another host.",
+            _native_files(config, sessions),
+            ["Delete each session in its agent: a database holds other sessions too."],
+        )
+    ]
+    if others := _other_logs(sessions, cleaned):
+        step = "Run this command again with --output for each."
+        found.append(Leftover("logs that were written by `--once --repo`.", others, [step]))
+    if repositories := [str(repo.path) for repo in config.repos]:
+        step = "Run `agentlogd audit` there again, and see whether git has an earlier report."
+        found.append(Leftover("the audit's reports, which quote commands.", repositories, [step]))
+    if config.archive.remote or config.archive.path.exists():
+        steps = [
+            "Remove it, wiki included, with `git filter-repo` in a new clone; force-push.",
+            "Then on each host: delete the clone, and run this command and `archive init`.",
+        ]
+        what = "the archive and its git history, on the remote and in every clone."
+        found.append(Leftover(what, [str(config.archive.path)], steps))
+    if secret:
+        step = "Revoke the secret and make a new one."
+        found.append(Leftover("the model's provider has seen it, and so may backups.", [], [step]))
+        for leftover in found:
+            leftover.paths = [*map(secret.redact, leftover.paths)]
+    return found
+
+
+def _native_files(config: Config, sessions: list[StoredSession]) -> list[str]:
+    this_host = host_name(config)
+    sessions = [found for found in sessions if found.native_files or found.host == this_host]
+    paths: list[str] = []
+    for provider in dict.fromkeys(session.provider for session in sessions):
+        own = [session for session in sessions if session.provider == provider]
+        roots = config.roots(agent := load_agent(provider))
+        if len(own) > MAX_SESSIONS_TO_LOCATE:
+            paths += map(str, roots)
+            continue
+        listed = [source.path for source in list_sources(agent, roots).sources]
+        for session in own:
+            named = [path for path in listed if session.session_id and session.session_id in path]
+            paths += sorted({*session.native_files, *named}) or map(str, roots)
+    return [*filter(os.path.exists, dict.fromkeys(paths))]
+
+
+def _other_logs(sessions: list[StoredSession], cleaned: list[Path]) -> list[str]:
+    folders = {origin.cwd for session in sessions for origin in session.origins if origin.cwd}
+    logs = {Path(projects.repository_of(name) or name, REPOSITORY_LOGS) for name in folders}
+    return sorted(str(log) for log in logs - set(cleaned) if os.path.isdir(LogFolder(log).kept))

@@ -11,8 +11,7 @@ from agentlogd.core.config import Config
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import write_file
 from agentlogd.export.editing import Reviser, editing_log
-from agentlogd.forget.plan import Plan, Target, make_plan
-from agentlogd.forget.stock import host_of
+from agentlogd.forget.plan import Plan, Target, host_of, make_plan
 from agentlogd.history import erasing, index_file
 from agentlogd.log.files import day_files, parse_line, read_lines, rewrite_file
 from agentlogd.log.record import RawRecord, origin_of, record_id

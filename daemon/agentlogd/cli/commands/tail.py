@@ -8,6 +8,7 @@ import stat
 import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 import click
@@ -16,13 +17,15 @@ from agentlogd.cli import options
 from agentlogd.cli.options import overrides_in_force
 from agentlogd.cli.output import warn
 from agentlogd.cli.styled import local_time, on_terminal
-from agentlogd.core import paths
+from agentlogd.core import paths, projects
 from agentlogd.core.text import one_line
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.following import Follower
 from agentlogd.log.record import RawRecord
-from agentlogd.service.selecting import call_filter
+from agentlogd.privacy.forgotten import Forgotten
+from agentlogd.privacy.verdict import Privacy, Selection
 from agentlogd_exporters import PROVIDERS
+from agentlogd_exporters.events import Origin
 
 POLL_MILLISECONDS = 200
 NAME_WIDTH = 14
@@ -58,7 +61,7 @@ def command(
 ) -> None:
     """Follow the tool calls of all agents, one line each, until Ctrl-C."""
     output = overrides_in_force().load().output
-    wanted, show = call_filter(repo, failed), _as_json if as_json else _as_line
+    wanted, show = _call_filter(repo, failed), _as_json if as_json else _as_line
     try:
         follower = Follower(output, [*dict.fromkeys(providers or PROVIDERS)])
         if not no_follow:
@@ -140,3 +143,29 @@ def _when(ts: str) -> str:
     """Local time, with the date unless it is today."""
     today = datetime.now(UTC).astimezone().strftime("%Y-%m-%d ")
     return local_time(ts, "%Y-%m-%d %H:%M:%S").removeprefix(today)
+
+
+def _call_filter(repository: str | None, failed: bool) -> Callable[[RawRecord], bool]:
+    in_repository = _repository_filter(repository) if repository else None
+
+    def wanted(call: RawRecord) -> bool:
+        if failed and call.get("tool_status") != "error":
+            return False
+        return in_repository is None or in_repository(call)
+
+    return wanted
+
+
+def _repository_filter(name: str) -> Callable[[RawRecord], bool]:
+    """A path takes in what `--once --repo` would: its subfolders and its worktrees."""
+    if not paths.is_path(name):
+        return lambda call: name in (call.get("repo"), call.get("project"))
+    folder = str(paths.absolute(name))
+    selection = Selection(Privacy([], [], Forgotten()), folder)
+    folder_hash = projects.project_hash(folder)
+
+    @lru_cache
+    def holds(cwd: str) -> bool:
+        return selection.includes(Origin("", cwd=cwd))
+
+    return lambda call: call.get("project_hash") == folder_hash or holds(str(call.get("cwd", "")))

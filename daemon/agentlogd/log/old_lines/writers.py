@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agentlogd.core.errors import Notice
 from agentlogd.log.files import day_files, read_records
-from agentlogd.log.old_lines.lines import is_old_line, time_of
+from agentlogd.log.old_lines.matching import is_old_line, time_of
 from agentlogd_exporters.decoding import load_object
 
 # The scripts ran at least daily.
