@@ -18,11 +18,11 @@ from agentlogd.history.model import (
     Step,
     Tokens,
     Transcripts,
+    UsageRow,
 )
-from agentlogd.history.queries import History, match_session_id, open_history
+from agentlogd.history.queries import GROUPINGS, History, match_session_id, open_history, sum_usage
 from agentlogd.history.search import find_sessions
 from agentlogd.history.update import index_other_host, update_index
-from agentlogd.history.usage import GROUPINGS, UsageRow, sum_usage
 
 __all__ = [
     "GROUPINGS",

@@ -8,12 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core.text import one_line
-from agentlogd.history.steps import StoredStep, load_steps
-from agentlogd.history.words import BOUNDARY, searchable
+from agentlogd.history.queries import StoredStep, load_steps
+from agentlogd.history.search import SEPARATOR, searchable
 
 MAX_TITLE_CHARACTERS = 120
 PAGE_CHARACTERS = 256 << 10
-SEPARATOR = f" {BOUNDARY} "
 
 
 class SearchPage(Struct):

@@ -15,18 +15,12 @@ from agentlogd.history.database import (
     writing_index,
 )
 from agentlogd.history.derived import summarise_stale
+from agentlogd.history.queries import changed_texts, origins
+from agentlogd.history.schema import TEXTS
 from agentlogd.history.writer import id_of_key
 from agentlogd_exporters.events import Origin
 
 WAIT_SECONDS = 600.0
-CALL_NAMES = ("subject", "skill_name", "mcp_server", "branch")
-# By table: the column that names the session, and those that hold text from a transcript.
-TEXTS = {
-    "steps": ("session", "text", "query", "files", "error", "tool", *CALL_NAMES),
-    "sessions": ("id", "given_title", "title", "cwd", "project", "repo", "model"),
-    "places": ("session", "cwd"),
-    "usage": ("session", "model", "project", "repo", "branch", "tier"),
-}
 
 
 class Eraser:
@@ -103,29 +97,6 @@ class Eraser:
 
     def _note_traces(self) -> None:
         save_setting(self._database, "has_traces", "yes")
-
-
-def changed_texts(
-    database: sqlite3.Connection,
-    table: str,
-    session: str,
-    column: str,
-    redact: Callable[[str], str],
-) -> Iterator[tuple[int, str, str]]:
-    for row, old in database.execute(
-        f"SELECT {session}, {column} FROM {table} WHERE {column} > ''"
-    ):
-        if (new := redact(old)) != old:
-            yield row, old, new
-
-
-def origins(database: sqlite3.Connection) -> Iterator[tuple[int, str, Origin]]:
-    """Each session's row and host, with each folder that it has worked in."""
-    for row, host, session_id, cwd, parent, project_hash in database.execute(
-        "SELECT id, host, session_id, nullif(places.cwd, ''), parent_session_id, project_hash"
-        " FROM sessions LEFT JOIN places ON session = id"
-    ):
-        yield row, host, Origin(session_id, cwd, None, parent, project_hash=project_hash or None)
 
 
 @contextmanager

@@ -106,6 +106,11 @@ class Hit(Struct, frozen=True):
     highlights: list[tuple[int, int]]  # Start and end in the snippet.
 
 
+class UsageRow(Struct, frozen=True):
+    key: str | None  # None where the agent did not say.
+    tokens: Tokens
+
+
 @dataclass(frozen=True)
 class Filter:
     providers: Sequence[str] = ()

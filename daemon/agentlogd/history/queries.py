@@ -1,21 +1,22 @@
-"""Listing sessions and loading one."""
+"""Asking the index: its sessions, the steps of one, and the tokens that they spent."""
 
 import sqlite3
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby, starmap
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.text import one_line
 from agentlogd.history.database import reading_index
-from agentlogd.history.erasure import TEXTS, changed_texts, origins
-from agentlogd.history.model import Filter, Session, Step, Tokens
-from agentlogd.history.steps import StoredStep, load_steps
+from agentlogd.history.model import CallStep, Filter, MessageStep, Session, Step, Tokens, UsageRow
+from agentlogd.history.schema import TEXTS
 from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters.events import Origin
 
@@ -27,6 +28,77 @@ SESSION_COLUMNS = (
     " parent_session_id, subagent, started_at, ended_at, messages, calls, failures, fingerprint,"
     " input, cache_read, cache_write, output, reasoning"
 )
+GROUPINGS = {
+    "day": "date(ts, 'localtime')",
+    "model": "usage.model",
+    "project": "ifnull(project, repo)",
+    "provider": "provider",
+    "host": "host",
+    "session": "session_id",
+}
+# Two hosts may have seen a running total at different moments, so its records cannot be paired.
+# The host that has seen the most stands for the series.
+ONCE_ACROSS_HOSTS = """
+AND CASE WHEN series IS NULL THEN NOT EXISTS (
+    SELECT 1 FROM usage AS twin
+    WHERE twin.key = usage.key AND twin.feed < usage.feed AND +twin.session IN chosen
+) ELSE (series, usage.feed) IN (
+    SELECT series, feed FROM (
+        SELECT series, feed, row_number() OVER (
+            PARTITION BY series ORDER BY total(input + cache_read + cache_write + output) DESC, feed
+        ) AS place
+        FROM usage WHERE series IS NOT NULL AND +session IN chosen GROUP BY series, feed
+    ) WHERE place = 1
+) END
+"""
+
+
+class StoredStep(Struct, gc=False):
+    key: int
+    ts: str
+    subagent: int
+    role: Any
+    text: Any
+    tool: Any
+    status: Any
+    query: str | None
+    files: str | None
+    exit_code: int | None
+    duration_ms: int | None
+    error: str | None
+    approximate: int | None
+    reason: str | None
+    background: int | None
+    skill_name: str | None
+    mcp_server: str | None
+    subject: str | None
+    lines_added: int | None
+    lines_removed: int | None
+    ended_at: str | None
+    branch: str | None
+
+    def numbered(self, number: int) -> Step:
+        subagent = bool(self.subagent)
+        if self.role != "call":
+            return MessageStep(number, self.ts, subagent, self.role, self.text)
+        return CallStep(
+            *(number, self.ts, subagent, self.tool, self.status),
+            cmd=self.text or None,
+            query=self.query or None,
+            files=self.files.split("\n") if self.files else [],
+            exit_code=self.exit_code,
+            duration_ms=self.duration_ms,
+            error=self.error or None,
+            reason=self.reason or None,
+            background=bool(self.background),
+            skill_name=self.skill_name or None,
+            mcp_server=self.mcp_server or None,
+            about=self.subject or None,
+            lines_added=self.lines_added,
+            lines_removed=self.lines_removed,
+            ended_at=self.ended_at or None,
+            branch=self.branch or None,
+        )
 
 
 class History:
@@ -127,6 +199,30 @@ class History:
         return [self.session([row]) for row in sorted(rows)]
 
 
+@contextmanager
+def open_history(config: Config) -> Iterator[History]:
+    """The index as it is now; it does not catch up. Raises AgentlogdError."""
+    with reading_index() as database:
+        yield History(database, load_privacy(config))
+
+
+def sum_usage(history: History, by: str, wanted: Filter) -> list[UsageRow]:
+    """Days are local and in order; any other grouping has the largest first. Sub-agents count."""
+    database = history.database
+    condition, values = selecting(wanted)
+    has_other_hosts = database.execute("SELECT count(*) > 1 FROM feeds").fetchone()[0]
+    sums = ", ".join(f"total(usage.{kind})" for kind in Tokens.__struct_fields__)
+    found = database.execute(
+        f"WITH chosen AS MATERIALIZED (SELECT id FROM sessions WHERE {condition})"
+        f" SELECT {GROUPINGS[by]}, {sums} FROM usage CROSS JOIN sessions ON sessions.id = session"
+        " WHERE +session IN chosen AND ts >= :since AND ts < :until"
+        f" {ONCE_ACROSS_HOSTS if has_other_hosts else ''} GROUP BY 1 ORDER BY 1",
+        values,
+    )
+    rows = [UsageRow(key, Tokens(*map(int, counts))) for key, *counts in found]
+    return rows if by == "day" else sorted(rows, key=lambda row: -row.tokens.total)
+
+
 def selecting(wanted: Filter) -> tuple[str, dict[str, Any]]:
     """A condition on `sessions` for all of a filter but its period, and the values of it all."""
     conditions = ["sessions.id NOT IN hidden"]
@@ -177,8 +273,53 @@ def _session(row: tuple[Any, ...]) -> Session:
     )
 
 
-@contextmanager
-def open_history(config: Config) -> Iterator[History]:
-    """The index as it is now; it does not catch up. Raises AgentlogdError."""
-    with reading_index() as database:
-        yield History(database, load_privacy(config))
+def load_steps(database: sqlite3.Connection, sessions: Sequence[int]) -> list[StoredStep]:
+    """Several rows of `sessions` are one session on several hosts. Each step counts once."""
+    rows = database.execute(
+        f"SELECT {', '.join(StoredStep.__struct_fields__)} FROM steps"
+        f" WHERE session IN ({', '.join('?' * len(sessions))}) ORDER BY ts, role = 'call', id",
+        sessions,
+    )
+    steps = list(starmap(StoredStep, rows))
+    if len(sessions) > 1:
+        best: dict[int, StoredStep] = {}
+        for step in steps:
+            if step.key not in best or best[step.key].status == "pending":
+                best[step.key] = step
+        steps = list(best.values())
+    return _with_answers_last(steps) if any(step.approximate for step in steps) else steps
+
+
+def _with_answers_last(steps: list[StoredStep]) -> list[StoredStep]:
+    """Where a whole turn has one time, its calls came before the assistant's last word."""
+    ordered = []
+    for _, same_time in groupby(steps, lambda step: step.ts):
+        turn = list(same_time)
+        said = [step for step in turn if step.role != "call"]
+        if turn[-1].approximate and said and said[-1].role == "assistant":
+            turn.append(turn.pop(len(said) - 1))
+        ordered += turn
+    return ordered
+
+
+def changed_texts(
+    database: sqlite3.Connection,
+    table: str,
+    session: str,
+    column: str,
+    redact: Callable[[str], str],
+) -> Iterator[tuple[int, str, str]]:
+    for row, old in database.execute(
+        f"SELECT {session}, {column} FROM {table} WHERE {column} > ''"
+    ):
+        if (new := redact(old)) != old:
+            yield row, old, new
+
+
+def origins(database: sqlite3.Connection) -> Iterator[tuple[int, str, Origin]]:
+    """Each session's row and host, with each folder that it has worked in."""
+    for row, host, session_id, cwd, parent, project_hash in database.execute(
+        "SELECT id, host, session_id, nullif(places.cwd, ''), parent_session_id, project_hash"
+        " FROM sessions LEFT JOIN places ON session = id"
+    ):
+        yield row, host, Origin(session_id, cwd, None, parent, project_hash=project_hash or None)

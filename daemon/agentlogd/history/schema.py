@@ -84,6 +84,14 @@ VERSION_2 = "".join(
 # A released step never changes. A new index takes them all, so that there is only one schema.
 STEPS = (VERSION_1, VERSION_2)
 FORMAT_VERSION = len(STEPS)
+CALL_NAMES = ("subject", "skill_name", "mcp_server", "branch")
+# By table: the column that names the session, and those that hold text from a transcript.
+TEXTS = {
+    "steps": ("session", "text", "query", "files", "error", "tool", *CALL_NAMES),
+    "sessions": ("id", "given_title", "title", "cwd", "project", "repo", "model"),
+    "places": ("session", "cwd"),
+    "usage": ("session", "model", "project", "repo", "branch", "tier"),
+}
 
 
 def migrate(database: sqlite3.Connection, version: int) -> None:

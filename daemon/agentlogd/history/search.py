@@ -1,17 +1,20 @@
-"""Finding sessions by their words, and the best place in each."""
+"""Finding sessions by their words, and the best place in each.
+
+FTS5 ends a word only at a space or a sign, and drops the signs. So text and query are both given a
+gap around each character of a script without spaces, and a stand-in for the signs of C++ and C#.
+"""
 
 import re
 import sqlite3
+import unicodedata
 from collections.abc import Iterator
 
 import msgspec
 
 from agentlogd.core.text import one_line
-from agentlogd.history.derived import SEPARATOR
 from agentlogd.history.model import Filter, Hit, Session
 from agentlogd.history.queries import IN_PERIOD, History, selecting
 from agentlogd.history.schema import WORDS_TABLE
-from agentlogd.history.words import MARK_END, MARK_START, queries, readable
 
 WEIGHTS = "6, 2, 1"  # Of a word in the title, in a message, and in a command or path.
 # Ranking costs ten times as much as matching, and says little about words that are everywhere.
@@ -24,6 +27,24 @@ SNIPPET_CHARACTERS = 200
 LEAD_CHARACTERS = 50
 MAX_MARKS = 64
 
+GAP = "\u200b"
+# To FTS5, a character for private use is a word. BOUNDARY keeps a phrase within one step.
+BOUNDARY, PLUSES, SHARP, MARK_START, MARK_END = "\uf8f0\uf8f1\uf8f2\uf8f3\uf8f4"
+SEPARATOR = f" {BOUNDARY} "
+STAND_INS = {"++": PLUSES, "#": SHARP}
+NEAR_WORDS = 20
+MAX_TERMS = 64
+FILLERS = frozenset({"a", "an", "the", "that", "this", "with", "about", "of", "in", "to", "for"})
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. It is compiled on use, as that takes long.
+_UNSPACED = (
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff"
+    "\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af]+)"
+)
+_RESERVED = re.compile("[\uf8f0-\uf8f4\ud800-\udfff]")
+_SIGNS = re.compile(r"\+\+(?<=[A-Za-z]\+\+)|#(?<=\b[CFcf]#)(?!\w)")
+_TERM = re.compile(r'["“”]([^"“”]*)["“”]|([^\s"“”]+)')
+_HAS_WORD = re.compile(r"[^\W_]")
 _MARKED = re.compile(f"{MARK_START}([^{MARK_END}]*){MARK_END}")
 
 
@@ -32,7 +53,7 @@ def find_sessions(
 ) -> list[Hit]:
     """The best sessions first: by how close together the words stand, and then by BM25."""
     hits: dict[tuple[str, str], Hit] = {}
-    for query in queries(typed):
+    for query in _queries(typed):
         for page, row, provider, session_id in _ranked_pages(history, query, wanted, within):
             if (key := (provider, session_id)) in hits:
                 continue
@@ -107,7 +128,7 @@ def _variety(marked: str) -> int:
 
 def _snippet(marked: str) -> tuple[str, list[tuple[int, int]]]:
     """The stretch of a text with the most different matches, on one line, and where they are."""
-    parts = re.split(f"[{MARK_START}{MARK_END}]", one_line(readable(marked)))
+    parts = re.split(f"[{MARK_START}{MARK_END}]", one_line(_readable(marked)))
     text = "".join(parts)
     spans, end = [], 0
     for before, match in zip(parts[::2], parts[1 : 2 * MAX_MARKS : 2], strict=False):
@@ -128,3 +149,35 @@ def _snippet(marked: str) -> tuple[str, list[tuple[int, int]]]:
         lead + text[start:end] + "…" * (end < len(text)),
         [(a + shift, min(b, end) + shift) for a, b in spans if start <= a < end],
     )
+
+
+def searchable(text: str) -> str:
+    if not text.isascii():
+        text = _RESERVED.sub("\ufffd", unicodedata.normalize("NFC", text))
+        text = re.sub(_UNSPACED, lambda run: GAP + GAP.join(run[0]) + GAP, text)
+    if "++" in text or "#" in text:
+        text = _SIGNS.sub(lambda sign: GAP + STAND_INS[sign[0]] + GAP, text)
+    return text.replace("\0", " ")
+
+
+def _readable(text: str) -> str:
+    """The reverse of `searchable`."""
+    for sign, stand_in in STAND_INS.items():
+        text = text.replace(stand_in, sign)
+    return text.replace(GAP, "")
+
+
+def _queries(typed: str) -> list[str]:
+    """FTS5 queries from strict to loose: the words in a row, near each other, and anywhere."""
+    terms = [match for match in _TERM.finditer(typed) if _HAS_WORD.search(match[0])][:MAX_TERMS]
+    phrases = [*map(_phrase, terms)]
+    if len(phrases) < 2:
+        return phrases
+    telling = [_phrase(term) for term in terms if term[0].lower() not in FILLERS] or phrases
+    needed = " ".join(dict.fromkeys(telling))
+    return [" + ".join(phrases), f"NEAR({needed}, {NEAR_WORDS})", needed]
+
+
+def _phrase(term: re.Match[str]) -> str:
+    """In quotes, nothing is syntax to FTS5. A final star asks for words that begin like this."""
+    return f'"{searchable(term[1] or term[2])}"' + "*" * term[0].endswith("*")
