@@ -1,9 +1,6 @@
 """Options and argument types that several commands share."""
 
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +9,9 @@ import click
 from agentlogd.core import paths
 from agentlogd.core.config import Config, Overrides
 from agentlogd.core.units import (
-    MOMENT_HINT,
-    format_time,
     parse_duration,
-    parse_time,
+    parse_since,
+    parse_until,
 )
 from agentlogd_exporters import PROVIDERS
 
@@ -32,21 +28,6 @@ class Parsed(click.ParamType[Any]):
             return self._parse(value) if isinstance(value, str) else value
         except ValueError as error:
             self.fail(str(error), param, ctx)
-
-
-def _parse_moment(text: str) -> str:
-    with suppress(ValueError, OverflowError, OSError):
-        return format_time(max(time.time() - parse_duration(text), 0))
-    with suppress(ValueError, OverflowError, OSError):
-        return format_time(parse_time(text))
-    raise ValueError(f"{text!r} is not {MOMENT_HINT}")
-
-
-def _parse_end(text: str) -> str:
-    """A day as the end of a period includes that day."""
-    with suppress(ValueError, OverflowError):
-        text = (date.fromisoformat(text) + timedelta(days=1)).isoformat()
-    return _parse_moment(text)
 
 
 DURATION = Parsed("duration", parse_duration)
@@ -86,12 +67,12 @@ provider_option = click.option(
 # Both give a `ts`. A period runs from `since` up to, but not including, `until`.
 since_option = click.option(
     "--since",
-    type=Parsed("when", _parse_moment),
+    type=Parsed("when", parse_since),
     help="From this local date or time, or this long ago (7d).",
 )
 until_option = click.option(
     "--until",
-    type=Parsed("when", _parse_end),
+    type=Parsed("when", parse_until),
     help="Up to this time, or to the end of this date.",
 )
 

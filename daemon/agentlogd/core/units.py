@@ -1,7 +1,9 @@
 """Durations, sizes and times, as people write and read them."""
 
 import re
-from datetime import UTC, datetime
+import time
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 
 SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -59,6 +61,22 @@ def format_time(epoch_seconds: float) -> str:
 def parse_time(text: str) -> float:
     """Epoch seconds for ISO 8601 text, which is local time if it has no zone."""
     return datetime.fromisoformat(text).timestamp()
+
+
+def parse_since(text: str) -> str:
+    """The `ts` of a local date or time, or of an age. Raises ValueError."""
+    with suppress(ValueError, OverflowError, OSError):
+        return format_time(max(time.time() - parse_duration(text), 0))
+    with suppress(ValueError, OverflowError, OSError):
+        return format_time(parse_time(text))
+    raise ValueError(f"{text!r} is not {MOMENT_HINT}")
+
+
+def parse_until(text: str) -> str:
+    """A day as the end of a period includes that day."""
+    with suppress(ValueError, OverflowError):
+        text = (date.fromisoformat(text) + timedelta(days=1)).isoformat()
+    return parse_since(text)
 
 
 def time_or_zero(text: str | None) -> float:

@@ -1,16 +1,21 @@
 """The index of past sessions: keeping it current, asking it, and removing things from it.
 
-with open_history(config) as history:
-    for session in history.sessions(Filter(host="laptop")):
-        steps = history.conversation(session)
+The command line and `agentlogd.api` only present what these functions return:
+
+    warnings = catch_up(config)
+    with open_history(config) as history:
+        for hit in find_sessions(history, "retry loop", Filter(since="7d").resolved(), limit=10):
+            excerpt = load_excerpt(history, hit.session.session_id, around=str(hit.number))
 """
 
 from agentlogd import keep_moved_names
 from agentlogd.history.database import index_file
 from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts
+from agentlogd.history.excerpt import load_excerpt
 from agentlogd.history.model import (
     ArchivedFile,
     CallStep,
+    Excerpt,
     Filter,
     Hit,
     MessageStep,
@@ -19,16 +24,18 @@ from agentlogd.history.model import (
     Tokens,
     Transcripts,
     UsageRow,
+    UsageTable,
 )
 from agentlogd.history.queries import GROUPINGS, History, match_session_id, open_history, sum_usage
 from agentlogd.history.search import find_sessions
-from agentlogd.history.update import index_other_host, update_index
+from agentlogd.history.update import catch_up, index_other_host, update_index
 
 __all__ = [
     "GROUPINGS",
     "ArchivedFile",
     "CallStep",
     "Eraser",
+    "Excerpt",
     "Filter",
     "History",
     "Hit",
@@ -38,12 +45,15 @@ __all__ = [
     "Tokens",
     "Transcripts",
     "UsageRow",
+    "UsageTable",
+    "catch_up",
     "drop_host",
     "erasing",
     "find_sessions",
     "index_file",
     "index_other_host",
     "indexed_hosts",
+    "load_excerpt",
     "match_session_id",
     "open_history",
     "sum_usage",

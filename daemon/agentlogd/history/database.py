@@ -10,11 +10,18 @@ from agentlogd.core import paths
 from agentlogd.core.errors import AgentlogdError, LockedError, NewerFormatError
 from agentlogd.core.locks import locked
 from agentlogd.core.storage import private_opener
-from agentlogd.export.cache import ENVIRONMENT_FAULTS
 from agentlogd.history.schema import APPLICATION_ID, FORMAT_VERSION, migrate, view_as_current
 
 PAGE_CACHE_KIB = 48 << 10
 BUSY_SECONDS = 20.0
+# These say nothing against the file.
+ENVIRONMENT_FAULTS = (
+    "SQLITE_FULL",
+    "SQLITE_IOERR",
+    "SQLITE_NOMEM",
+    "SQLITE_CANTOPEN",
+    "SQLITE_READONLY",
+)
 # Rows come from another host of the archive, which has an alias, or from this machine.
 THIS_MACHINE = ""
 
@@ -91,7 +98,7 @@ def _explaining(path: Path) -> Iterator[None]:
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith("SQLITE_BUSY"):
             raise LockedError(f"another program holds {path}", "Close it and try again.") from error
-        if name.startswith((*ENVIRONMENT_FAULTS, "SQLITE_CANTOPEN", "SQLITE_READONLY")):
+        if name.startswith(ENVIRONMENT_FAULTS):
             next_step = "Check its permissions and the free disk space; nothing is lost meanwhile."
             raise AgentlogdError(f"cannot use {path}: {error}", next_step) from error
         raise AgentlogdError(

@@ -1,13 +1,20 @@
-"""What goes into the index and what comes out. Text is redacted, but still untrusted."""
+"""What goes into the index and what comes out. Text is redacted, but still untrusted.
 
+A row's JSON is its fields, unless it has `as_json`. Every front gives the same.
+"""
+
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct, field
+from msgspec.structs import asdict, astuple
 
+from agentlogd.core import paths
+from agentlogd.core.units import parse_since, parse_until
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.events import Origin
 
@@ -53,6 +60,12 @@ class Session(Struct, frozen=True):
         )
         return load_agent(self.provider).resume_command(origin)
 
+    def resume_line(self) -> str | None:
+        """That command for a shell. Most agents look for a session only where it began."""
+        if (words := self.resume_command()) is None:
+            return None
+        return (f"cd {shlex.quote(self.cwd)} && " if self.cwd else "") + shlex.join(words)
+
 
 class MessageStep(Struct, frozen=True, tag="message", tag_field="kind"):
     number: int  # Its place in the conversation, from 1.
@@ -94,6 +107,20 @@ class CallStep(Struct, frozen=True, tag="call", tag_field="kind"):
 Step = MessageStep | CallStep
 
 
+class Excerpt(Struct, frozen=True):
+    """Some or all of a session's steps, and how many were left out."""
+
+    session: Session
+    steps: list[Step]
+    focus: int | None  # The number of the step around which it was asked for.
+    earlier: int
+    later: int
+    of_subagents: int
+
+    def as_json(self) -> dict[str, object]:
+        return asdict(self.session) | {"resume": self.session.resume_line(), "steps": self.steps}
+
+
 class Hit(Struct, frozen=True):
     """The best match in a session."""
 
@@ -105,10 +132,29 @@ class Hit(Struct, frozen=True):
     snippet: str
     highlights: list[tuple[int, int]]  # Start and end in the snippet.
 
+    def as_json(self) -> dict[str, object]:
+        names = ("provider", "host", "session_id", "title", "project", "cwd")
+        own = {name: value for name, value in asdict(self).items() if name != "session"}
+        return {name: getattr(self.session, name) for name in names} | own
+
 
 class UsageRow(Struct, frozen=True):
     key: str | None  # None where the agent did not say.
     tokens: Tokens
+
+
+class UsageTable(Struct, frozen=True):
+    by: str
+    rows: list[UsageRow]
+
+    @property
+    def totals(self) -> Tokens:
+        return Tokens(*map(sum, zip(*(astuple(row.tokens) for row in self.rows), strict=True)))
+
+    def as_json(self) -> dict[str, object]:
+        key = "session_id" if self.by == "session" else self.by
+        rows = [{key: row.key} | asdict(row.tokens) for row in self.rows]
+        return {"by": self.by, "totals": self.totals, "rows": rows}
 
 
 @dataclass(frozen=True)
@@ -116,9 +162,19 @@ class Filter:
     providers: Sequence[str] = ()
     host: str | None = None
     project: str | None = None  # The name of a project or repository, or an absolute path.
-    since: str | None = None
+    since: str | None = None  # A `ts`, as is `until`, which is not included.
     until: str | None = None
     subagents: bool = False
+
+    def resolved(self) -> Self:
+        """From what a user types, such as `./app` and `7d`. Raises ValueError."""
+        project = self.project
+        return replace(
+            self,
+            project=str(paths.absolute(project)) if project and paths.is_path(project) else project,
+            since=self.since and parse_since(self.since),
+            until=self.until and parse_until(self.until),
+        )
 
     def covers(self, ts: str) -> bool:
         return (self.since or "") <= ts and not (self.until and ts >= self.until)

@@ -31,7 +31,7 @@ SESSION_COLUMNS = (
 GROUPINGS = {
     "day": "date(ts, 'localtime')",
     "model": "usage.model",
-    "project": "ifnull(project, repo)",
+    "project": "ifnull(sessions.project, sessions.repo)",
     "provider": "provider",
     "host": "host",
     "session": "session_id",
@@ -112,7 +112,9 @@ class History:
             database.executemany("INSERT INTO hidden VALUES (?)", rows)
         database.create_function("casefold", 1, lambda name: name and name.casefold())
 
-    def sessions(self, wanted: Filter = EVERYTHING, limit: int | None = None) -> list[Session]:
+    def sessions(
+        self, wanted: Filter = EVERYTHING, limit: int | None = None, offset: int = 0
+    ) -> list[Session]:
         """The last to be active come first. One that is on several hosts is listed once."""
         condition, values = selecting(wanted)
         if not wanted.subagents:
@@ -120,8 +122,8 @@ class History:
         rows = self.database.execute(
             f"SELECT group_concat(id) FROM sessions WHERE {condition} AND {IN_PERIOD}"
             " AND NOT is_memory GROUP BY session_id, provider"
-            " ORDER BY max(ended_at) DESC, session_id LIMIT :limit",
-            values | {"limit": -1 if limit is None else min(limit, sys.maxsize)},
+            " ORDER BY max(ended_at) DESC, session_id, provider LIMIT :limit OFFSET :offset",
+            values | {"limit": -1 if limit is None else min(limit, sys.maxsize), "offset": offset},
         )
         return [self.session([*map(int, ids.split(","))]) for (ids,) in rows]
 

@@ -49,7 +49,12 @@ _MARKED = re.compile(f"{MARK_START}([^{MARK_END}]*){MARK_END}")
 
 
 def find_sessions(
-    history: History, typed: str, wanted: Filter, limit: int, within: Session | None = None
+    history: History,
+    typed: str,
+    wanted: Filter,
+    limit: int,
+    within: Session | None = None,
+    offset: int = 0,
 ) -> list[Hit]:
     """The best sessions first: by how close together the words stand, and then by BM25."""
     hits: dict[tuple[str, str], Hit] = {}
@@ -59,9 +64,9 @@ def find_sessions(
                 continue
             if hit := _best_hit(history, query, page, history.session([row]), wanted):
                 hits[key] = hit
-            if len(hits) >= limit:
-                return list(hits.values())
-    return list(hits.values())
+            if len(hits) >= offset + limit:
+                return list(hits.values())[offset : offset + limit]
+    return list(hits.values())[offset:]
 
 
 def _ranked_pages(

@@ -6,14 +6,58 @@ The machinery is imported on use, since a search with `--no-sync` must start fas
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.host_identity import host_name
-from agentlogd.core.progress import Progress, ignore_progress
-from agentlogd.core.tasks import TaskResult
+from agentlogd.core.progress import Progress, ProgressBar, ignore_progress, no_progress_bar
+from agentlogd.core.tasks import TaskResult, run_task
 from agentlogd.history.database import THIS_MACHINE
 from agentlogd.history.model import Transcripts
 
 WAIT_SECONDS = 120.0
+
+
+def catch_up(
+    config: Config,
+    *,
+    output: Path | None = None,
+    index: bool = True,
+    wait_seconds: float = WAIT_SECONDS,
+    progress_bar: ProgressBar = no_progress_bar,
+) -> list[str]:
+    """Export and index what is new, ahead of a query. `output` is a log other than the usual one.
+
+    What is indexed is of use even if this fails, so it raises nothing, and returns warnings.
+    """
+    from agentlogd.export.exporter import ExportOptions
+    from agentlogd.export.once import export_once
+
+    warnings = []
+    try:
+        with progress_bar("Exporting") as progress:
+            options = ExportOptions(lock_wait_seconds=wait_seconds, progress=progress)
+            export_once(config, options, output=output)
+    except (AgentlogdError, OSError) as error:
+        warnings.append(f"the newest calls may be missing: {explain(error)}")
+    if not index:
+        return warnings
+    config = replace(config, output=output or config.output)
+    try:
+        with progress_bar("Indexing") as progress:
+            result = run_task(
+                "index", lambda: update_index(config, wait_seconds=wait_seconds, progress=progress)
+            )
+        if result.problem:
+            warnings.append(f"{result.problem}; run `agentlogd index` to see which.")
+    except LockedError:
+        warnings.append(
+            "the index is being updated by another run, so some sessions may be missing."
+        )
+    except (AgentlogdError, OSError) as error:
+        warnings.append(f"the newest sessions may be missing: {explain(error)}")
+    return warnings
 
 
 def update_index(

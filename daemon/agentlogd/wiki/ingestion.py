@@ -4,8 +4,6 @@ The clone is locked only to pull and to write, so a slow summarizer holds up no 
 """
 
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +14,7 @@ from agentlogd.core import paths
 from agentlogd.core.config import MINUTE, Config
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, UsageError
 from agentlogd.core.locks import locked
-from agentlogd.core.progress import Progress, ignore_progress
+from agentlogd.core.progress import ProgressBar, no_progress_bar
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count, format_duration
 from agentlogd.health.hosts import HostHealth, host_health
@@ -31,15 +29,11 @@ from agentlogd.wiki.session_page import session_page
 from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
 
 # Takes a label.
-ProgressBar = Callable[[str], AbstractContextManager[Progress]]
+
 
 # Once the work is begun, a sync that got in between is waited for.
 WAIT_SECONDS = 10 * MINUTE
 MAX_WARNINGS = 20
-
-
-def _no_progress_bar(label: str) -> AbstractContextManager[Progress]:
-    return nullcontext(ignore_progress)
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,7 @@ class IngestOptions:
     host: str | None = None
     scheduled: bool = False
     summaries: int | None = None  # At most so many, by hand. The default is the daily limit.
-    progress_bar: ProgressBar = _no_progress_bar
+    progress_bar: ProgressBar = no_progress_bar
 
 
 class Ingestion(Struct):

@@ -11,10 +11,9 @@ import click
 from agentlogd import forget
 from agentlogd.cli import options
 from agentlogd.cli.output import confirm, format_table, print_json, print_text, say
-from agentlogd.cli.querying import catch_up, export_first
+from agentlogd.cli.querying import sync_first
 from agentlogd.cli.styled import local_time
 from agentlogd.core import paths
-from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
@@ -56,14 +55,15 @@ def command(
     # Another log may be one repository's, and must not be given every session.
     may_export = not dry_run and options.output_override() is None
     if (session or project) and may_export and (yes or sys.stdin.isatty()):
-        _take_in_the_newest(config)
+        # A session may be too new for the log, and so may a fork that holds a copy of it.
+        sync_first(index=config.index.enabled or index_file().exists())
     plan = forget.make_plan(config, target)
     say(_describe(plan, target))
     if not dry_run:
         confirm("This cannot be undone. Go on?", yes=yes)
         plan = forget.carry_out(config, target)
     if may_export:
-        export_first(config)  # The cache is gone, and with it the figures that `status` shows.
+        sync_first(index=False)  # The cache is gone, and with it the figures that `status` shows.
     if as_json:
         counts = {"calls": plan.calls, "usage_records": plan.usage_records, "logs": plan.logs}
         sessions = [{"provider": s.provider, "session_id": s.session_id} for s in plan.sessions]
@@ -73,14 +73,6 @@ def command(
     for leftover in plan.leftovers:
         places = _some([one_line(paths.abbreviated(path)) for path in leftover.paths])
         print_text("\n  ".join([f"\nNot cleaned: {leftover.what}", *places, *leftover.steps]))
-
-
-def _take_in_the_newest(config: Config) -> None:
-    """A session may be too new for the log, and so may a fork that holds a copy of it."""
-    if config.index.enabled or index_file().exists():
-        catch_up(config)
-    else:
-        export_first(config)
 
 
 def _read_secret() -> forget.Secret:

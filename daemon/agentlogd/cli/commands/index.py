@@ -5,7 +5,7 @@ import click
 from agentlogd import archive
 from agentlogd.cli import options
 from agentlogd.cli.output import print_json, print_text, progress_bar, say, warn
-from agentlogd.cli.querying import export_first
+from agentlogd.cli.querying import sync_first
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.tasks import TaskResult, run_task
@@ -23,7 +23,7 @@ def command(context: click.Context, as_json: bool) -> None:
     The daemon does this by itself, and so do the commands that use the index.
     """
     config = options.current_config()
-    export_first(config)
+    sync_first(index=False)
     result = run_task("index", lambda: _index_every_host(config))
     for warning in result.warnings:
         warn(warning)

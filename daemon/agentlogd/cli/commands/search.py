@@ -4,7 +4,6 @@ import shlex
 from typing import Any
 
 import click
-import msgspec
 
 from agentlogd.cli.output import print_json, say
 from agentlogd.cli.querying import query_options, querying, subagents_option
@@ -36,7 +35,7 @@ def command(text: tuple[str, ...], limit: int, as_json: bool, **given: Any) -> N
         hits = find_sessions(history, " ".join(text), wanted, limit)
         ids = [history.short_id(hit.session.session_id) for hit in hits]
     if as_json:
-        print_json([*map(_as_json, hits)])
+        print_json([hit.as_json() for hit in hits])
     elif not hits:
         also = "" if wanted.subagents else ", or add --subagents"
         say(f"Nothing found. Try fewer words{also}.")
@@ -47,13 +46,6 @@ def command(text: tuple[str, ...], limit: int, as_json: bool, **given: Any) -> N
             paragraphs += [Paragraph(), *_describe(hit, short_id, with_host)]
         print_paragraphs(paragraphs[1:])
         say(f"\nOpen the first: agentlogd show {shlex.quote(ids[0])} --around {hits[0].number}")
-
-
-def _as_json(hit: Hit) -> dict[str, object]:
-    names = ("provider", "host", "session_id", "title", "project", "cwd")
-    fields = msgspec.structs.asdict(hit)
-    del fields["session"]
-    return {name: getattr(hit.session, name) for name in names} | fields
 
 
 def _describe(hit: Hit, short_id: str, with_host: bool) -> list[Paragraph]:

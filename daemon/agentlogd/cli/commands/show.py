@@ -1,23 +1,28 @@
-"""`agentlogd show`: read one session."""
+"""`agentlogd show`: one session for people to read, on a terminal or as Markdown."""
 
-import re
-from dataclasses import replace
 from typing import Any
 
 import click
-import msgspec
+from msgspec.structs import replace
 
-from agentlogd.cli.conversation import Excerpt, as_markdown, page_conversation, resume_line
 from agentlogd.cli.output import print_json, print_text
 from agentlogd.cli.querying import query_options, querying, subagents_option
-from agentlogd.cli.styled import on_terminal, pager_can_jump
-from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.text import one_line
-from agentlogd.history import Filter, History, Session, Step, find_sessions
+from agentlogd.cli.styled import Paragraph, Span, local_time, on_terminal, page, pager_can_jump
+from agentlogd.core import paths
+from agentlogd.core.text import markdown_block, markdown_text, one_line
+from agentlogd.core.units import format_count
+from agentlogd.history import CallStep, Excerpt, MessageStep, Step, load_excerpt
 
 CONTEXT_STEPS = 5
-
-_TS = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
+MAX_COMMAND_LINES = 8
+MAX_ERROR_LINES = 4
+SPEAKERS = {
+    "user": ("You", "bold green"),
+    "assistant": ("Assistant", "bold blue"),
+    "memory": ("Memory", "bold magenta"),
+}
+STATUS_MARKS = {"success": ("✓", "green"), "error": ("✗", "bold red"), "cancelled": ("⊘", "yellow")}
+NO_RESULT_MARK = ("·", "dim")
 
 
 @click.command()
@@ -45,47 +50,149 @@ def command(
 
     SESSION is its id, or enough of the beginning to tell it from the others.
     """
-    with querying(**given) as (history, wanted):
-        session = history.find(prefix, replace(wanted, since=None, until=None))
-        steps = history.conversation(session)
-        focus = _locate(around, history, session, steps) if around else None
-    excerpt = _excerpt(session, steps, wanted, focus)
     is_paged = on_terminal() and not (as_json or markdown)
-    if focus and not (context is None and is_paged and pager_can_jump()):
-        _narrow(excerpt, focus, CONTEXT_STEPS if context is None else context)
+    if context is None and not (is_paged and pager_can_jump()):
+        context = CONTEXT_STEPS
+    with querying(**given) as (history, wanted):
+        excerpt = load_excerpt(history, prefix, wanted, around=around, context=context)
     if as_json:
-        extra = {"resume": resume_line(session), "steps": excerpt.steps}
-        print_json(msgspec.structs.asdict(session) | extra)
+        print_json(excerpt.as_json())
     elif is_paged:
-        page_conversation(excerpt)
+        _page(excerpt)
     else:
-        print_text(as_markdown(excerpt))
+        print_text(_as_markdown(excerpt))
 
 
-def _locate(around: str, history: History, session: Session, steps: list[Step]) -> Step:
-    if re.fullmatch(r"[0-9]{1,9}", around) and 1 <= int(around) <= len(steps):
-        return steps[int(around) - 1]
-    if steps and _TS.fullmatch(around):
-        return next((step for step in steps if step.ts >= around), steps[-1])
-    if steps and (hits := find_sessions(history, around, Filter(subagents=True), 1, session)):
-        return steps[hits[0].number - 1]
-    raise AgentlogdError(
-        f"{one_line(around, 80)!r} is not a step, a time or words of this session",
-        "Give a step that `agentlogd search` has printed, or leave out --around.",
-    )
+def _facts(excerpt: Excerpt) -> dict[str, str]:
+    session = excerpt.session
+    start, end = local_time(session.started_at), local_time(session.ended_at)
+    same_day = start[:10] == end[:10]
+    counts = [format_count(session.messages, "message"), format_count(session.calls, "call")]
+    counts += [f"{session.failures:,} failed"] * bool(session.failures)
+    counts += [format_count(session.tokens.total, "token")] * bool(session.tokens.total)
+    hidden = f"{format_count(excerpt.of_subagents, 'step')} of sub-agents; add --subagents"
+    facts = {
+        "Session": session.session_id,
+        "Agent": ", ".join(filter(None, [session.provider, session.model])) + f" on {session.host}",
+        "Folder": session.cwd and paths.abbreviated(session.cwd),
+        "Time": start if start == end else f"{start} to {end[11:] if same_day else end}",
+        "Parent": session.parent_session_id,
+        "Size": ", ".join(counts),
+        "Hidden": hidden if excerpt.of_subagents else None,
+    }
+    return {name: value for name, value in facts.items() if value}
 
 
-def _excerpt(session: Session, steps: list[Step], wanted: Filter, focus: Step | None) -> Excerpt:
-    shown = steps = [step for step in steps if wanted.covers(step.ts)]
-    if not (wanted.subagents or session.subagent or (focus and focus.subagent)):
-        shown = [step for step in steps if not step.subagent]
-    number = focus.number if focus else None
-    return Excerpt(session, shown, number, of_subagents=len(steps) - len(shown))
+def _outcome(call: CallStep) -> list[str]:
+    words = [] if call.tool_status == "success" else [call.tool_status]
+    if call.reason:
+        words.append(call.reason)
+    if call.background:
+        words.append("in the background")
+    if call.lines_added is not None:
+        words.append(f"+{call.lines_added} -{call.lines_removed or 0}")
+    if call.exit_code:
+        words.append(f"exit {call.exit_code}")
+    if call.duration_ms and call.duration_ms >= 1000:
+        words.append(f"{call.duration_ms / 1000:.1f} s")
+    return words
 
 
-def _narrow(excerpt: Excerpt, focus: Step, context: int) -> None:
-    steps = excerpt.steps
-    position = sum(step.number < focus.number for step in steps)
-    excerpt.earlier = max(position - context, 0)
-    excerpt.later = max(len(steps) - position - context - 1, 0)
-    excerpt.steps = steps[excerpt.earlier : position + context + 1]
+def _speaker(said: MessageStep) -> Span:
+    if said.subagent:
+        return ("To sub-agent" if said.role == "user" else "Sub-agent"), "bold cyan"
+    return SPEAKERS[said.role]
+
+
+def _gap(count: int, which: str) -> str:
+    return f"… {format_count(count, f'{which} step')}"
+
+
+def _as_markdown(excerpt: Excerpt) -> str:
+    """Text from the transcript is escaped or fenced, so it is never markup."""
+    facts = (f"- {name}: {markdown_text(value)}" for name, value in _facts(excerpt).items())
+    blocks = [f"# {markdown_text(excerpt.session.title or 'Untitled')}", "\n".join(facts)]
+    if resume := excerpt.session.resume_line():
+        blocks += ["To resume it:", markdown_block(resume, "sh")]
+    if excerpt.earlier:
+        blocks.append(_gap(excerpt.earlier, "earlier"))
+    for step in excerpt.steps:
+        mark = " ◀" * (step.number == excerpt.focus)
+        if isinstance(step, MessageStep):
+            blocks.append(f"## {_speaker(step)[0]}, {local_time(step.ts)}{mark}")
+            blocks.append(markdown_block(step.text))
+        else:
+            outcome = ", ".join(dict.fromkeys([step.tool_status, *_outcome(step)]))
+            by = " by a sub-agent" * step.subagent
+            blocks.append(f"**{markdown_text(step.tool)}**{by}: {markdown_text(outcome)}{mark}")
+            blocks += [markdown_block(text) for text in (step.subject, step.error) if text]
+    if excerpt.later:
+        blocks.append(_gap(excerpt.later, "later"))
+    return "\n\n".join(blocks)
+
+
+def _page(excerpt: Excerpt) -> None:
+    resume = excerpt.session.resume_line()
+    facts = _facts(excerpt) | ({"Resume": resume} if resume else {})
+    paragraphs = [Paragraph([(excerpt.session.title or "Untitled", "bold")])]
+    paragraphs += [
+        Paragraph(
+            [(f"{name:<9}", "dim"), (one_line(value), "cyan" * (name == "Resume"))], wrap=False
+        )
+        for name, value in facts.items()
+    ]
+    if excerpt.earlier:
+        paragraphs += [Paragraph(), Paragraph([(_gap(excerpt.earlier, "earlier"), "dim")])]
+    open_at, folder = 0, excerpt.session.cwd
+    before: Step | None = None
+    for step in excerpt.steps:
+        if not (isinstance(step, CallStep) and isinstance(before, CallStep)):
+            paragraphs.append(Paragraph())
+        mark = []
+        if step.number == excerpt.focus:
+            open_at, mark = len(paragraphs), [("  ", ""), (" ◀ here ", "bold reverse yellow")]
+        paragraphs += (
+            _said(step, mark) if isinstance(step, MessageStep) else _call(step, mark, folder)
+        )
+        before = step
+    if excerpt.later:
+        paragraphs += [Paragraph(), Paragraph([(_gap(excerpt.later, "later"), "dim")])]
+    page(paragraphs, open_at)
+
+
+def _said(said: MessageStep, mark: list[Span]) -> list[Paragraph]:
+    heading = [_speaker(said), (f"  {local_time(said.ts, '%b %d %H:%M')}", "dim"), *mark]
+    return [Paragraph(heading), Paragraph([(said.text, "")], indent=2)]
+
+
+def _call(call: CallStep, mark: list[Span], folder: str | None) -> list[Paragraph]:
+    call = replace(call, files=[file.removeprefix(f"{folder}/") for file in call.files])
+    sign, colour = STATUS_MARKS.get(call.tool_status, NO_RESULT_MARK)
+    # A search hit may be anywhere in its command.
+    subject = call.subject if mark else _head(call.subject, MAX_COMMAND_LINES)
+    first_line, _, rest = subject.partition("\n")
+    tool = "↳ " * call.subagent + one_line(call.tool)
+    spans = [(f"{sign} ", colour), (tool, "bold"), (first_line and f" {first_line}", "")]
+    if outcome := _outcome(call):
+        spans.append((f"  {', '.join(outcome)}", "red" if call.tool_status == "error" else "dim"))
+    paragraphs = [Paragraph([*spans, *mark], indent=2)]
+    if rest:
+        paragraphs.append(Paragraph([(rest, "")], indent=6))
+    if call.error:
+        paragraphs.append(Paragraph([(_ends(call.error, MAX_ERROR_LINES), "dim red")], indent=6))
+    return paragraphs
+
+
+def _ends(text: str, most: int) -> str:
+    """The first line, and the last ones, where the cause stands."""
+    lines = text.strip().split("\n")
+    if len(lines) > most + 1:
+        lines[1 : 1 - most] = ["…"]
+    return "\n".join(lines)
+
+
+def _head(text: str, most: int) -> str:
+    lines = text.strip().split("\n")
+    if len(lines) > most + 1:
+        lines[most:] = [f"… {len(lines) - most} more lines"]
+    return "\n".join(lines)

@@ -3,12 +3,12 @@
 from typing import Any
 
 import click
-from msgspec.structs import asdict, astuple
+from msgspec.structs import astuple
 
 from agentlogd.cli.output import print_json, say
 from agentlogd.cli.querying import query_options, querying
 from agentlogd.cli.styled import print_table
-from agentlogd.history import GROUPINGS, Tokens, sum_usage
+from agentlogd.history import GROUPINGS, UsageTable, sum_usage
 
 COLUMNS = {"INPUT": "", "CACHE READ": "", "CACHE WRITE": "", "OUTPUT": "", "REASONING": "dim"}
 
@@ -22,20 +22,17 @@ def command(by: str, as_json: bool, **given: Any) -> None:
     For every agent, input leaves out what was cached, and output includes reasoning.
     """
     with querying(**given) as (history, wanted):
-        rows = sum_usage(history, by, wanted)
-        names = [row.key or "(unknown)" for row in rows]
+        table = UsageTable(by, sum_usage(history, by, wanted))
+        names = [row.key or "(unknown)" for row in table.rows]
         if by == "session" and not as_json:
             names = [*map(history.short_id, names)]
-    totals = Tokens(*map(sum, zip(*(astuple(row.tokens) for row in rows), strict=True)))
     if as_json:
-        key = "session_id" if by == "session" else by
-        listed = [{key: row.key} | asdict(row.tokens) for row in rows]
-        print_json({"by": by, "totals": totals, "rows": listed})
-    elif rows:
-        named = zip(names, (row.tokens for row in rows), strict=True)
+        print_json(table.as_json())
+    elif table.rows:
+        named = zip(names, (row.tokens for row in table.rows), strict=True)
         print_table(
             {by.upper(): "cyan"} | COLUMNS,
-            [[name, *astuple(tokens)] for name, tokens in [*named, ("total", totals)]],
+            [[name, *astuple(tokens)] for name, tokens in [*named, ("total", table.totals)]],
             ends_in_total=True,
         )
     else:
