@@ -1,0 +1,183 @@
+"""Read and follow the log, and ask the history. docs/reference/python-api.md has examples.
+
+Later releases keep what is in `__all__`, and only add to it. Every function takes `config`, a file
+in place of the usual one, and raises AgentlogdError with a message for the user.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, TypedDict, Unpack
+
+from agentlogd import history
+from agentlogd.core.config import load_config
+from agentlogd.core.errors import AgentlogdError, UsageError, explain
+from agentlogd.history import (
+    CallStep,
+    Excerpt,
+    Hit,
+    MessageStep,
+    Session,
+    Tokens,
+    UsageRow,
+    UsageTable,
+)
+from agentlogd.log.reader import LogCursor, LogReader
+from agentlogd.log.record import CallRecord, UsageRecord
+from agentlogd_exporters import PROVIDERS
+
+__all__ = [
+    "AgentlogdError",
+    "CallRecord",
+    "CallStep",
+    "Excerpt",
+    "Filters",
+    "Hit",
+    "LogCursor",
+    "MessageStep",
+    "RecordBatch",
+    "Session",
+    "Tokens",
+    "UsageRecord",
+    "UsageRow",
+    "UsageTable",
+    "catch_up",
+    "follow_log",
+    "read_log",
+    "search",
+    "sessions",
+    "show",
+    "usage",
+]
+
+
+class RecordBatch(NamedTuple):
+    records: list[CallRecord | UsageRecord]  # There may be none.
+    cursor: LogCursor  # Save it once the records are dealt with.
+
+
+def read_log(
+    cursor: LogCursor | None = None,
+    *,
+    providers: Sequence[str] = (),
+    config: Path | None = None,
+) -> Iterator[RecordBatch]:
+    """The records after `cursor`, or all, up to the present end of the log.
+
+    None is skipped. A day that was rewritten is given again, so let a record replace any earlier
+    one with its `id`.
+    """
+    _check_choices(providers, PROVIDERS)
+    try:
+        for batch in LogReader(load_config(config).output, cursor, providers or PROVIDERS):
+            yield RecordBatch(batch.records(), batch.cursor)
+    except OSError as error:
+        raise explain(error) from error
+
+
+def follow_log(
+    cursor: LogCursor | None = None,
+    *,
+    providers: Sequence[str] = (),
+    poll_seconds: float = 1.0,
+    config: Path | None = None,
+) -> Iterator[RecordBatch]:
+    """As `read_log`, and then whatever is added, without end."""
+    while True:
+        for batch in read_log(cursor, providers=providers, config=config):
+            cursor = batch.cursor
+            yield batch
+        time.sleep(poll_seconds)
+
+
+class Filters(TypedDict, total=False):
+    """The keywords of every question. They take what the options of `agentlogd sessions` take."""
+
+    providers: Sequence[str]
+    host: str | None
+    project: str | None
+    since: str | None
+    until: str | None
+    subagents: bool
+
+
+def catch_up(*, config: Path | None = None) -> list[str]:
+    """Export and index what is new, which no other function does. Returns any warnings."""
+    return history.catch_up(load_config(config))
+
+
+def sessions(
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+    config: Path | None = None,
+    **filters: Unpack[Filters],
+) -> list[Session]:
+    """The last to be active come first."""
+    with _asking(config, filters, limit, offset) as (index, wanted):
+        return index.sessions(wanted, limit, offset)
+
+
+def search(
+    text: str,
+    *,
+    limit: int = 10,
+    offset: int = 0,
+    config: Path | None = None,
+    **filters: Unpack[Filters],
+) -> list[Hit]:
+    """The best sessions first, each with its best passage."""
+    with _asking(config, filters, limit, offset) as (index, wanted):
+        return history.find_sessions(index, text, wanted, limit, offset=offset)
+
+
+def show(
+    session_id: str,
+    *,
+    around: int | str | None = None,
+    context: int = 5,
+    limit: int | None = None,
+    offset: int = 0,
+    config: Path | None = None,
+    **filters: Unpack[Filters],
+) -> Excerpt:
+    """A session's steps: all, a page, or `context` on each side of a step, a `ts` or words."""
+    with _asking(config, filters, limit, offset, context) as (index, wanted):
+        place = None if around is None else str(around)
+        return history.load_excerpt(
+            index, session_id, wanted, around=place, context=context, limit=limit, offset=offset
+        )
+
+
+def usage(by: str = "day", *, config: Path | None = None, **filters: Unpack[Filters]) -> UsageTable:
+    """Tokens, grouped as by `agentlogd usage --by`."""
+    _check_choices([by], [*history.GROUPINGS])
+    with _asking(config, filters) as (index, wanted):
+        return UsageTable(by, history.sum_usage(index, by, wanted))
+
+
+@contextmanager
+def _asking(
+    config: Path | None, filters: Filters, *counts: int | None
+) -> Iterator[tuple[history.History, history.Filter]]:
+    _check_choices(filters.get("providers", ()), PROVIDERS)
+    if any(count and count < 0 for count in counts):
+        raise UsageError("a limit, offset or context is negative", "Give 0 or more.")
+    try:
+        wanted = history.Filter(**filters).resolved()
+    except ValueError as error:
+        raise UsageError(str(error), "Correct `since` or `until`.") from None
+    try:
+        with history.open_history(load_config(config)) as index:
+            yield index, wanted
+    except OSError as error:
+        raise explain(error) from error
+
+
+def _check_choices(given: Sequence[str], choices: Sequence[str]) -> None:
+    if isinstance(given, str):
+        raise UsageError(f"{given!r} is not a list", f"Write [{given!r}].")
+    for name in given:
+        if name not in choices:
+            raise UsageError(f"{name!r} is not known", f"Choose from: {', '.join(choices)}.")
