@@ -18,6 +18,20 @@ IN_PROCESS = ("audit", "doctor", "forget", "history", "readers", "review")
 
 def pytest_addoption(parser):
     parser.addoption("--refresh-golden", action="store_true", help="rewrite the golden logs")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the slow tests, unless `--slow`, `-m` or the name of their file asks for them."""
+    if config.option.slow or config.option.markexpr:
+        return
+    named = {(config.invocation_params.dir / word.split("::")[0]).resolve() for word in config.args}
+    kept, left_out = [], []
+    for item in items:
+        is_left_out = item.get_closest_marker("slow") and item.path.resolve() not in named
+        (left_out if is_left_out else kept).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
 
 
 @pytest.fixture(autouse=True)

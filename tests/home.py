@@ -8,13 +8,16 @@ import sys
 import time
 from pathlib import Path
 
+from tests import forking
 from tests.agents import simulator
 
 PROGRAM = str(Path(sys.executable).with_name("agentlogd"))
+TIMEOUT_SECONDS = 120
 
 
 class Home:
     command = (PROGRAM,)
+    forks = True
 
     def __init__(self, path):
         self.path = Path(path)
@@ -32,17 +35,21 @@ class Home:
         self.config_file.parent.mkdir(parents=True, exist_ok=True)
         self.config_file.write_text(text)
 
+    @property
+    def real(self):
+        """This home, with each command started from nothing, as a shell would start it."""
+        real = Home(self.path)
+        vars(real).update(vars(self), forks=False)
+        return real
+
     def run(self, *words, code=0, stdin="", cwd=None):
         """Run agentlogd and check its exit code, unless `code` is None."""
-        done = subprocess.run(
-            [*self.command, *map(str, words)],
-            env=self.env,
-            cwd=cwd or self.path,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        command = [*self.command, *map(str, words)]
+        given = {"env": self.env, "cwd": cwd or self.path, "timeout": TIMEOUT_SECONDS}
+        if self.forks and self.command == Home.command and forking.can_fork(self.env):
+            done = forking.run(command, stdin=stdin, **given)
+        else:
+            done = subprocess.run(command, input=stdin, capture_output=True, text=True, **given)
         assert "Traceback" not in done.stderr, done.stderr
         assert code in (None, done.returncode), f"exit {done.returncode}: {done.stderr}"
         return done

@@ -12,7 +12,6 @@ from tests.home import Home
 
 class InProcessHome(Home):
     def __init__(self, home):
-        self.real = home  # For a test that needs the real process.
         vars(self).update(vars(home))
 
     def run(self, *words, code=0, stdin="", cwd=None):
