@@ -65,6 +65,10 @@ MOVED = {
     "service.probe": "log.daemon",
     "service.status": "health.status",
     "service:status_page": "health.status:status_page",
+    "wiki.extraction": "wiki.topics",
+    "wiki.overview": "wiki.pages",
+    "wiki.session_page": "wiki.pages",
+    "wiki.summaries:Account": "wiki.summaries:PageSummary",
 }
 
 

@@ -1,3 +1,4 @@
+import logging
 import os
 import time
 
@@ -10,7 +11,7 @@ from agentlogd.runtime.scheduler import Clock
 
 def test_the_log_is_rotated_and_one_event_is_one_line(home, monkeypatch):
     monkeypatch.setattr(journal, "MAX_BYTES", 1000)
-    monkeypatch.setattr(journal._logger, "handlers", [])
+    monkeypatch.setattr(logging.getLogger("agentlogd"), "handlers", [])
     journal.start(to_stderr=False)
     for number in range(200):
         journal.info("test", number=number, path='two\nlines "\x1b[31m')

@@ -52,14 +52,14 @@ def test_pages_stay_here_if_something_is_forgotten_while_they_are_written(
 ):
     unwanted = [server.chat("The quokka plan")]
     server.sync()
-    write_pages = ingestion._Run.write_pages
+    write_manifest = ingestion.write_manifest
 
-    def write_and_forget(run):
-        write_pages(run)
+    def write_and_forget(*arguments):
+        write_manifest(*arguments)
         if unwanted:
             server.run("forget", "--session", unwanted.pop().id, "--yes")
 
-    monkeypatch.setattr(ingestion._Run, "write_pages", write_and_forget)
+    monkeypatch.setattr(ingestion, "write_manifest", write_and_forget)
     assert "again" in server.run("wiki", "ingest", code=1).stderr
     server.ingest()
     assert "quokka" not in pages_in_history(remote)

@@ -9,11 +9,9 @@ from msgspec.structs import replace
 
 from agentlogd.history import CallStep, MessageStep, Session, Tokens
 from agentlogd.wiki import names
-from agentlogd.wiki.extraction import extract, make_entry
-from agentlogd.wiki.overview import overview_pages
-from agentlogd.wiki.session_page import session_page
-from agentlogd.wiki.summaries import Account
-from agentlogd.wiki.topics import Topic
+from agentlogd.wiki.pages import overview_pages, session_page
+from agentlogd.wiki.summaries import PageSummary
+from agentlogd.wiki.topics import Topic, extract, make_entry
 from tests.wiki.hosts import assert_linked, shown, tokens
 
 TS = "2026-03-01T10:00:00.000Z"
@@ -65,7 +63,7 @@ def wiki_saying(text):
     steps = [*steps, said("assistant", text)] * 2
     steps += [replace(step, subagent=True) for step in steps]
     facts = dict.fromkeys(("title", "repo", "cwd", "model"), text)
-    account = Account(text, text, [text], "success", text)
+    account = PageSummary(text, text, [text], "success", text)
     return wiki_of(
         [
             written(steps, session_id=f"1{text}", **facts),

@@ -21,10 +21,16 @@ from agentlogd.health.stats import AgentStats, read_stats
 from agentlogd.log.daemon import Answer, RunningDaemon, ask_daemon, running_daemon
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.reader_versions import needs_correction
-from agentlogd.service.managers import MANAGERS, ServiceState, service_state
+from agentlogd.service import MANAGERS, ServiceState, service_state
 from agentlogd_exporters import PROVIDERS, load_agent
 
 ACTIVITY_HOURS = 48
+STALE_SECONDS = 15 * MINUTE
+STALE_SWEEPS = 3
+# A first import of years of history takes minutes.
+IMPORT_SECONDS = HOUR
+# The last heartbeat of a retired host must not be a concern for ever.
+NEWS_SECONDS = 26 * HOUR
 
 TaskState = Literal["off", "not run yet", "ok", "findings", "incomplete", "failed"]
 
@@ -168,14 +174,6 @@ def _activity(stats: list[AgentStats]) -> list[Hour]:
         calls = sum(sum(by_status.values()) for by_status in tallies)
         hours.append(Hour(start, calls, sum(by_status.get("error", 0) for by_status in tallies)))
     return hours
-
-
-STALE_SECONDS = 15 * MINUTE
-STALE_SWEEPS = 3
-# A first import of years of history takes minutes.
-IMPORT_SECONDS = HOUR
-# The last heartbeat of a retired host must not be a concern for ever.
-NEWS_SECONDS = 26 * HOUR
 
 
 class Concern(Struct):

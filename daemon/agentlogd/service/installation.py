@@ -27,6 +27,13 @@ PAUSE_SECONDS = 0.1
 # launchd refuses a file that others may write, and systemd warns of one that they cannot read.
 SERVICE_FILE_MODE = 0o644
 
+SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/var/folders")
+CACHE_FOLDERS = ("~/.cache", "~/Library/Caches")
+CACHE_VARIABLES = ("XDG_CACHE_HOME", "UV_CACHE_DIR")
+# Where uvx, `pipx run`, tox and nox make environments, wherever their own folders are.
+THROWAWAY_NAMES = {"archive-v0", "environments-v2", "builds-v0", ".cache", ".tox", ".nox"}
+
 
 def install(manager: Manager, definition: Definition, config: Config) -> RunningDaemon:
     """Write the service's file, and return its daemon once that answers."""
@@ -131,14 +138,6 @@ def kept_data(config: Config, config_file: Path | None) -> dict[str, Path]:
         "config": config_file or paths.config_file(),
     }
     return {name: path for name, path in places.items() if path.exists()}
-
-
-SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
-TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/var/folders")
-CACHE_FOLDERS = ("~/.cache", "~/Library/Caches")
-CACHE_VARIABLES = ("XDG_CACHE_HOME", "UV_CACHE_DIR")
-# Where uvx, `pipx run`, tox and nox make environments, wherever their own folders are.
-THROWAWAY_NAMES = {"archive-v0", "environments-v2", "builds-v0", ".cache", ".tox", ".nox"}
 
 
 def current_definition(overrides: Overrides) -> Definition:

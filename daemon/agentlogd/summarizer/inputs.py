@@ -18,6 +18,14 @@ from agentlogd_exporters.events import Status
 
 Redact = Callable[[str], str]
 
+# About 60,000 tokens: code and JSON take 3 to 3.5 bytes a token.
+CHUNK_BYTES = 200_000
+# A character takes at most 6 bytes in JSON, so a line stays under a quarter of a chunk.
+PIECE_CHARACTERS = 8000
+
+# Agent CLIs attach the file that `@path` names to the prompt, even with their tools off.
+_MENTION = re.compile(rb"(?<![A-Za-z0-9])@")
+
 
 class InputMessage(Struct, frozen=True):
     role: Literal["user", "assistant", "system"]
@@ -73,15 +81,6 @@ def redact_value(redact: Redact, value: Any) -> Any:
     if isinstance(value, dict):
         return {redact(key): redact_value(redact, item) for key, item in value.items()}
     return value
-
-
-# About 60,000 tokens: code and JSON take 3 to 3.5 bytes a token.
-CHUNK_BYTES = 200_000
-# A character takes at most 6 bytes in JSON, so a line stays under a quarter of a chunk.
-PIECE_CHARACTERS = 8000
-
-# Agent CLIs attach the file that `@path` names to the prompt, even with their tools off.
-_MENTION = re.compile(rb"(?<![A-Za-z0-9])@")
 
 
 def json_line(value: object) -> bytes:

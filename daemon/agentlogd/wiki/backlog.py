@@ -17,7 +17,7 @@ from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
 from agentlogd.health.hosts import host_health
 from agentlogd.history import open_history
-from agentlogd.wiki.manifest import Manifest, read_manifest
+from agentlogd.wiki.manifest import WikiManifest, read_manifest
 from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
 
 PATIENCE_HOURS = 48
@@ -44,7 +44,7 @@ def check_backlog(config: Config) -> tuple[list[str], dict[str, float]]:
     health = [] if config.archive.sparse else host_health(config)
     ingest_hosts = [each.host for each in health if each.heartbeat and each.heartbeat.ingest]
     if not ingest_hosts:
-        return [], figures(note_waiting(Manifest(), {}))
+        return [], figures(note_waiting(WikiManifest(), {}))
     try:
         since = _waiting_since(config)
     except AgentlogdError as error:
@@ -59,7 +59,7 @@ def check_backlog(config: Config) -> tuple[list[str], dict[str, float]]:
 
 
 def note_waiting(
-    manifest: Manifest, topics: Mapping[str, Topic | None], head: str = ""
+    manifest: WikiManifest, topics: Mapping[str, Topic | None], head: str = ""
 ) -> list[float]:
     """Since when each session has waited. A topic is None if only its key is known."""
     before = _read_waiting()

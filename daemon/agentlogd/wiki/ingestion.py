@@ -21,12 +21,17 @@ from agentlogd.health.hosts import HostHealth, host_health
 from agentlogd.history import History, open_history, update_index
 from agentlogd.privacy.forgotten import load_forgotten, unfinished_marker
 from agentlogd.summarizer import Summarizer, load_summarizer
-from agentlogd.wiki import backlog, files, names, summaries
-from agentlogd.wiki.extraction import extract, make_entry
-from agentlogd.wiki.manifest import in_order, read_manifest, write_manifest
-from agentlogd.wiki.overview import overview_pages
-from agentlogd.wiki.session_page import session_page
-from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
+from agentlogd.wiki import backlog, names, summaries
+from agentlogd.wiki.manifest import (
+    in_order,
+    pages_on_disk,
+    read_manifest,
+    remove_pages,
+    write_manifest,
+    write_page,
+)
+from agentlogd.wiki.pages import overview_pages, session_page
+from agentlogd.wiki.topics import Topic, archived_hosts, extract, find_topics, make_entry
 
 # Takes a label.
 
@@ -123,7 +128,7 @@ class _Run:
         forgotten = load_forgotten()
         _refuse_unfinished_forget()
         self._manifest = manifest = read_manifest(self._wiki)
-        on_disk = files.pages_on_disk(self._wiki)
+        on_disk = pages_on_disk(self._wiki)
         before = set(manifest.entries)
         manifest.entries = {
             key: entry
@@ -144,9 +149,9 @@ class _Run:
         write_manifest(self._wiki, manifest)
         pages = {entry.page for entry in manifest.entries.values()}
         for page, blocks in overview_pages(in_order(manifest)):
-            files.write_page(self._wiki, page, blocks)
+            write_page(self._wiki, page, blocks)
             pages.add(page)
-        files.remove_pages(self._wiki, on_disk - pages)
+        remove_pages(self._wiki, on_disk - pages)
 
     def commit_message(self) -> str:
         report = self.report
@@ -207,7 +212,7 @@ class _Run:
             report.summarised += 1
         else:
             entry = make_entry(topic, found, topic.main.title, None)
-        files.write_page(self._wiki, entry.page, session_page(topic, entry, found, account))
+        write_page(self._wiki, entry.page, session_page(topic, entry, found, account))
         report.updated += topic.key in entries
         report.added += topic.key not in entries
         entries[topic.key] = entry

@@ -1,9 +1,12 @@
-"""The manifest: what the wiki holds of each session.
+"""What the wiki holds: its pages on disk, and the manifest, with an entry for each session.
 
-It also has all that the index and the project pages show, so those need no session read again.
+The entries have all that the index and the project pages show, so those need no session read again.
 """
 
+import os
 from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -11,26 +14,26 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from agentlogd.core.storage import JsonFormat
+from agentlogd.core.storage import JsonFormat, write_file
 from agentlogd.privacy.forgotten import Forgotten
 from agentlogd.wiki import names
-from agentlogd.wiki.files import write_if_different
 
 T = TypeVar("T")
-Outcome = Literal["success", "partial", "failed"]
+RequestOutcome = Literal["success", "partial", "failed"]
 
 HEAD_FILE = "manifest.json"
 # The entries have a file for each month, so that none grows without end and most never change.
 MONTHS_FOLDER = "manifest"
+FOOTER = "*Written by `agentlogd wiki ingest`, which overwrites any edit.*"
 
 
-class Failure(Struct, frozen=True, array_like=True, gc=False):
+class FailureCount(Struct, frozen=True, array_like=True, gc=False):
     call: str
     error: str
     times: int
 
 
-class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
+class PageEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     """A session that has a page. The counts include its sub-agents."""
 
     provider: str
@@ -45,9 +48,9 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     hosts: list[str]
     project: str  # Empty if it is not known.
     title: str
-    outcome: Outcome | None = None  # Only a summarizer gives one.
+    outcome: RequestOutcome | None = None  # Only a summarizer gives one.
     changes: dict[str, int] = {}  # How often each of the project's files was changed.
-    failures: list[Failure] = []
+    failures: list[FailureCount] = []
 
     @property
     def key(self) -> str:
@@ -69,8 +72,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 @dataclass
-class Manifest:
-    entries: dict[str, Entry] = field(default_factory=dict)
+class WikiManifest:
+    entries: dict[str, PageEntry] = field(default_factory=dict)
     # The keys of archived sessions that get no page of their own, so that no host waits for one.
     passed_over: set[str] = field(default_factory=set)
 
@@ -80,7 +83,7 @@ class _Head(Struct):
 
 
 class _Month(Struct):
-    sessions: list[Entry]
+    sessions: list[PageEntry]
 
 
 _IF_DAMAGED = "Restore it from git, or remove it to have its pages made again. Then commit that."
@@ -88,16 +91,16 @@ _HEAD = JsonFormat(_Head, version=1, if_damaged=_IF_DAMAGED)
 _MONTH = JsonFormat(_Month, version=1, if_damaged=_IF_DAMAGED)
 
 
-def read_manifest(wiki: Path) -> Manifest:
+def read_manifest(wiki: Path) -> WikiManifest:
     """Raises AgentlogdError if it is damaged or of a newer format."""
     head = _HEAD.load_or_empty(wiki / HEAD_FILE)
     months = filter(None, map(_MONTH.load, _month_files(wiki)))
     entries = {entry.key: entry for month in months for entry in month.sessions}
-    return Manifest(entries, set(head.passed_over))
+    return WikiManifest(entries, set(head.passed_over))
 
 
-def write_manifest(wiki: Path, manifest: Manifest) -> None:
-    months: dict[Path, list[Entry]] = defaultdict(list)
+def write_manifest(wiki: Path, manifest: WikiManifest) -> None:
+    months: dict[Path, list[PageEntry]] = defaultdict(list)
     for entry in in_order(manifest):
         months[wiki / MONTHS_FOLDER / f"{names.month_of(entry.started_at)}.json"].append(entry)
     _write(wiki / HEAD_FILE, "passed_over", sorted(manifest.passed_over))
@@ -107,7 +110,7 @@ def write_manifest(wiki: Path, manifest: Manifest) -> None:
         path.unlink()
 
 
-def in_order(manifest: Manifest) -> list[Entry]:
+def in_order(manifest: WikiManifest) -> list[PageEntry]:
     """The earliest first."""
     return sorted(manifest.entries.values(), key=lambda e: (e.started_at, e.provider, e.session_id))
 
@@ -121,3 +124,36 @@ def _write(path: Path, name: str, items: list[T]) -> None:
     lines = b",\n".join(map(msgspec.json.encode, items))
     data = b'{"v":%d,"%b":[\n%b\n]}\n' % (_HEAD.version, name.encode(), lines)
     write_if_different(path, data, durable=True)
+
+
+def write_page(wiki: Path, page: str, blocks: Iterable[str]) -> None:
+    text = "\n\n".join([*filter(None, blocks), FOOTER]) + "\n"
+    write_if_different(wiki / page, text.encode())
+
+
+def write_if_different(path: Path, data: bytes, *, durable: bool = False) -> None:
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == data:
+            return
+    write_file(path, data, durable=durable)
+
+
+def pages_on_disk(wiki: Path) -> set[str]:
+    """An empty file is what a power cut leaves, and no page."""
+    pages = set()
+    for folder, subfolders, files in os.walk(wiki):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(wiki).parts)
+        for name in files:
+            if name.endswith(".md") and os.lstat(f"{folder}/{name}").st_size:
+                pages.add(prefix + name)
+    return pages
+
+
+def remove_pages(wiki: Path, pages: Iterable[str]) -> None:
+    """A page that someone else put there is never removed."""
+    for path in (wiki / page for page in pages):
+        if path.read_bytes().rstrip().endswith(FOOTER.encode()):
+            path.unlink()
+            with suppress(OSError):
+                path.parent.rmdir()

@@ -7,6 +7,7 @@ from typing import cast
 
 from msgspec import Struct
 
+from agentlogd import keep_moved_names
 from agentlogd.core import paths
 from agentlogd.core.config import DAY, Config
 from agentlogd.core.progress import Progress
@@ -22,9 +23,11 @@ from agentlogd.summarizer import (
     SummarizerError,
     SummarizerMissingError,
 )
-from agentlogd.wiki.manifest import Outcome
+from agentlogd.wiki.manifest import RequestOutcome
 from agentlogd.wiki.topics import Conversation, Topic
 from agentlogd_exporters.events import Status
+
+keep_moved_names(__name__)
 
 MAX_TRIES = 3
 MAX_FAILURES_IN_A_ROW = 3
@@ -39,13 +42,13 @@ Write this session's page in a wiki, for the person who ran it and will have for
 Write plain text, with no Markdown. Of a tool's output, only errors are shown to you."""
 
 
-class Account(Struct):
+class PageSummary(Struct):
     """What the summarizer says of a session."""
 
     title: str
     request: str
     actions: list[str]
-    outcome: Outcome
+    outcome: RequestOutcome
     result: str
 
 
@@ -56,7 +59,7 @@ class Spending(Struct):
     # How often each session was tried in vain. A run that is killed over it counts too.
     tries: dict[str, int] = {}
     # Replies that are paid for, until they are in the wiki.
-    accounts: dict[str, Account] = {}
+    accounts: dict[str, PageSummary] = {}
 
     def save(self) -> None:
         _SPENDING.save(_spending_file(), self)
@@ -104,7 +107,7 @@ def summarise(
     scheduled: bool,
     progress: Progress,
 ) -> list[str]:
-    """Add an account of each topic to `spending`. Returns the warnings."""
+    """Add a summary of each topic to `spending`. Returns the warnings."""
     warnings: list[str] = []
     failures_in_a_row = 0
     for done, topic in enumerate(topics):
@@ -119,7 +122,7 @@ def summarise(
         spending.save()
         try:
             entries = _entries(conversations)
-            summary = summarizer.summarize(entries, INSTRUCTIONS, Account, _objection)
+            summary = summarizer.summarize(entries, INSTRUCTIONS, PageSummary, _objection)
         except SummarizerMissingError as error:
             spending.tries[topic.content] -= 1  # It is not this session's fault.
             spending.save()
@@ -162,6 +165,6 @@ def _entries(conversations: list[Conversation]) -> Iterator[InputStep]:
             )
 
 
-def _objection(account: Account) -> str | None:
+def _objection(account: PageSummary) -> str | None:
     texts = [account.title, account.request, "".join(account.actions), account.result]
     return None if all(map(str.strip, texts)) else "no field may be empty"
