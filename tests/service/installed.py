@@ -7,12 +7,14 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import msgspec
+
 import agentlogd
 import agentlogd_exporters
 from agentlogd.core.paths import shipped_file
 
 INTERPRETER = Path(os.path.realpath(sys._base_executable))
-DEPENDENCIES = sysconfig.get_path("purelib")
+DEPENDENCIES = str(Path(msgspec.__file__).parent.parent)
 QUIET = "listen = '127.0.0.1:0'\nindex.enabled = false\ndoctor.enabled = false\n"
 
 
