@@ -4,12 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Event, Kind, Origin
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
 SkipReason = Literal["malformed", "oversize", "unknown_type", "unknown_file"]
 DEFAULT_BUDGET_BYTES = 32 << 20
@@ -55,6 +59,30 @@ class Reading:
         self.skipped[reason, type_name[:MAX_TYPE_NAME_LENGTH]] += 1
 
 
+@dataclass(frozen=True)
+class DatabaseHealth:
+    """What a database says about itself, for the doctor. Nothing here is a message's text."""
+
+    session_ids: frozenset[str]
+    messages: int
+    # The last activity of each session that has no end on record.
+    unended: list[float]
+    # When the sessions that pruning may take were started.
+    prunable: list[float]
+    # Rows that compaction has put aside, having copied some of them.
+    compacted_messages: int
+    # Extra copies among the rows that the model is still sent, by session.
+    repeated_messages: dict[str, int]
+
+
+def deferred(module: str, function: str) -> Callable[..., Any]:
+    """A function whose module is imported when it is first called.
+
+    Every agent is loaded at start-up. With this, one that is not installed costs no reader.
+    """
+    return lambda *arguments: getattr(import_module(module), function)(*arguments)
+
+
 def _by_path(sources: list[Source]) -> list[Source]:
     return sorted(sources, key=lambda source: source.path)
 
@@ -86,3 +114,9 @@ class Agent:
     # Glob patterns, relative to a root, of files that hold keys. Only their modes are looked at.
     credentials: tuple[str, ...] = ()
     archiving: Archiving = field(default_factory=Archiving)
+    # For the doctor, of each source that is a database. Raises UnreadableError.
+    database_health: Callable[["Connection"], DatabaseHealth] | None = None
+    # For the audit: the native tools that count as `Read`, but whose `file` is no path.
+    symbolic_reads: tuple[str, ...] = ()
+    # For the audit's special counts: keys of a record, and what to put before each one's value.
+    counted_keys: Mapping[str, str] = field(default_factory=dict)

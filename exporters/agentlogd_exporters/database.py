@@ -38,7 +38,7 @@ def read_database(path: str, *, may_copy: bool = True) -> Iterator[sqlite3.Conne
     if not os.path.exists(path + SHM_SUFFIX):
         age = time.time() - info.st_mtime
         time.sleep(CLOCK_TICK_SECONDS - age if 0 <= age < CLOCK_TICK_SECONDS else 0)
-    before = stat_source("", path).stamp
+    before = _stamp(path)
     with ExitStack() as stack:
         uri, takes_locks = _choose_uri(path, may_copy, stack)
         try:
@@ -49,13 +49,17 @@ def read_database(path: str, *, may_copy: bool = True) -> Iterator[sqlite3.Conne
                 yield connection
         except (sqlite3.Error, UnicodeError, UnreadableError) as error:
             name = getattr(error, "sqlite_errorname", type(error).__name__)
-            if name.startswith(PASSING_FAULTS) or stat_source("", path).stamp != before:
+            if name.startswith(PASSING_FAULTS) or _stamp(path) != before:
                 raise BusyError("the database is locked or changing") from error
             if isinstance(error, UnreadableError):
                 raise
             raise UnreadableError(f"SQLite cannot read it: {_describe(error)}") from error
-    if not takes_locks and stat_source("", path).stamp != before:
+    if not takes_locks and _stamp(path) != before:
         raise BusyError("the database changed while it was read")
+
+
+def _stamp(path: str) -> str:
+    return stat_source("", path, is_database=True).stamp
 
 
 def _choose_uri(path: str, may_copy: bool, stack: ExitStack) -> tuple[str, bool]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 NOTHING = r"(?!)"
-DATABASE_SUFFIX = ".db"
+DATABASE_SUFFIX = ".db"  # What marks a database where nothing is declared.
 WAL_SUFFIX = "-wal"
 DESKTOP_LITTER = frozenset({".DS_Store", "Thumbs.db", ".directory"})
 
@@ -42,6 +42,13 @@ class Layout:
     sidecar_folders: str = NOTHING
     # Files and folders that are known, and neither read nor archived.
     ignored: str = NOTHING
+    # The sources that are SQLite databases. Their commits show in the WAL beside them, and the
+    # archive takes them only through a capture.
+    databases: str = rf".*+(?<={re.escape(DATABASE_SUFFIX)})"
+
+    def is_database(self, relative_path: str) -> bool:
+        """Of a source."""
+        return _matcher(self.databases).fullmatch(relative_path) is not None
 
 
 class Source(Struct, frozen=True, gc=False):
@@ -51,6 +58,7 @@ class Source(Struct, frozen=True, gc=False):
     modified_at: float
     # Differs whenever the content may have changed.
     stamp: str
+    is_database: bool = False
 
     @property
     def relative_path(self) -> str:
@@ -75,9 +83,11 @@ class Listing:
     unreadable: dict[str, str] = field(default_factory=dict)  # Path to reason.
 
 
-def stat_source(root: str, path: str) -> Source:
+def stat_source(root: str, path: str, is_database: bool | None = None) -> Source:
     """Describe a file as it is now. Raises OSError."""
-    return _source(root, path, os.stat(path))
+    if is_database is None:
+        is_database = path.endswith(DATABASE_SUFFIX)
+    return _source(root, path, os.stat(path), is_database)
 
 
 def folder_stamp(path: str) -> FolderStamp | None:
@@ -93,15 +103,15 @@ def _file_stamp(info: os.stat_result) -> str:
     return hex(hash(_stamped_numbers(info)))
 
 
-def _source(root: str, path: str, info: os.stat_result) -> Source:
+def _source(root: str, path: str, info: os.stat_result, is_database: bool) -> Source:
     stamp, modified_at = _file_stamp(info), info.st_mtime
-    if path.endswith(DATABASE_SUFFIX):
+    if is_database:
         # A commit changes only the WAL. Its ctime is left out, since readers change that too.
         with suppress(OSError):
             wal = os.stat(path + WAL_SUFFIX)
             stamp += f":{wal.st_size}:{wal.st_mtime_ns}"
             modified_at = max(modified_at, wal.st_mtime)
-    return Source(root, path, info.st_size, modified_at, stamp)
+    return Source(root, path, info.st_size, modified_at, stamp, is_database)
 
 
 def discover(layout: Layout, root: str, *, sidecars: bool = False) -> Listing:
@@ -116,7 +126,7 @@ def discover_path(
 ) -> Listing:
     """List what one path under `root` is or holds, leaving out folders that have not changed."""
     walk = _Walk(layout, root, False, known_folders)
-    if path.endswith(DATABASE_SUFFIX + WAL_SUFFIX):
+    if path.endswith(WAL_SUFFIX) and layout.is_database(path[len(root) + 1 : -len(WAL_SUFFIX)]):
         path = path.removesuffix(WAL_SUFFIX)
     if path == root:
         walk.enter(root, ())
@@ -136,7 +146,7 @@ def still_holds(listing: Listing) -> bool:
                 return False
         return all(
             source.stamp == _file_stamp(os.stat(source.path))
-            or source == stat_source(source.root, source.path)  # A database that has a WAL.
+            or (source.is_database and source == stat_source(source.root, source.path, True))
             for source in listing.sources
         )
     except OSError:
@@ -157,6 +167,7 @@ class _Walk:
         self.prefix_length = len(root) + 1
         self.listing = Listing()
         self.sources = _matcher(layout.sources)
+        self.databases = _matcher(layout.databases)
         self.sidecars = _matcher(layout.sidecars if sidecars else NOTHING)
         self.folders = _matcher(layout.folders, layout.sidecar_folders if sidecars else NOTHING)
         self.session_folders = _matcher(layout.session_folders)
@@ -196,9 +207,10 @@ class _Walk:
     ) -> None:
         """`name` is relative to the open folder `parent`, which is quicker than a whole path."""
         relative = path[self.prefix_length :]
-        found = None
+        found, is_database = None, False
         if self.sources.fullmatch(relative):
             found = self.listing.sources
+            is_database = self.databases.fullmatch(relative) is not None
         elif self.sidecars.fullmatch(relative):
             found = self.listing.sidecars
         elif not self.folders.fullmatch(relative) and (
@@ -212,7 +224,7 @@ class _Walk:
             return
         if stat.S_ISREG(info.st_mode):
             if found is not None:
-                found.append(_source(self.root, path, info))
+                found.append(_source(self.root, path, info, is_database))
             elif in_session_folder and not self.is_known(relative):
                 self.listing.unknown.append(path)
         elif not stat.S_ISDIR(info.st_mode):

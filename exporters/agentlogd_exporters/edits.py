@@ -23,6 +23,16 @@ def lines_of_replacement(old: str, new: str) -> LineCounts:
     return len(after) - kept, len(before) - kept
 
 
+def lines_of_replacements(pairs: Iterable[tuple[object, object]]) -> LineCounts | None:
+    """For several edits, each an old and a new text. None if no pair is that."""
+    counts = [
+        lines_of_replacement(old, new)
+        for old, new in pairs
+        if type(old) is str and type(new) is str
+    ]
+    return sum_of_lines(counts) if counts else None
+
+
 def lines_of_diff(diff: str) -> LineCounts:
     """For a unified diff, or a `*** Begin Patch` text."""
     diff = "\n" + diff

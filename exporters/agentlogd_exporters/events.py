@@ -100,6 +100,10 @@ class ToolCall(Struct, gc=False):
     lines_added: int | None = None
     lines_removed: int | None = None
 
+    def set_files(self, paths: list[str]) -> None:
+        self.file = paths[0] if paths else None
+        self.files = paths if len(paths) > 1 else None
+
     def complete(self, outcome: "Outcome") -> None:
         self.status = outcome.status
         self.exit_code = outcome.exit_code

@@ -8,13 +8,13 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import BinaryIO, Protocol, TypeVar, cast
+from typing import Any, BinaryIO, Protocol, TypeVar, cast
 
 import msgspec
 from msgspec.json import Decoder
 
 from agentlogd_exporters.agent import Reading, UnreadableError
-from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, salvage
+from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, load_object, salvage
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.values import restore, save
 
@@ -71,6 +71,11 @@ def read_small_file(path: str) -> bytes:
             return file.read(MAX_SMALL_FILE_BYTES)
     except (OSError, UnreadableError):
         return b""
+
+
+def read_object(path: str) -> dict[str, Any]:
+    """The object in a small JSON file, or an empty one if there is none to be had."""
+    return load_object(read_small_file(path))
 
 
 class Tail:

@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -33,6 +33,11 @@ def count(value: object) -> int:
     return value if type(value) is int and 0 < value < LARGEST_INTEGER else 0
 
 
+def objects(value: object) -> list[dict[str, Any]]:
+    """The objects in what should be a list of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def error_text(value: object) -> str | None:
     """A failure's whole output, less its middle if it is long. The cause is mostly at the end."""
     if not isinstance(value, str):
@@ -52,6 +57,22 @@ def dollars(value: object) -> float | None:
 def subject_of(*parts: object) -> str | None:
     """The parts that are text, such as a sub-agent's kind and task, as a call's `subject`."""
     return ": ".join(filter(None, map(text, parts))) or None
+
+
+def questions_in(listed: object, other_key: str = "") -> str | None:
+    """What a list of objects asks under `question`, or else the other key, as a `subject`."""
+    asked = (text(each.get("question") or each.get(other_key)) for each in objects(listed))
+    return " ".join(filter(None, asked)) or None
+
+
+def common_names(**native_names: str) -> dict[str, str]:
+    """The common tool of each native name, from lists such as `Grep="grep glob"`."""
+    return {name: tool for tool, names in native_names.items() for name in names.split()}
+
+
+def server_in(tool_name: str) -> str | None:
+    """The MCP server of a tool that is named `mcp__SERVER__TOOL`."""
+    return tool_name.split("__")[1] or None if tool_name.startswith("mcp__") else None
 
 
 def timestamp(value: object) -> str | None:

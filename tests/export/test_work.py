@@ -22,7 +22,7 @@ from agentlogd.sources import backlog
 from agentlogd.sources import listing as census
 from agentlogd.sources import process_pool as helpers
 from agentlogd_exporters import PROVIDERS, files
-from agentlogd_exporters.hermes import lanes
+from agentlogd_exporters.hermes import reader as hermes_reader
 from benchmarks.history import make_history
 from tests.daemon import running
 from tests.exporting import export
@@ -190,7 +190,7 @@ def test_no_import_holds_up_a_live_database_or_another_import(home, monkeypatch)
     monkeypatch.setattr(backlog, "HELPER_THRESHOLD_BYTES", float("inf"))
     monkeypatch.setattr(backlog, "BATCH_BYTES", 1)
     monkeypatch.setattr(feed, "MAX_LIVE_BYTES", 10_000)
-    monkeypatch.setattr(lanes, "MAX_SLICE_ROWS", 5)
+    monkeypatch.setattr(hermes_reader, "MAX_SLICE_ROWS", 5)
     hermes = home.agent("hermes")
     chat = hermes.start()
     for number in range(60):

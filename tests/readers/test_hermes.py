@@ -12,7 +12,7 @@ from agentlogd_exporters.agent import Request, UnreadableError
 from agentlogd_exporters.discovery import discover
 from agentlogd_exporters.events import Kind, Message, Outcome, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.hermes import AGENT
-from agentlogd_exporters.hermes.rows import digest
+from agentlogd_exporters.tables import digest
 from tests.agents.hermes import SUMMARY, Counting, Simulator, insert, request, response, result
 from tests.readers.reading import EVERYTHING, FIXTURES, read_root
 

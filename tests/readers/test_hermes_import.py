@@ -8,7 +8,7 @@ import pytest
 
 from agentlogd.core.config import load_config
 from agentlogd.export.exporter import Exporter, ExportOptions
-from agentlogd_exporters.hermes import lanes
+from agentlogd_exporters.hermes import reader as hermes_reader
 from tests.agents.hermes import Counting, Simulator, request, response, result
 from tests.exporting import export
 
@@ -43,7 +43,7 @@ class Import:
 
 @pytest.fixture
 def importing(home, monkeypatch):
-    monkeypatch.setattr(lanes, "MAX_SLICE_ROWS", SLICE_ROWS)
+    monkeypatch.setattr(hermes_reader, "MAX_SLICE_ROWS", SLICE_ROWS)
     home.configure('settle_after = "3650d"')
     with closing(Exporter(load_config(), ExportOptions(["hermes"]))) as exporter:
         yield Import(home, exporter)

@@ -6,28 +6,42 @@ from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 
-from agentlogd_exporters.agent import Agent, Reading, Request
+from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving
-from agentlogd_exporters.claude.memory import read_memory
-from agentlogd_exporters.claude.project import LAYOUT, is_memory, oldest_first, read_object
-from agentlogd_exporters.claude.transcript import read_transcript
-from agentlogd_exporters.discovery import Source
+from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
+from agentlogd_exporters.files import read_object
 from agentlogd_exporters.values import integer
 
 CONFIG_VARIABLE = "CLAUDE_CONFIG_DIR"
 DEFAULT_RETENTION_DAYS = 30
 
+_PROJECT = r"projects/[^/]+"
+_SESSION = rf"{_PROJECT}/[^/.]+"
+_SUBAGENTS = rf"{_SESSION}/subagents(?:/workflows(?:/[^/.]+)?)?"
+_JSONL = r"[^/]+\.jsonl(?:\.superseded-[^/]*)?"
+
+LAYOUT = Layout(
+    folders=rf"projects|{_PROJECT}|{_SESSION}|{_SUBAGENTS}",
+    sources=rf"{_PROJECT}/{_JSONL}|{_SUBAGENTS}/agent-{_JSONL}|{_PROJECT}/memory/[^/]+\.md",
+    session_folders=rf"{_PROJECT}|{_SUBAGENTS}",
+    sidecars=(
+        rf"{_SUBAGENTS}/agent-[^/]+\.meta\.json"
+        rf"|{_SESSION}/(?:custom-title\.json|tool-results/[^/]+\.[^/]+|tool-results/[^/]+/[^/]+)"
+    ),
+    sidecar_folders=rf"{_SESSION}/tool-results(?:/[^/.]+)?",
+    ignored=(
+        # Indexes, state kept beside a session, terminal recordings and temporary files.
+        r".*/(?:sessions-index\.json|bridge-pointer\.json|\.[^/]+"
+        r"|[^/.]+\.[a-z-]+\.json|[^/]+\.(?:cast|md|lock)|[^/]+\.tmp(?:\.[^/]*)?)"
+        rf"|{_SUBAGENTS}/(?:model-calls|journal\.jsonl)"
+    ),
+)
+
 
 def _override_roots(environment: Mapping[str, str]) -> list[Path]:
     folder = environment.get(CONFIG_VARIABLE)
     return [Path(os.path.expanduser(folder))] if folder else []
-
-
-def _read(source: Source, checkpoint: bytes, request: Request) -> Reading:
-    if is_memory(source):
-        return read_memory(source, request)
-    return read_transcript(source, checkpoint, request)
 
 
 def _resume_command(origin: Origin) -> list[str] | None:
@@ -62,9 +76,9 @@ AGENT = Agent(
     variables=(CONFIG_VARIABLE,),
     override_roots=_override_roots,
     layout=LAYOUT,
-    read=_read,
+    read=deferred(f"{__name__}.transcript", "read"),
     resume_command=_resume_command,
-    order=oldest_first,
+    order=deferred(f"{__name__}.project", "oldest_first"),
     retention=_retention,
     credentials=(".credentials.json",),
     archiving=Archiving(owner=_owner),

@@ -8,23 +8,34 @@ from msgspec.structs import replace
 
 from agentlogd_exporters.claude.outcomes import outcome_of, provider_outcome_of
 from agentlogd_exporters.claude.records import Arguments, Block, Record
-from agentlogd_exporters.edits import LineCounts, lines_of_replacement, lines_of_write, sum_of_lines
+from agentlogd_exporters.edits import (
+    LineCounts,
+    lines_of_replacements,
+    lines_of_write,
+)
 from agentlogd_exporters.events import Event, Origin, Outcome, ToolCall
-from agentlogd_exporters.values import subject_of, text, timestamp
+from agentlogd_exporters.values import (
+    common_names,
+    objects,
+    questions_in,
+    server_in,
+    subject_of,
+    text,
+    timestamp,
+)
 
 MAX_REMEMBERED_CALLS = 256
 
-_NATIVE_TOOLS = {
-    "Bash": "Bash PowerShell Monitor BashOutput KillShell KillBash",
-    "Read": "Read NotebookRead LS",
-    "Write": "Write TodoWrite TaskCreate TaskUpdate",
-    "Edit": "Edit MultiEdit NotebookEdit",
-    "Grep": "Grep Glob",
-    "Browser": "WebFetch WebSearch web_fetch web_search",
-    "Task": "Task Agent",
-    "UserInput": "AskUserQuestion",
-}
-TOOLS = {native: tool for tool, natives in _NATIVE_TOOLS.items() for native in natives.split()}
+TOOLS = common_names(
+    Bash="Bash PowerShell Monitor BashOutput KillShell KillBash",
+    Read="Read NotebookRead LS",
+    Write="Write TodoWrite TaskCreate TaskUpdate",
+    Edit="Edit MultiEdit NotebookEdit",
+    Grep="Grep Glob",
+    Browser="WebFetch WebSearch web_fetch web_search",
+    Task="Task Agent",
+    UserInput="AskUserQuestion",
+)
 # The types of a block that makes a call. All but the first run at the provider.
 CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 
@@ -108,8 +119,8 @@ def _describe(
     name = text(use.name) or "unknown"
     tool = TOOLS.get(name, name)
     call = ToolCall(key, origin, ts, tool, name, call_id)
-    if name.startswith("mcp__"):
-        call.mcp_server = name.split("__")[1] or None
+    if name not in TOOLS:
+        call.mcp_server = server_in(name)
     arguments = use.input
     if not isinstance(arguments, Arguments):
         return call
@@ -142,21 +153,18 @@ def _lines_changed(arguments: Arguments) -> LineCounts | None:
     for content in (arguments.content, arguments.new_source):
         if type(content) is str:
             return lines_of_write(content)
-    pairs = [(arguments.old_string, arguments.new_string)]
-    if type(arguments.edits) is list:
-        edits = (edit for edit in arguments.edits if type(edit) is dict)
-        pairs = [(edit.get("old_string"), edit.get("new_string")) for edit in edits]
-    counts = [lines_of_replacement(old, new) for old, new in pairs if type(old) is type(new) is str]
-    return sum_of_lines(counts) if counts else None
+    if type(arguments.edits) is not list:
+        return lines_of_replacements([(arguments.old_string, arguments.new_string)])
+    edits = objects(arguments.edits)
+    return lines_of_replacements((e.get("old_string"), e.get("new_string")) for e in edits)
 
 
 def _subject(name: str, arguments: Arguments) -> str | None:
     match name:
         case "Task" | "Agent":
             return subject_of(arguments.subagent_type, arguments.description)
-        case "AskUserQuestion" if type(arguments.questions) is list:
-            asked = (text(q.get("question")) for q in arguments.questions if type(q) is dict)
-            return " ".join(filter(None, asked)) or None
+        case "AskUserQuestion":
+            return questions_in(arguments.questions)
         case "TaskCreate":
             return text(arguments.subject)
         case "TaskUpdate":

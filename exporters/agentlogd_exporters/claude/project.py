@@ -6,13 +6,12 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
 
 from agentlogd_exporters.agent import Reading, UnreadableError
 from agentlogd_exporters.claude.records import RECORD, Record
-from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, load_object
-from agentlogd_exporters.discovery import Layout, Source, stat_source
-from agentlogd_exporters.files import Position, open_file, open_tail, read_small_file
+from agentlogd_exporters.decoding import SHAPE_ERRORS, decode
+from agentlogd_exporters.discovery import Source, stat_source
+from agentlogd_exporters.files import Position, open_file, open_tail
 from agentlogd_exporters.folders import shared_by_old_sources
 from agentlogd_exporters.values import modified_time, text, timestamp
 
@@ -24,28 +23,6 @@ MAX_NEIGHBOURS = 8
 ENDING_BYTES = 128 << 10
 
 _modified_at = attrgetter("modified_at")
-
-_PROJECT = r"projects/[^/]+"
-_SESSION = rf"{_PROJECT}/[^/.]+"
-_SUBAGENTS = rf"{_SESSION}/subagents(?:/workflows(?:/[^/.]+)?)?"
-_JSONL = r"[^/]+\.jsonl(?:\.superseded-[^/]*)?"
-
-LAYOUT = Layout(
-    folders=rf"projects|{_PROJECT}|{_SESSION}|{_SUBAGENTS}",
-    sources=rf"{_PROJECT}/{_JSONL}|{_SUBAGENTS}/agent-{_JSONL}|{_PROJECT}/memory/[^/]+\.md",
-    session_folders=rf"{_PROJECT}|{_SUBAGENTS}",
-    sidecars=(
-        rf"{_SUBAGENTS}/agent-[^/]+\.meta\.json"
-        rf"|{_SESSION}/(?:custom-title\.json|tool-results/[^/]+\.[^/]+|tool-results/[^/]+/[^/]+)"
-    ),
-    sidecar_folders=rf"{_SESSION}/tool-results(?:/[^/.]+)?",
-    ignored=(
-        # Indexes, state kept beside a session, terminal recordings and temporary files.
-        r".*/(?:sessions-index\.json|bridge-pointer\.json|\.[^/]+"
-        r"|[^/.]+\.[a-z-]+\.json|[^/]+\.(?:cast|md|lock)|[^/]+\.tmp(?:\.[^/]*)?)"
-        rf"|{_SUBAGENTS}/(?:model-calls|journal\.jsonl)"
-    ),
-)
 
 
 def is_memory(source: Source) -> bool:
@@ -63,11 +40,6 @@ def has_subagent_file(source: Source, session_id: str, agent_id: str) -> bool:
 
 def slug_of(source: Source) -> str:
     return source.relative_path.split("/")[1]
-
-
-def read_object(path: str) -> dict[str, Any]:
-    """The object in a small JSON file, or an empty one if there is none to be had."""
-    return load_object(read_small_file(path))
 
 
 def oldest_first(sources: list[Source]) -> list[Source]:

@@ -10,13 +10,14 @@ from msgspec import Struct, field
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.claude.calls import CALL_BLOCKS, CallTracker
 from agentlogd_exporters.claude.lineage import Lineage
+from agentlogd_exporters.claude.memory import read_memory
 from agentlogd_exporters.claude.messages import (
     prompt_of,
     queued_prompt_of,
     typed_in,
     typed_in_result,
 )
-from agentlogd_exporters.claude.project import has_subagent_file, is_subagent, read_object
+from agentlogd_exporters.claude.project import has_subagent_file, is_memory, is_subagent
 from agentlogd_exporters.claude.records import (
     IRRELEVANT_TYPES,
     RECORD,
@@ -36,7 +37,7 @@ from agentlogd_exporters.claude.usage import UsageTracker
 from agentlogd_exporters.decoding import decode
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, ToolCall
-from agentlogd_exporters.files import Position, resume_tail
+from agentlogd_exporters.files import Position, read_object, resume_tail
 from agentlogd_exporters.values import modified_time, text, timestamp
 
 # The prompt with which version 2.0 primes its sub-agents at each start.
@@ -70,7 +71,9 @@ class State(Struct, array_like=True):
     warming_up: bool = False
 
 
-def read_transcript(source: Source, checkpoint: bytes, request: Request) -> Reading:
+def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
+    if is_memory(source):
+        return read_memory(source, request)
     reading = Reading()
     stem = os.path.basename(source.path).partition(".")[0]
     fresh = State(lineage=Lineage(stem if _UUID.fullmatch(stem) else None), session_id=stem)

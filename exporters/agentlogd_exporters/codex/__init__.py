@@ -1,24 +1,19 @@
 """OpenAI Codex CLI: one JSONL rollout per thread, and an index of the names given to threads."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentlogd_exporters.agent import Agent, Reading, Request
+from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving, IsAllowed
-from agentlogd_exporters.codex.reader import read_names, read_rollout
-from agentlogd_exporters.codex.thread import UUID
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 
+UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-(?P<version>[0-9a-f])[0-9a-f]{3}-[-0-9a-f]{17}")
 NAME_INDEX = "session_index.jsonl"
 FOLDERS = r"(?:sessions|archived_sessions)(?:/\d+){0,3}"
-
-
-def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
-    reader = read_names if source.relative_path == NAME_INDEX else read_rollout
-    return reader(source, checkpoint, request)
 
 
 def override_roots(environment: Mapping[str, str]) -> list[Path]:
@@ -54,9 +49,10 @@ AGENT = Agent(
         session_folders=FOLDERS,
         ignored=rf"{FOLDERS}/[^/]+\.(?:tmp|lock)",
     ),
-    read=read,
+    read=deferred(f"{__name__}.reader", "read"),
     resume_command=resume_command,
     order=oldest_first,
     credentials=("auth.json", ".credentials.json", ".env"),
     archiving=Archiving(indexes={NAME_INDEX: allowed_names}),
+    counted_keys={"codex_tool": ""},
 )

@@ -36,7 +36,6 @@ from agentlogd_exporters.codex.tools import (
     COMMON_NAMES,
     RESOURCE_TOOLS,
     describe,
-    describe_files,
     mcp_server,
 )
 from agentlogd_exporters.decoding import load_object
@@ -198,7 +197,7 @@ class Calls:
         call.ts = timestamp(line.payload and line.payload.started_at_ms) or call.ts
         cells = cells_at(self._state.cells, call.ts) if nested else []
         if call.tool == "Edit":
-            describe_files(call, changed_paths(report, cells))
+            call.set_files(changed_paths(report, cells))
         else:
             describe_report(call, report)
         if len(cells) == 1:

@@ -9,10 +9,9 @@ from msgspec import Struct
 from agentlogd_exporters.agent import Reading
 from agentlogd_exporters.codex.records import Line, Payload, ResponseItem, head, text_parts, whole
 from agentlogd_exporters.codex.thread import Thread
-from agentlogd_exporters.codex.tools import questions
 from agentlogd_exporters.decoding import load_object, loads
 from agentlogd_exporters.events import Message
-from agentlogd_exporters.values import text
+from agentlogd_exporters.values import objects, text
 
 Role = Literal["user", "assistant"]
 
@@ -70,7 +69,7 @@ class Messages:
 
     def read_request(self, item: ResponseItem, line: Line) -> None:
         if item.name == "request_user_input":
-            asked = questions(load_object(item.arguments))
+            asked = objects(load_object(item.arguments).get("questions"))
             is_secret = any(each.get("isSecret") or each.get("is_secret") for each in asked)
             self._state.question_id = None if is_secret else text(item.call_id)
 

@@ -8,6 +8,7 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from agentlogd_exporters.agent import Reading, Request
+from agentlogd_exporters.codex import NAME_INDEX
 from agentlogd_exporters.codex.calls import HOSTED_TOOLS, Calls, CallState
 from agentlogd_exporters.codex.messages import Messages, MessageState, announced_cwd
 from agentlogd_exporters.codex.records import IRRELEVANT_TYPES, Line, Payload, Report
@@ -43,7 +44,12 @@ _LINE = Decoder(Line)
 _THREAD_NAME = Decoder(ThreadName)
 
 
-def read_rollout(source: Source, checkpoint: bytes, request: Request) -> Reading:
+def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
+    reader = _read_names if source.relative_path == NAME_INDEX else _read_rollout
+    return reader(source, checkpoint, request)
+
+
+def _read_rollout(source: Source, checkpoint: bytes, request: Request) -> Reading:
     reading = Reading()
     state = restore(checkpoint, Checkpoint)
     with open_tail(source, state.position, reading) as tail:
@@ -58,7 +64,7 @@ def read_rollout(source: Source, checkpoint: bytes, request: Request) -> Reading
     return reading
 
 
-def read_names(source: Source, checkpoint: bytes, request: Request) -> Reading:
+def _read_names(source: Source, checkpoint: bytes, request: Request) -> Reading:
     reading = Reading(checkpoint=checkpoint)
     if Kind.SESSIONS not in request.kinds:
         return reading
@@ -175,10 +181,10 @@ def _handlers(
         "message": read_message,
     }
     for kind, readers in by_kind.items():
-        for name, read in readers.items():
+        for name, handler in readers.items():
             first = handlers.setdefault(name, None)
             if kind in kinds:
-                handlers[name] = _both(first, read) if first else read
+                handlers[name] = _both(first, handler) if first else handler
     return handlers
 
 

@@ -8,13 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentlogd_exporters.agent import Reading
+from agentlogd_exporters.codex import UUID
 from agentlogd_exporters.codex.records import Line, Payload
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Origin, SessionFacts
 from agentlogd_exporters.values import count, modified_time, text, timestamp
 
-UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-(?P<version>[0-9a-f])[0-9a-f]{3}-[-0-9a-f]{17}")
 SHORTEST_RANDOM_ID = 20
 MAX_ANCESTORS = 64
 # A fork writes its copy in one go. Where turns have no ids, the first pause is the end of it.

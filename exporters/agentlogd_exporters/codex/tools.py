@@ -3,10 +3,9 @@
 import posixpath
 from typing import Any
 
-from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.edits import lines_of_diff
 from agentlogd_exporters.events import ToolCall
-from agentlogd_exporters.values import patch_paths, subject_of, text
+from agentlogd_exporters.values import patch_paths, questions_in, server_in, subject_of, text
 
 COMMON_NAMES = {
     "exec_command": "Bash",
@@ -43,7 +42,7 @@ def mcp_server(name: str, namespace: str | None, release: tuple[int, ...]) -> st
     """From `SERVER__TOOL`, the later `mcp__SERVER__TOOL`, or today's namespace `mcp__SERVER`."""
     qualified = namespace or name
     if qualified.startswith(MCP_PREFIX):
-        return qualified.removeprefix(MCP_PREFIX).partition("__")[0] or None
+        return server_in(qualified)
     if "__" in name and release < FIRST_RELEASE_WITH_MCP_PREFIX:
         return name.partition("__")[0] or None
     return None
@@ -73,17 +72,9 @@ def describe(call: ToolCall, arguments: dict[str, Any]) -> None:
             call.subject = subject_of(get("agent_type"), get("task_name"), task)
             call.background = call.native_tool == "spawn_agent"
         case "UserInput":
-            asked = (
-                text(each.get("question") or each.get("title")) for each in questions(arguments)
-            )
-            call.subject = " ".join(filter(None, asked)) or None
+            call.subject = questions_in(get("questions"), "title")
         case tool if tool in RESOURCE_TOOLS:
             call.mcp_server = call.mcp_server or text(get("server"))
-
-
-def questions(arguments: dict[str, Any]) -> list[dict[str, Any]]:
-    asked = arguments.get("questions")
-    return list(map(load_object, asked)) if isinstance(asked, list) else []
 
 
 def _first_line(message: object) -> str | None:
@@ -93,7 +84,7 @@ def _first_line(message: object) -> str | None:
 
 
 def _describe_patch(call: ToolCall, patch: str) -> None:
-    describe_files(call, patch_paths(patch))
+    call.set_files(patch_paths(patch))
     if call.file:
         call.lines_added, call.lines_removed = lines_of_diff(patch)
 
@@ -110,8 +101,3 @@ def describe_command(call: ToolCall, command: object) -> None:
             call.cmd = (
                 " ".join(str(word) for word in command if isinstance(word, str | int)) or None
             )
-
-
-def describe_files(call: ToolCall, paths: list[str]) -> None:
-    call.file = paths[0] if paths else None
-    call.files = paths if len(paths) > 1 else None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving, Capture
 from agentlogd_exporters.cursor.places import rank
 from agentlogd_exporters.cursor.session import read
@@ -20,10 +20,6 @@ _TRANSCRIPTS = r"projects/[^/]+/agent-transcripts(/[^/]+(/subagents)?)?"
 def _override_roots(environment: Mapping[str, str]) -> list[Path]:
     named = [(environment.get(variable), below) for variable, below in OVERRIDES.items()]
     return [Path(folder, below) for folder, below in named if folder]
-
-
-def _order(sources: list[Source]) -> list[Source]:
-    return sorted(sources, key=lambda source: (rank(source.path), source.path))
 
 
 def _resume_command(origin: Origin) -> list[str]:
@@ -53,10 +49,11 @@ AGENT = Agent(
         session_folders=rf"{_TRANSCRIPTS}|{_CHAT}",
         sidecars=rf"{_CHAT}/meta\.json",
         ignored=rf"{_CHAT}/(store\.db-(wal|shm|journal)|prompt_history\.json)",
+        databases=rf"{_CHAT}/store\.db",
     ),
-    read=read,
+    read=deferred(f"{__name__}.session", "read"),
     resume_command=_resume_command,
-    order=_order,
+    order=deferred(f"{__name__}.places", "best_first"),
     credentials=("auth.json", "mcp.json"),
     archiving=Archiving(owner=_owner, capture=_capture),
 )

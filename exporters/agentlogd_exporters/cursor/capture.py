@@ -7,7 +7,7 @@ They stay behind, and so does every fact not named here, `blobEncryptionKey` abo
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +28,11 @@ from agentlogd_exporters.database import columns, read_database
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, SessionFacts
+from agentlogd_exporters.table_capture import captured_line, new_database
+from agentlogd_exporters.tables import Table
 
 FACTS = ("agentId", "name", "mode", "createdAt", "lastUsedModel")
 SUBAGENT_FACTS = ("parentAgentId", "rootParentAgentId", "toolCallId", "typeName")
-SCHEMA = """
-CREATE TABLE blobs (id TEXT PRIMARY KEY, data BLOB);
-CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
-"""
 
 
 def sessions(source: Source) -> list[StoredSession]:
@@ -44,20 +42,19 @@ def sessions(source: Source) -> list[StoredSession]:
 
 
 def dump(source: Source, name: str) -> Iterator[bytes]:
-    yield msgspec.json.encode({"v": CAPTURE_VERSION}) + b"\n"
+    yield captured_line({"v": CAPTURE_VERSION})
     with read_database(source.path) as connection:
         if columns(connection, "blobs"):
             try:
-                for record in _records(connection):
-                    yield msgspec.json.encode(record) + b"\n"
+                yield from map(captured_line, _records(connection))
             except SHAPE_ERRORS:
                 raise UnreadableError("its list of messages is damaged") from None
 
 
 def _records(connection: sqlite3.Connection) -> Iterator[dict[str, Any]]:
     # Messages that the root no longer reaches are history too, and the reader counts their calls.
-    query = "SELECT CAST(id AS TEXT), CAST(data AS BLOB) FROM blobs ORDER BY rowid"
-    for blob_id, data in connection.execute(query):
+    blobs = Table(connection, "blobs").rows_after(0, "CAST(id AS TEXT), CAST(data AS BLOB)")
+    for _, blob_id, data in blobs:
         if "role" in (message := load_object(data)):
             yield {"id": blob_id, "message": message}
     if not (row := connection.execute(META_QUERY).fetchone()):
@@ -79,8 +76,9 @@ def _records(connection: sqlite3.Connection) -> Iterator[dict[str, Any]]:
 
 
 def rebuild(texts: Iterable[Iterable[bytes]], path: Path) -> None:
-    with closing(sqlite3.connect(path)) as connection, connection:
-        connection.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {SCHEMA}")
+    with new_database(path) as connection:
+        connection.execute("CREATE TABLE blobs (id TEXT PRIMARY KEY, data BLOB)")
+        connection.execute("CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT)")
         add = "INSERT OR IGNORE INTO blobs VALUES (?, ?)"
         root = bytearray()
         facts: dict[str, object] = {}

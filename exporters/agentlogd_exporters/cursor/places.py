@@ -38,6 +38,10 @@ def rank(path: str) -> int:
     return SUFFIXES.index(os.path.splitext(path)[1])
 
 
+def best_first(sources: list[Source]) -> list[Source]:
+    return sorted(sources, key=lambda source: (rank(source.path), source.path))
+
+
 def place_of(source: Source) -> Place:
     top, group, *rest = source.relative_path.split("/")
     if top != "projects":

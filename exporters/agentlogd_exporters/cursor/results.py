@@ -7,10 +7,10 @@ that names the case, such as `success` or `rejected`. Either can be missing.
 import re
 from typing import Any
 
-from agentlogd_exporters.cursor.tools import CallDescription, lines_asked_for, objects
+from agentlogd_exporters.cursor.tools import CallDescription, lines_asked_for
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Outcome, Reason, stopped
-from agentlogd_exporters.values import error_text, integer, text
+from agentlogd_exporters.values import error_text, integer, objects, text
 
 FAILED_CASES = frozenset(
     {

@@ -7,23 +7,22 @@ from msgspec import Struct
 
 from agentlogd_exporters import edits
 from agentlogd_exporters.decoding import load_object
-from agentlogd_exporters.values import patch_paths, subject_of, text
+from agentlogd_exporters.values import common_names, objects, patch_paths, subject_of, text
 
 # The names depend on the model, and on the age of the chat.
-_NAMES = {
-    "Bash": "Shell run_terminal_cmd run_terminal_command run_terminal_command_v2",
-    "Read": "Read ReadFile LS read_file read_file_v2 list_dir list_dir_v2",
-    "Write": "Write TodoWrite write todo_write",
-    "Edit": "StrReplace MultiStrReplace MultiEdit ApplyPatch Delete EditNotebook"
+TOOLS = common_names(
+    Bash="Shell run_terminal_cmd run_terminal_command run_terminal_command_v2",
+    Read="Read ReadFile LS read_file read_file_v2 list_dir list_dir_v2",
+    Write="Write TodoWrite write todo_write",
+    Edit="StrReplace MultiStrReplace MultiEdit ApplyPatch Delete EditNotebook"
     " search_replace edit_file edit_file_v2 apply_patch delete_file edit_notebook",
-    "Grep": "Grep Glob SemanticSearch"
+    Grep="Grep Glob SemanticSearch"
     " rg grep grep_search glob_file_search file_search codebase_search",
-    "Browser": "WebSearch WebFetch web_search web_fetch",
-    "ToolSearch": "GetMcpTools GetDynamicTools",
-    "Task": "Task Subagent",
-    "UserInput": "AskQuestion ask_question",
-}
-TOOLS = {name: tool for tool, names in _NAMES.items() for name in names.split()}
+    Browser="WebSearch WebFetch web_search web_fetch",
+    ToolSearch="GetMcpTools GetDynamicTools",
+    Task="Task Subagent",
+    UserInput="AskQuestion ask_question",
+)
 MCP_TOOLS = frozenset({"CallMcpTool", "FetchMcpResource", "call_mcp_tool", "fetch_mcp_resource"})
 FOLDER_KEYS = ("path", "target_directory", "relative_workspace_path")
 FILE_KEYS = (*FOLDER_KEYS, "target_file", "file_path", "target_notebook")
@@ -111,17 +110,8 @@ def lines_asked_for(call: CallDescription) -> edits.LineCounts | None:
         return edits.lines_of_write(contents) if isinstance(contents, str) else None
     if patch := _patch(call.args):
         return edits.lines_of_diff(patch)
-    counts = [
-        edits.lines_of_replacement(edit["old_string"], edit["new_string"])
-        for edit in objects(call.args.get("edits")) or [call.args]
-        if isinstance(edit.get("old_string"), str) and isinstance(edit.get("new_string"), str)
-    ]
-    return edits.sum_of_lines(counts) if counts else None
-
-
-def objects(value: object) -> list[dict[str, Any]]:
-    """The objects in what should be a list of them."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    listed = objects(call.args.get("edits")) or [call.args]
+    return edits.lines_of_replacements((e.get("old_string"), e.get("new_string")) for e in listed)
 
 
 def _first(args: dict[str, Any], keys: tuple[str, ...]) -> str | None:

@@ -5,17 +5,16 @@ from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 
-from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_small_file
-from agentlogd_exporters.gemini.projects import REGISTRY, allowed_registry, marked_project
-from agentlogd_exporters.gemini.session import is_import, read
 
 # The second is where the CLI keeps its sessions under the macOS sandbox.
 ROOTS = (".gemini", ".cache/.gemini")
+REGISTRY = "projects.json"
 HOME_VARIABLE = "GEMINI_CLI_HOME"
 DEFAULT_RETENTION = timedelta(days=30)
 HOURS_PER_UNIT = {"h": 1, "d": 24, "w": 7 * 24, "m": 30 * 24}
@@ -27,11 +26,6 @@ _STRING_OR_COMMENT = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\
 def _override_roots(environment: Mapping[str, str]) -> list[Path]:
     home = environment.get(HOME_VARIABLE)
     return [Path(home, root) for root in ROOTS] if home else []
-
-
-def _order(sources: list[Source]) -> list[Source]:
-    """Imports last. The other names sort by start time, and a `.json` before its `.jsonl`."""
-    return sorted(sources, key=lambda s: (is_import(s), s.path.rpartition("/")[2], s.path))
 
 
 def _resume_command(origin: Origin) -> list[str]:
@@ -64,10 +58,13 @@ AGENT = Agent(
         sidecars=r"projects\.json|tmp/[^/]+/\.project_root",
         ignored=r".*\.jsonl?\.(tmp|unreadable)-[^/]*",
     ),
-    read=read,
+    read=deferred(f"{__name__}.session", "read"),
     resume_command=_resume_command,
-    order=_order,
+    order=deferred(f"{__name__}.session", "imports_last"),
     retention=_retention,
     credentials=(".env", "oauth_creds.json", "gemini-credentials.json", "*-oauth-tokens*.json"),
-    archiving=Archiving(owner=marked_project, indexes={REGISTRY: allowed_registry}),
+    archiving=Archiving(
+        owner=deferred(f"{__name__}.projects", "marked_project"),
+        indexes={REGISTRY: deferred(f"{__name__}.projects", "allowed_registry")},
+    ),
 )

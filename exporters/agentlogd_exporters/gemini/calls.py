@@ -6,7 +6,7 @@ from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.edits import LineCounts, lines_of_replacement, lines_of_write
 from agentlogd_exporters.events import ToolCall
 from agentlogd_exporters.gemini.records import Arguments, StoredCall, text_of, value_of
-from agentlogd_exporters.values import count, subject_of, text
+from agentlogd_exporters.values import count, questions_in, subject_of, text
 
 TOOLS = {
     "run_shell_command": "Bash",
@@ -41,9 +41,7 @@ def describe(event: ToolCall, args: Arguments) -> None:
             event.workdir = text(args.dir_path or args.directory)
         case "Read" if event.native_tool == "read_many_files":
             listed = args.paths or args.include
-            paths = list(filter(text, listed)) if isinstance(listed, list) else []
-            event.file = paths[0] if paths else None
-            event.files = paths if len(paths) > 1 else None
+            event.set_files(list(filter(text, listed)) if isinstance(listed, list) else [])
         case "Write" if isinstance(args.todos, list):
             event.todo_count = len(args.todos)
         case "Read" | "Write" | "Edit":
@@ -62,9 +60,8 @@ def describe(event: ToolCall, args: Arguments) -> None:
             event.skill_name = text(args.name)
         case "update_topic":
             event.subject = text(args.title)
-        case "ask_user" if isinstance(args.questions, list):
-            asked = (text(q.get("question")) for q in args.questions if isinstance(q, dict))
-            event.subject = " ".join(filter(None, asked)) or None
+        case "ask_user":
+            event.subject = questions_in(args.questions)
 
 
 def mcp_server(call: StoredCall) -> str | None:

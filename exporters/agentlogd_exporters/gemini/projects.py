@@ -14,11 +14,11 @@ from agentlogd_exporters.archiving import IsAllowed
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Source, stat_source
 from agentlogd_exporters.events import Origin
-from agentlogd_exporters.files import read_small_file
+from agentlogd_exporters.files import read_object, read_small_file
+from agentlogd_exporters.gemini import REGISTRY
 from agentlogd_exporters.gemini.records import plain_value
 
 MARKER = ".project_root"
-REGISTRY = "projects.json"
 MARKED_FOLDERS = ("tmp", "history")
 MAX_GUESSES = 200_000
 
@@ -85,7 +85,7 @@ def _stamps(root: str) -> tuple[str, ...]:
 @lru_cache(maxsize=4)
 def _noted_paths(root: str, stamps: tuple[str, ...]) -> dict[str, str]:
     """Every project path under a root, by hash and by slug. `stamps` only expires the cache."""
-    registry = load_object(load_object(read_small_file(f"{root}/{REGISTRY}")).get("projects"))
+    registry = load_object(read_object(f"{root}/{REGISTRY}").get("projects"))
     paths = list(registry)
     for parent in MARKED_FOLDERS:
         with suppress(OSError):

@@ -64,6 +64,11 @@ def is_import(source: Source) -> bool:
     return bool(_IMPORT_NAME.search(source.path))
 
 
+def imports_last(sources: list[Source]) -> list[Source]:
+    """The other names sort by start time, and a `.json` before its `.jsonl`."""
+    return sorted(sources, key=lambda s: (is_import(s), s.path.rpartition("/")[2], s.path))
+
+
 def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
     reading = Reading()
     if source.path.endswith(".json"):

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 
-from agentlogd_exporters.agent import Agent, Reading, Request
+from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving, Capture
-from agentlogd_exporters.discovery import DATABASE_SUFFIX, Layout, Source
+from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_small_file
 
@@ -22,6 +22,7 @@ LAYOUT = Layout(
     session_folders=rf"{_HOME}sessions",
     ignored=rf"{_HOME}sessions/"
     r"(?:sessions\.json|request_dump_[^/]*|saved|\.[^/]*|[^/]*\.(?:tmp|lock|bak))",
+    databases=rf"{_HOME}state\.db",
 )
 
 
@@ -32,24 +33,13 @@ def _override_roots(environment: Mapping[str, str]) -> list[Path]:
     return [home.parent.parent if home.parent.name == "profiles" else home]
 
 
-def _read(source: Source, checkpoint: bytes, request: Request) -> Reading:
-    # Imported here, so that a run with nothing to read does not pay for them.
-    from agentlogd_exporters.hermes import session_files, state_db
-
-    if source.path.endswith(DATABASE_SUFFIX):
-        return state_db.read(source, checkpoint, request)
-    if source.path.endswith(".json"):
-        return session_files.read_json(source, checkpoint, request)
-    return session_files.read_jsonl(source, checkpoint, request)
-
-
 def _order(sources: list[Source]) -> list[Source]:
     """Databases first, as they know most. Session ids start with the time, so parents lead."""
 
     def rank(source: Source) -> tuple[bool, str, bool, str]:
         name = os.path.basename(source.path).removeprefix("session_")
         in_profile = source.relative_path.startswith("profiles/")
-        return not name.endswith(DATABASE_SUFFIX), name, in_profile, source.path
+        return not source.is_database, name, in_profile, source.path
 
     return sorted(sources, key=rank)
 
@@ -86,10 +76,13 @@ AGENT = Agent(
     variables=("HERMES_HOME",),
     override_roots=_override_roots,
     layout=LAYOUT,
-    read=_read,
+    read=deferred(f"{__name__}.reader", "read"),
     resume_command=_resume_command,
     order=_order,
     retention=_retention,
     credentials=(".env", "auth.json", "profiles/*/.env", "profiles/*/auth.json"),
     archiving=Archiving(capture=_capture),
+    database_health=deferred(f"{__name__}.health", "read_health"),
+    symbolic_reads=("skill_view", "session_search"),
+    counted_keys={"memory_action": "memory_", "skill_action": "skill_"},
 )

@@ -1,28 +1,13 @@
-"""What a `state.db` says about its own health. Nothing here is the text of a message."""
+"""What a `state.db` says about its own health."""
 
 import sqlite3
-from dataclasses import dataclass
 
-from agentlogd_exporters.agent import UnreadableError
+from agentlogd_exporters.agent import DatabaseHealth, UnreadableError
 from agentlogd_exporters.database import columns
 from agentlogd_exporters.hermes.rows import Row, calls_of, seconds
 
 
-@dataclass(frozen=True)
-class Health:
-    session_ids: frozenset[str]
-    messages: int
-    # The last activity of each session that has no end on record.
-    unended: list[float]
-    # When the sessions that pruning may take were started.
-    prunable: list[float]
-    # Rows that compaction has put aside, having copied some of them.
-    compacted_messages: int
-    # Extra copies among the rows that the model is still sent, by session.
-    repeated_messages: dict[str, int]
-
-
-def read_health(connection: sqlite3.Connection) -> Health:
+def read_health(connection: sqlite3.Connection) -> DatabaseHealth:
     present = columns(connection, "messages")
     if not (present and columns(connection, "sessions")):
         raise UnreadableError("it has no sessions or no messages table")
@@ -35,7 +20,7 @@ def read_health(connection: sqlite3.Connection) -> Health:
     messages, put_aside = connection.execute(
         f"SELECT count(*), total({compacted}) FROM messages"
     ).fetchone()
-    return Health(
+    return DatabaseHealth(
         session_ids=frozenset(str(session[0]) for session in sessions),
         messages=messages,
         unended=[seconds(last or start) or 0 for _, start, ended, last in sessions if not ended],

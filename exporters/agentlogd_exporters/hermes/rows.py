@@ -1,13 +1,12 @@
 """One message, in the shape that all three stores share, and what identifies it."""
 
 import re
-from hashlib import blake2b
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
+from agentlogd_exporters.tables import digest
 from agentlogd_exporters.values import text
 
 # Compaction cuts the strings in a copy's arguments to this length, and marks the cut.
@@ -36,7 +35,6 @@ MACHINE_PREFIXES = (
 
 _RANDOM_ID = re.compile(r"[A-Za-z0-9]{16}")
 _LEADING_NOTES = re.compile(r"\A(?:\[System note: [^\]]*\]\s*)+")
-_CANONICAL = msgspec.json.Encoder(order="sorted")
 
 
 class Row(Struct, gc=False):
@@ -123,10 +121,6 @@ def _cut(value: object, depth: int) -> object:
     if isinstance(value, list):
         return [_cut(item, depth - 1) for item in value] if depth else None
     return value
-
-
-def digest(*parts: object) -> int:
-    return int.from_bytes(blake2b(_CANONICAL.encode(parts), digest_size=8).digest())
 
 
 def content_of(row: Row) -> str:

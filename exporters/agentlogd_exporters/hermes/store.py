@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentlogd_exporters.agent import UnreadableError
-from agentlogd_exporters.database import columns
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Kind, Origin
 from agentlogd_exporters.hermes.rows import Row, seconds
 from agentlogd_exporters.hermes.session import TOKEN_COLUMNS, ModelUse, Session, cwd_in_prompt
+from agentlogd_exporters.tables import Table
 from agentlogd_exporters.values import count, dollars, text
 
 MESSAGE_COLUMNS = ("role", "timestamp", "content", "tool_calls", "tool_call_id")
@@ -30,39 +30,25 @@ Record = dict[str, Any]
 
 
 class Store:
-    """An open database. Upgrades add columns in place, so it is asked which it has."""
-
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
-        self._columns = {
-            table: columns(connection, table)
-            for table in ("messages", "sessions", "session_model_usage", "system_prompts")
-        }
-        messages = self._columns["messages"]
+        self.messages = Table(connection, "messages", ("session_id", "timestamp"))
+        self._sessions = Table(connection, "sessions")
+        self._usage = Table(connection, "session_model_usage")
+        self._prompts = Table(connection, "system_prompts")
         # Hermes creates the file before its tables.
-        self.is_empty = not messages or not self._columns["sessions"]
+        self.is_empty = not (self.messages.columns and self._sessions.columns)
         if self.is_empty and self._one("SELECT count(*) > 2 FROM sqlite_master WHERE sql NOTNULL"):
             raise UnreadableError("it has no tables of Hermes sessions and messages")
         # Earlier releases stored a turn's rows only when it ended.
-        self.has_call_times = "compacted" in messages
-        self._message_list = self._select_list("messages", MESSAGE_COLUMNS)
-        self._session_list = self._select_list("sessions", SESSION_COLUMNS)
-        self._use_list = self._select_list("session_model_usage", USE_COLUMNS)
-
-    def _select_list(self, table: str, wanted: tuple[str, ...]) -> str:
-        return ", ".join(name if name in self._columns[table] else "NULL" for name in wanted)
+        self.has_call_times = "compacted" in self.messages.columns
+        self._message_list = self.messages.select_list(MESSAGE_COLUMNS)
+        self._session_list = self._sessions.select_list(SESSION_COLUMNS)
+        self._use_list = self._usage.select_list(USE_COLUMNS)
 
     def _one(self, query: str, *parameters: object) -> Any:
         found = self._execute(query, parameters).fetchone()
         return found[0] if found else None
-
-    def last_row_id(self) -> int:
-        return int(self._one("SELECT max(rowid) FROM messages") or 0)
-
-    def has_row(self, row_id: int, session_id: str, time: float) -> bool:
-        # The plus leaves the lookup to the index: in the table, the time lies behind the content.
-        query = "SELECT 1 FROM messages WHERE session_id = ? AND timestamp = ? AND +rowid = ?"
-        return bool(self._one(query, session_id, time, row_id))
 
     def has_row_id(self, row_id: int) -> bool:
         return bool(self._one("SELECT 1 FROM messages WHERE rowid = ?", row_id))
@@ -71,8 +57,7 @@ class Store:
         """Row id, session id and row, for all sessions."""
         wants_content = kinds & (Kind.CALLS | Kind.MESSAGES)
         selected = self._message_list if wants_content else "role, timestamp"
-        query = f"SELECT rowid, session_id, {selected} FROM messages WHERE rowid > ? ORDER BY rowid"
-        for found in self._execute(query, (row_id,)):
+        for found in self.messages.rows_after(row_id, f"session_id, {selected}"):
             yield found[0], found[1], Row(*found[2:])
 
     def places(self, session_id: str, before: int = 1 << 62, most: int = -1) -> list[Any]:
@@ -92,7 +77,7 @@ class Store:
 
     def requests(self, session_id: str) -> Iterator[Row]:
         """The calls that a session has made, and nothing else of their rows."""
-        selected = self._select_list("messages", ("role", "tool_calls"))
+        selected = self.messages.select_list(("role", "tool_calls"))
         query = f"SELECT {selected} FROM messages WHERE session_id = ? AND role = 'assistant'"
         for role, calls in self._execute(query, (session_id,)):
             yield Row(role, tool_calls=calls)
@@ -101,8 +86,7 @@ class Store:
         return self._one("SELECT tool_call_id FROM messages WHERE rowid = ?", row_id)
 
     def session_ids_after(self, row_id: int) -> Iterator[tuple[int, Any]]:
-        query = "SELECT rowid, id FROM sessions WHERE rowid > ? ORDER BY rowid"
-        return self._execute(query, (row_id,))
+        return self._sessions.rows_after(row_id, "id")
 
     def newest_session_ids(self, most: int) -> list[str]:
         found = self._execute("SELECT id FROM sessions ORDER BY rowid DESC LIMIT ?", (most,))
@@ -168,13 +152,13 @@ class Store:
         return None
 
     def _prompt(self, record: Record) -> Any:
-        if record["system_prompt"] or not {"hash", "prompt"} <= self._columns["system_prompts"]:
+        if record["system_prompt"] or not {"hash", "prompt"} <= self._prompts.columns:
             return record["system_prompt"]
         query = "SELECT prompt FROM system_prompts WHERE hash = ?"
         return self._one(query, record["system_prompt_hash"])
 
     def _uses(self, session_id: str) -> list[ModelUse]:
-        if "session_id" not in self._columns["session_model_usage"]:
+        if "session_id" not in self._usage.columns:
             return []
         query = f"SELECT {self._use_list} FROM session_model_usage WHERE session_id = ?"
         found = self._execute(query, (session_id,))

@@ -5,22 +5,28 @@ from typing import Any
 from agentlogd_exporters.edits import lines_of_diff, lines_of_replacement, lines_of_write
 from agentlogd_exporters.events import Origin, ToolCall
 from agentlogd_exporters.hermes.rows import BRIDGE, StoredCall
-from agentlogd_exporters.values import integer, patch_paths, subject_of, text
+from agentlogd_exporters.values import (
+    common_names,
+    integer,
+    patch_paths,
+    server_in,
+    subject_of,
+    text,
+)
 
 # The tables of this reader know a tool by the name that it had up to 0.19.
 FORMER_NAMES = {"todo_list": "todo", "process_manage": "process", "cronjob_manage": "cronjob"}
-_NATIVE_NAMES = {
-    "Bash": "terminal process execute_code cronjob",
-    "Read": "read_file skill_view vision_analyze",
-    "Write": "write_file todo memory skill_manage text_to_speech",
-    "Edit": "patch",
-    "Grep": "search_files session_search",
-    "Browser": "browser_navigate browser_click browser_type browser_snapshot browser_vision",
-    "ToolSearch": "skills_list",
-    "Task": "delegate_task",
-    "UserInput": "clarify",
-}
-TOOL_OF = {name: tool for tool, names in _NATIVE_NAMES.items() for name in names.split()}
+TOOL_OF = common_names(
+    Bash="terminal process execute_code cronjob",
+    Read="read_file skill_view vision_analyze",
+    Write="write_file todo memory skill_manage text_to_speech",
+    Edit="patch",
+    Grep="search_files session_search",
+    Browser="browser_navigate browser_click browser_type browser_snapshot browser_vision",
+    ToolSearch="skills_list",
+    Task="delegate_task",
+    UserInput="clarify",
+)
 # By tool: the record's key, and the argument that fills it.
 EXTRA_KEYS = {
     "skill_view": {"skill_name": "name"},
@@ -56,7 +62,6 @@ BATCH_ARGUMENT = {
     "web_extract": ("urls", "url"),
     BRIDGE: ("calls", "name"),
 }
-MCP_PREFIX = "mcp__"
 EVERYTHING = "__all__"
 SESSION_HISTORY = "__session_history__"
 
@@ -75,8 +80,7 @@ def describe(call: StoredCall, key: str, origin: Origin, ts: str) -> ToolCall:
     extra = _extra(name, arguments)
     event.extra = extra | (event.extra or {}) or None
     event.skill_name = text(extra.get("skill_name"))
-    if name.startswith(MCP_PREFIX):
-        event.mcp_server = name.removeprefix(MCP_PREFIX).partition("__")[0] or None
+    event.mcp_server = server_in(name)
     path = text(arguments.get(FILE_ARGUMENT.get(name, "path")))
     match name:
         case "search_files":

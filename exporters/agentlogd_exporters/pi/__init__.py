@@ -3,18 +3,34 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentlogd_exporters.agent import Agent
+from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.discovery import Layout
 from agentlogd_exporters.events import Origin
-from agentlogd_exporters.files import read_small_file
-from agentlogd_exporters.pi.session import read_session
-from agentlogd_exporters.pi.session_files import LAYOUT, oldest_first
+from agentlogd_exporters.files import read_object
 from agentlogd_exporters.values import text
 
 DEFAULT_ROOT = ".pi/agent"
 OH_MY_PI_ROOTS = (".omp/agent", ".omp/profiles/*/agent")
 AGENT_VARIABLE = "PI_CODING_AGENT_DIR"
 SESSION_VARIABLE = "PI_CODING_AGENT_SESSION_DIR"
+
+STEM = r"\d{4}-\d\d-\d\dT[\d-]+Z_[^/]+"
+# Oh My Pi 17.2.5 to 17.2.8 named a project's folder like this.
+HASHED = r"(?:home|tmp|abs)-[^/]*-[0-9a-f]{64}"
+_PROJECT = rf"(?:sessions/-[^/]*|--[^/]*--|(?:sessions/)?{HASHED})"
+# Sub-agents lie at any depth under a session's folder. So do second copies of their transcripts
+# in another format, and the model's scratch files.
+_SUBAGENTS = rf"(?:{_PROJECT}/)?{STEM}(?:/(?!\.|(?:subagent-artifacts|local)(?:/|\Z))[^/]+)*"
+
+# A root is pi's own folder or one named for sessions. The latter may hold anything else too, so
+# outside a project's folder only the names that pi gives are taken, and no file counts as unknown.
+LAYOUT = Layout(
+    folders=rf"sessions(?:/[^/]+)?|{_PROJECT}|{_SUBAGENTS}",
+    sources=rf"(?:{_PROJECT}|{_SUBAGENTS})/[^/]+\.jsonl|(?:sessions/(?:[^/]+/)?)?{STEM}\.jsonl",
+    session_folders=_PROJECT,
+    ignored=r".*/(?:\.[^/]+|[^/]+\.(?:tmp|bak|lock)|subagent-artifacts)",
+)
 
 
 def _override_roots(environment: Mapping[str, str]) -> list[Path]:
@@ -33,7 +49,7 @@ def _override_roots(environment: Mapping[str, str]) -> list[Path]:
 
 
 def _session_folder(agent_folder: Path) -> str | None:
-    return text(load_object(read_small_file(f"{agent_folder}/settings.json")).get("sessionDir"))
+    return text(read_object(f"{agent_folder}/settings.json").get("sessionDir"))
 
 
 def _resume_command(origin: Origin) -> list[str] | None:
@@ -50,8 +66,8 @@ AGENT = Agent(
     variables=(AGENT_VARIABLE, SESSION_VARIABLE),
     override_roots=_override_roots,
     layout=LAYOUT,
-    read=read_session,
+    read=deferred(f"{__name__}.session", "read_session"),
     resume_command=_resume_command,
-    order=oldest_first,
+    order=deferred(f"{__name__}.session_files", "oldest_first"),
     credentials=("auth.json", "oauth.json"),
 )

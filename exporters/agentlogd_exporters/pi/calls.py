@@ -8,9 +8,8 @@ from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, load_object, load
 from agentlogd_exporters.edits import (
     LineCounts,
     lines_of_diff,
-    lines_of_replacement,
+    lines_of_replacements,
     lines_of_write,
-    sum_of_lines,
 )
 from agentlogd_exporters.events import Origin, Outcome, Reason, ToolCall, stopped
 from agentlogd_exporters.pi.entries import (
@@ -22,7 +21,14 @@ from agentlogd_exporters.pi.entries import (
     NestedCalls,
     StoredMessage,
 )
-from agentlogd_exporters.values import LARGEST_INTEGER, error_text, subject_of, text
+from agentlogd_exporters.values import (
+    LARGEST_INTEGER,
+    error_text,
+    objects,
+    questions_in,
+    subject_of,
+    text,
+)
 
 TOOLS = {
     "bash": "Bash",
@@ -84,8 +90,8 @@ def describe(key: str, use: Block | NestedCall, origin: Origin, ts: str) -> Tool
         elif call.tool == "Task":
             call.subject = _delegated(arguments)
         elif name in QUESTION_TOOLS:
-            asked = [q.get("question") or q.get("prompt") for q in _objects(arguments.questions)]
-            call.subject = " ".join(filter(None, map(text, [arguments.question, *asked]))) or None
+            asked = [{"question": arguments.question}, *objects(arguments.questions)]
+            call.subject = questions_in(asked, "prompt")
     return call
 
 
@@ -102,13 +108,9 @@ def _lines_changed(tool: str, arguments: Arguments) -> LineCounts | tuple[None, 
     if tool == "Write":
         content = loads(arguments.content)
         return lines_of_write(content) if isinstance(content, str) else (None, None)
-    listed = [(e.get("oldText"), e.get("newText")) for e in _objects(loads(arguments.edits))]
-    counts = [
-        lines_of_replacement(old, new)
-        for old, new in listed or [(loads(arguments.old_text), loads(arguments.new_text))]
-        if isinstance(old, str) and isinstance(new, str)
-    ]
-    return sum_of_lines(counts) if counts else (None, None)
+    listed = [(e.get("oldText"), e.get("newText")) for e in objects(loads(arguments.edits))]
+    pairs = listed or [(loads(arguments.old_text), loads(arguments.new_text))]
+    return lines_of_replacements(pairs) or (None, None)
 
 
 def _delegated(arguments: Arguments) -> str | None:
@@ -117,7 +119,7 @@ def _delegated(arguments: Arguments) -> str | None:
         subject_of(
             each.get("agent") or arguments.agent, each.get("description") or each.get("task")
         )
-        for each in _objects(arguments.tasks or arguments.chain)
+        for each in objects(arguments.tasks or arguments.chain)
     )
     one = subject_of(arguments.agent, arguments.description or arguments.task)
     return "; ".join(filter(None, several)) or one
@@ -196,7 +198,7 @@ def answered(result: StoredMessage) -> str:
         return ""
     details = load_object(result.details)
     words = []
-    for answer in [details, *_objects(details.get("results") or details.get("answers"))]:
+    for answer in [details, *objects(details.get("results") or details.get("answers"))]:
         # Oh My Pi chooses for a user who lets the question time out.
         if isinstance(chosen := answer.get("selectedOptions"), list) and not answer.get("timedOut"):
             words += chosen
@@ -207,13 +209,9 @@ def answered(result: StoredMessage) -> str:
 def subagent_files(result: StoredMessage) -> list[str]:
     """The session file of each sub-agent that a result reports on; empty for one without."""
     details = load_object(result.details)
-    runs = [details, *_objects(details.get("completions"))]
-    children = [child for run in runs for child in _objects(run.get("results"))]
+    runs = [details, *objects(details.get("completions"))]
+    children = [child for run in runs for child in objects(run.get("results"))]
     return [text(child.get("sessionFile")) or "" for child in children]
-
-
-def _objects(listed: object) -> list[dict[str, Any]]:
-    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
 def nested_calls(result: StoredMessage) -> list[NestedCall]:

@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import SHAPE_ERRORS, decode
-from agentlogd_exporters.discovery import Layout, Source
+from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.files import open_file
+from agentlogd_exporters.pi import HASHED, STEM
 from agentlogd_exporters.pi.entries import ENTRY, Entry
 from agentlogd_exporters.values import modified_time, text, timestamp
 
@@ -21,25 +22,9 @@ MAX_HEADER_BYTES = 64 << 10
 MAX_LINES_BEFORE_HEADER = 4
 MAX_GENERATIONS = 32
 
-_STEM = r"\d{4}-\d\d-\d\dT[\d-]+Z_[^/]+"
-# Oh My Pi 17.2.5 to 17.2.8 named a project's folder like this.
-_HASHED = r"(?:home|tmp|abs)-[^/]*-[0-9a-f]{64}"
-_PROJECT = rf"(?:sessions/-[^/]*|--[^/]*--|(?:sessions/)?{_HASHED})"
-# Sub-agents lie at any depth under a session's folder. So do second copies of their transcripts
-# in another format, and the model's scratch files.
-_SUBAGENTS = rf"(?:{_PROJECT}/)?{_STEM}(?:/(?!\.|(?:subagent-artifacts|local)(?:/|\Z))[^/]+)*"
-_SESSION_NAME = re.compile(_STEM)
-_PROJECT_NAME = re.compile(rf"-.*|{_HASHED}", re.DOTALL)
+_SESSION_NAME = re.compile(STEM)
+_PROJECT_NAME = re.compile(rf"-.*|{HASHED}", re.DOTALL)
 _TIME_IN_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)-(\d\d)-(\d\d)-(\d{3})Z_")
-
-# A root is pi's own folder or one named for sessions. The latter may hold anything else too, so
-# outside a project's folder only the names that pi gives are taken, and no file counts as unknown.
-LAYOUT = Layout(
-    folders=rf"sessions(?:/[^/]+)?|{_PROJECT}|{_SUBAGENTS}",
-    sources=rf"(?:{_PROJECT}|{_SUBAGENTS})/[^/]+\.jsonl|(?:sessions/(?:[^/]+/)?)?{_STEM}\.jsonl",
-    session_folders=_PROJECT,
-    ignored=r".*/(?:\.[^/]+|[^/]+\.(?:tmp|bak|lock)|subagent-artifacts)",
-)
 
 
 class Header(Struct, array_like=True):
