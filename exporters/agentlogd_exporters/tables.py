@@ -72,7 +72,7 @@ class RowCursor(Struct):
         return type(self)(standing[-1][0], standing) if standing else type(self)()
 
     def advance(self, row_id: int, passed: Iterable[Landmark]) -> None:
-        """Move on to a row. One landmark is kept for each doubling of the distance from the last."""
+        """Move on to a row. A landmark is kept for each doubling of the distance from the last."""
         landmarks = [*self.landmarks, *passed]
         kept: dict[int, Landmark] = {}
         for landmark in landmarks:

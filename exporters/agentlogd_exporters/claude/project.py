@@ -1,4 +1,4 @@
-"""Claude Code's folders, and what can be learnt from the files beside a transcript."""
+"""A project's folder: its memory files, and what can be learnt from a transcript's neighbours."""
 
 import os
 import re
@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 
-from agentlogd_exporters.agent import Reading, UnreadableError
+from agentlogd_exporters.agent import Reading, Request, UnreadableError
 from agentlogd_exporters.claude.records import RECORD, Record
 from agentlogd_exporters.decoding import SHAPE_ERRORS, decode
 from agentlogd_exporters.discovery import Source, stat_source
+from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts
 from agentlogd_exporters.files import Position, open_file, open_tail
 from agentlogd_exporters.folders import shared_by_old_sources
 from agentlogd_exporters.values import modified_time, text, timestamp
@@ -21,6 +22,7 @@ PEEK_BYTES = 1 << 20
 MAX_SLUG_LENGTH = 200
 MAX_NEIGHBOURS = 8
 ENDING_BYTES = 128 << 10
+MAX_MEMORY_BYTES = 4 << 20
 
 _modified_at = attrgetter("modified_at")
 
@@ -131,3 +133,26 @@ def _opening(source: Source) -> Iterator[Record]:
         for line in tail.lines(PEEK_BYTES):
             with suppress(*SHAPE_ERRORS):
                 yield decode(RECORD, line)
+
+
+
+
+def read_memory(source: Source, request: Request) -> Reading:
+    """Each file is one message of a session that stands for the project's memory."""
+    reading = Reading()
+    if not request.kinds & (Kind.MESSAGES | Kind.SESSIONS):
+        return reading
+    if source.size > MAX_MEMORY_BYTES:
+        reading.skip("oversize")
+        return reading
+    origin = Origin(f"memory:{slug_of(source)}", project_cwd(source, request.known_folders))
+    if Kind.SESSIONS in request.kinds:
+        reading.events.append(SessionFacts(origin, title="Project memory"))
+    if Kind.MESSAGES in request.kinds:
+        with open_file(source.path) as file:
+            notes = file.read(MAX_MEMORY_BYTES).decode("utf-8-sig", "replace")
+        if notes := notes.replace("\r\n", "\n").strip():
+            key = f"{origin.session_id}/{os.path.basename(source.path)}"
+            ts = modified_time(source.modified_at)
+            reading.events.append(Message(key, origin, ts, "memory", notes))
+    return reading

@@ -9,15 +9,18 @@ from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.claude.calls import CALL_BLOCKS, CallTracker
-from agentlogd_exporters.claude.lineage import Lineage
-from agentlogd_exporters.claude.memory import read_memory
 from agentlogd_exporters.claude.messages import (
     prompt_of,
     queued_prompt_of,
     typed_in,
     typed_in_result,
 )
-from agentlogd_exporters.claude.project import has_subagent_file, is_memory, is_subagent
+from agentlogd_exporters.claude.project import (
+    has_subagent_file,
+    is_memory,
+    is_subagent,
+    read_memory,
+)
 from agentlogd_exporters.claude.records import (
     IRRELEVANT_TYPES,
     RECORD,
@@ -32,7 +35,7 @@ from agentlogd_exporters.claude.records import (
     line_key,
     texts,
 )
-from agentlogd_exporters.claude.session_facts import FactFinder, GivenFacts
+from agentlogd_exporters.claude.session_facts import FactFinder, GivenFacts, Lineage
 from agentlogd_exporters.claude.usage import UsageTracker
 from agentlogd_exporters.decoding import decode
 from agentlogd_exporters.discovery import Source

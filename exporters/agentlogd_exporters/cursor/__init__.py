@@ -5,8 +5,6 @@ from pathlib import Path
 
 from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving, Capture
-from agentlogd_exporters.cursor.places import rank
-from agentlogd_exporters.cursor.session import read
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 

@@ -5,9 +5,8 @@ from collections import Counter
 from agentlogd_exporters.agent import BusyError, Reading, Request, UnreadableError
 from agentlogd_exporters.cursor import places
 from agentlogd_exporters.cursor.conversation import CallItem, Conversation, MessageItem
-from agentlogd_exporters.cursor.jsonl_transcript import read_jsonl
 from agentlogd_exporters.cursor.store import read_store
-from agentlogd_exporters.cursor.text_transcript import read_text
+from agentlogd_exporters.cursor.transcripts import read_jsonl, read_text
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall
 from agentlogd_exporters.values import modified_time, text, timestamp

@@ -10,8 +10,7 @@ from urllib.parse import unquote
 
 from agentlogd_exporters.agent import Reading
 from agentlogd_exporters.cursor.conversation import CallItem, Conversation, parts_of, text_of
-from agentlogd_exporters.cursor.results import answers_in, outcome_of
-from agentlogd_exporters.cursor.tools import TOOLS, describe
+from agentlogd_exporters.cursor.tools import TOOLS, answers_in, describe, outcome_of
 from agentlogd_exporters.database import columns, read_database
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
 from agentlogd_exporters.discovery import Source

@@ -8,7 +8,7 @@ from pathlib import Path
 from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
-from agentlogd_exporters.discovery import Layout, Source
+from agentlogd_exporters.discovery import Layout
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_small_file
 

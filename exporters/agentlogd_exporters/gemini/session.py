@@ -16,7 +16,8 @@ from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.files import Position, resume_tail
-from agentlogd_exporters.gemini import projects, prose
+from agentlogd_exporters.gemini import messages
+from agentlogd_exporters.gemini import projects
 from agentlogd_exporters.gemini.calls import (
     EDITING_TOOLS,
     TOOLS,
@@ -175,14 +176,14 @@ class _Session:
     def take_entries(self, entries: list[StoredMessage], is_new: bool) -> None:
         # A sub-agent with no folder borrows its parent's id (0.33), and must not speak for it.
         borrows_id = self.origin.subagent and not self.parent_id
-        wants_prose = is_new and not borrows_id and (self.wants_messages or self.wants_facts)
+        wants_text = is_new and not borrows_id and (self.wants_messages or self.wants_facts)
         for entry in entries:
             try:
-                self.take_entry(entry, wants_prose)
+                self.take_entry(entry, wants_text)
             except SHAPE_ERRORS:
                 self.reading.skip("malformed")
 
-    def take_entry(self, entry: StoredMessage, wants_prose: bool) -> None:
+    def take_entry(self, entry: StoredMessage, wants_text: bool) -> None:
         state = self.state
         if entry.type not in MESSAGE_TYPES:
             self.reading.skip("unknown_type" if entry.type else "malformed", entry.type or "")
@@ -206,8 +207,8 @@ class _Session:
                     cancelled.append((event, call))
             if cancelled:
                 explain_cancelled(cancelled)
-        if wants_prose and (self.wants_messages or not state.has_conversation):
-            self.take_prose(entry, key, ts, copied)
+        if wants_text and (self.wants_messages or not state.has_conversation):
+            self.take_text(entry, key, ts, copied)
 
     def take_tokens(self, tokens: Tokens, key: str, ts: str, copied: bool) -> None:
         cached = tokens.cached
@@ -256,20 +257,20 @@ class _Session:
         self.emit(event)
         return event
 
-    def take_prose(self, entry: StoredMessage, key: str, ts: str, copied: bool) -> None:
+    def take_text(self, entry: StoredMessage, key: str, ts: str, copied: bool) -> None:
         state = self.state
         if entry.type == "user":
-            parts = prose.text_parts(entry)
-            if prose.opens_restatement(parts):
+            parts = messages.text_parts(entry)
+            if messages.opens_restatement(parts):
                 state.restating_since = ts
-            if prose.has_notice(parts):
+            if messages.has_notice(parts):
                 # Version 1 of this reader gave the notice as the user's words, under this key.
                 self.reading.retracted_messages.append(key)
                 key += ":typed"
-            words = "" if prose.is_restated(ts, state.restating_since) else prose.typed(parts)
+            words = "" if messages.is_restated(ts, state.restating_since) else messages.typed(parts)
         elif entry.model:  # Without one, the CLI made the reply up or is repeating an old one.
             state.restating_since = None
-            words = "".join(prose.text_parts(entry)).strip()
+            words = "".join(messages.text_parts(entry)).strip()
         else:
             return
         if (words or entry.model) and not state.has_conversation:
@@ -283,6 +284,6 @@ class _Session:
 
     def take_answers(self, calls: list[StoredCall], key: str, ts: str, copied: bool) -> None:
         for index, call in enumerate(calls):
-            if words := prose.answered(call):
+            if words := messages.answered(call):
                 answer_key, at = f"{key}:{call.key(index)}", timestamp(call.timestamp) or ts
                 self.emit(Message(answer_key, self.origin, at, "user", words, copied))

@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.hermes.session import Session
-from agentlogd_exporters.hermes.store import Store
+from agentlogd_exporters.hermes.store import Session, Store
 from agentlogd_exporters.tables import digest
 from agentlogd_exporters.values import text
 

@@ -17,11 +17,15 @@ from agentlogd_exporters.decoding import SHAPE_ERRORS, decode
 from agentlogd_exporters.discovery import Source, stat_source
 from agentlogd_exporters.events import Kind, Origin
 from agentlogd_exporters.files import MAX_DOCUMENT_BYTES, Position, open_tail, read_document
-from agentlogd_exporters.hermes.copies import Inheritance, marks, opening_run
 from agentlogd_exporters.hermes.rows import Row
-from agentlogd_exporters.hermes.session import Session, cwd_in_prompt
-from agentlogd_exporters.hermes.store import Store
-from agentlogd_exporters.hermes.transcript import Memory, Transcript
+from agentlogd_exporters.hermes.store import Session, Store, cwd_in_prompt
+from agentlogd_exporters.hermes.transcript import (
+    Inheritance,
+    Memory,
+    Transcript,
+    marks,
+    opening_run,
+)
 from agentlogd_exporters.values import modified_time, restore, save, text, timestamp
 
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agentlogd_exporters.agent import Agent, deferred
-from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Layout
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_object

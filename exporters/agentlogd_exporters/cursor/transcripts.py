@@ -1,21 +1,29 @@
-"""Reading a text transcript, whole. Nothing in it is quoted, so a value can look like a mark.
+"""Reading the JSONL and the text transcript. Cursor rewrites their ends, so they are read whole.
 
-A call's body is `key: value` lines whose values run on unindented (the colon style), or else it is
-all indented: `key=value` lines, JSON or a patch.
+Nothing in a text transcript is quoted, so a value can look like a mark. A call's body is
+`key: value` lines whose values run on unindented (the colon style), or else it is all indented:
+`key=value` lines, JSON or a patch.
 """
 
 import re
+import sys
 import textwrap
 import time
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder
 
 from agentlogd_exporters.agent import Reading
-from agentlogd_exporters.cursor.conversation import Conversation
+from agentlogd_exporters.cursor.conversation import Conversation, parts_of, text_of
 from agentlogd_exporters.cursor.tools import FILE_KEYS, REMARKS, TOOLS, describe
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.files import MAX_DOCUMENT_BYTES, open_file
+from agentlogd_exporters.files import MAX_DOCUMENT_BYTES, Position, open_file, open_tail
 
+IRRELEVANT = frozenset({"turn_ended", "system", "tool"})
 CALL_MARK = "[Tool call]"
 # These decide how a `key=value` body is split, and with that the call's key: never add to them.
 SHELL_KEYS = REMARKS | {"command", "working_directory", "is_background", "timeout"}
@@ -34,6 +42,39 @@ _BLOCK = re.compile(
 _EQUALS_ARGUMENT = re.compile(r"[\w-]++=")
 _COLON_ARGUMENT = re.compile(r"  ([\w-]++):(?: |$)", re.M)
 _COLON_CALL = re.compile(r"\n\[Tool call\].*+\n  [\w-]++:")
+
+
+class _Body(Struct, gc=False):
+    content: str | list[Any] | None = None
+
+
+class _Line(Struct, gc=False):
+    role: str | None = None
+    type: str | None = None
+    message: _Body | None = None
+
+
+_LINE = Decoder(_Line)
+
+
+def read_jsonl(source: Source, conversation: Conversation, reading: Reading) -> None:
+    with open_tail(source, Position(), reading) as tail:
+        tail.feed(_LINE, partial(_take_line, conversation, reading), sys.maxsize)
+
+
+def _take_line(conversation: Conversation, reading: Reading, line: _Line) -> None:
+    content = line.message.content if line.message else None
+    if line.role == "user":
+        conversation.add_prompt(text_of(content))
+    elif line.role == "assistant":
+        conversation.add_reply(text_of(content))
+        for part in parts_of(content, "tool_use") if conversation.wants_calls else []:
+            try:
+                conversation.add_call(describe(part.get("name"), part.get("input")), part.get("id"))
+            except SHAPE_ERRORS:
+                reading.skip("malformed")
+    elif (kind := line.role or line.type) not in IRRELEVANT:
+        reading.skip("unknown_type", kind or "")
 
 
 def read_text(source: Source, conversation: Conversation, reading: Reading) -> None:
