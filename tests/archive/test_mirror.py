@@ -7,11 +7,14 @@ import json
 import random
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from agentlogd.archive import parts
 from agentlogd.privacy.forgotten import Forgotten, save_forgotten
+from agentlogd_exporters import hermes
+from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.files import zstd
 from agentlogd_exporters.hermes import capture
 from tests.agents import every_style
@@ -250,3 +253,13 @@ def test_a_captures_definitions_can_only_make_tables(tmp_path, statement):
     assert not (tmp_path / "x").exists()
     with closing(sqlite3.connect(tmp_path / "state.db")) as database:
         assert database.execute("SELECT id, new FROM sessions").fetchall() == [("a", 1)]
+
+
+def test_a_database_with_no_capture_is_refused(fleet, laptop, monkeypatch):
+    monkeypatch.setattr(hermes, "AGENT", replace(hermes.AGENT, archiving=Archiving()))
+    session = laptop.work("ls", "hermes")
+
+    done = laptop.sync(code=None)
+
+    assert done.returncode and f"{session.path}: a database that" in done.stderr
+    assert not [name for name in fleet.files() if "state.db" in name]

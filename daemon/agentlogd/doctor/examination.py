@@ -14,7 +14,7 @@ from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
 from agentlogd.doctor.findings import Area, Finding, Fix, Severity, StoreReport
 from agentlogd.doctor.scope import Scope
-from agentlogd.doctor.stores import agents, hermes, ox
+from agentlogd.doctor.stores import agents, ox
 from agentlogd.doctor.stores.gormes import checks as gormes
 from agentlogd.doctor.stores.leashd import checks as leashd
 from agentlogd.doctor.stores.own import checks as own
@@ -27,7 +27,6 @@ STORES: dict[str, Callable[[Scope], Iterable[StoreReport]]] = {
     "leashd": leashd.check_store,
     "ox": ox.check_store,
     **{provider: partial(agents.check_store, provider) for provider in PROVIDERS},
-    "hermes": hermes.check_store,
     "agentlogd": own.check_store,
 }
 

@@ -21,7 +21,7 @@ from agentlogd.sources.process_pool import ProcessPool
 from agentlogd.sources.recent_files import RecentFiles
 from agentlogd.sources.slices import Failure, Retries, Slice, read_slice
 from agentlogd_exporters.agent import Agent, SkipReason
-from agentlogd_exporters.discovery import DATABASE_SUFFIX, Listing, Source
+from agentlogd_exporters.discovery import Listing, Source
 
 # More than this at once is a backlog, and must not hold up other live sessions.
 MAX_LIVE_BYTES = 16 << 20
@@ -124,7 +124,7 @@ class AgentQueue:
         for number, source in enumerate(self._in_order(changed)):
             unread_bytes = writer.checkpoints.unread_bytes(source)
             # Any slice of a database has its newest calls, however much else is unread.
-            is_too_long = unread_bytes > budget and not source.path.endswith(DATABASE_SUFFIX)
+            is_too_long = unread_bytes > budget and not source.is_database
             if is_too_long or number >= MAX_LIVE_SOURCES:
                 self._enqueue(source, unread_bytes, extractor)
                 continue

@@ -97,7 +97,8 @@ class Indexer:
             sources = []
             for name in names:
                 with suppress(FileNotFoundError):
-                    sources.append(stat_source(str(root), f"{root}/{name}"))
+                    is_database = agent.layout.is_database(name)
+                    sources.append(stat_source(str(root), f"{root}/{name}", is_database))
             indexer.add(sources)
             self.read([], [indexer])
 

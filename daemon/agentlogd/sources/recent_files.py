@@ -84,6 +84,6 @@ class RecentFiles:
 
 def _has_changed(source: Source) -> bool:
     try:
-        return stat_source(source.root, source.path).stamp != source.stamp
+        return stat_source(source.root, source.path, source.is_database).stamp != source.stamp
     except OSError:
         return False

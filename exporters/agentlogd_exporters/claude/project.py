@@ -135,8 +135,6 @@ def _opening(source: Source) -> Iterator[Record]:
                 yield decode(RECORD, line)
 
 
-
-
 def read_memory(source: Source, request: Request) -> Reading:
     """Each file is one message of a session that stands for the project's memory."""
     reading = Reading()

@@ -97,8 +97,6 @@ class FactFinder:
         self._events.append(SessionFacts(origin, title))
 
 
-
-
 class Lineage(Struct, array_like=True):
     """Tells a session's own lines from those that a fork copied. Each generation differs."""
 

@@ -1,4 +1,8 @@
-"""What a Cursor tool call was about, what makes two calls equal, and how one ended."""
+"""What a Cursor tool call was about, what makes two calls equal, and how one ended.
+
+Beside the text that the model saw, `store.db` keeps a verdict: `isError`, and an `output` with one
+key that names the case, such as `success` or `rejected`. Either can be missing.
+"""
 
 import re
 from typing import Any
@@ -59,6 +63,7 @@ _BLOCKED = re.compile(
     r"(?:(?:[\w ]{1,40} b|B)locked by (?:a hook|permissions configuration|administrator policy)"
     r"|Command is not allowed)"
 )
+
 
 class CallDescription(Struct):
     name: str
@@ -178,9 +183,6 @@ def _flatten(value: object) -> str:
     if not isinstance(value, str):
         value = msgspec.json.encode(value, order="sorted").decode()
     return "".join(value.split())
-
-
-
 
 
 def outcome_of(call: CallDescription, said: str, verdict: dict[str, Any]) -> Outcome:

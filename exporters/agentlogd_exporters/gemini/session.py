@@ -16,8 +16,7 @@ from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.files import Position, resume_tail
-from agentlogd_exporters.gemini import messages
-from agentlogd_exporters.gemini import projects
+from agentlogd_exporters.gemini import messages, projects
 from agentlogd_exporters.gemini.calls import (
     EDITING_TOOLS,
     TOOLS,

@@ -20,7 +20,7 @@ from agentlogd.privacy.verdict import PrivacyRules, Selection
 from agentlogd.sources.slices import Failure, patiently, read_source
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
-from agentlogd_exporters.discovery import DATABASE_SUFFIX, Source, discover
+from agentlogd_exporters.discovery import Source, discover
 from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, ToolCall
 
 # A smaller file is quicker read again than its checkpoint is loaded at every sync.
@@ -88,7 +88,7 @@ class CandidateFinder:
             candidate = Candidate(
                 f"{folder}/{name}", agent.name, "transcript", source, source.stamp
             )
-            if name.endswith(DATABASE_SUFFIX) and archiving.capture and source.path not in sidecars:
+            if source.is_database:
                 yield from self._stored_sessions(candidate, agent)
                 continue
             if name in archiving.indexes:
@@ -107,7 +107,10 @@ class CandidateFinder:
         return folder
 
     def _stored_sessions(self, whole: Candidate, agent: Agent) -> Iterator[Candidate]:
-        assert agent.archiving.capture
+        if not agent.archiving.capture:
+            # Its file may lack the latest commits, and hold keys that redaction cannot see.
+            self.unreadable[whole.source.path] = "a database that this reader cannot capture"
+            return
         source, known = whole.source, self.state.databases.get(whole.path)
         if not known or known.stamp != source.stamp:
             read = FileState(checkpoint=known.checkpoint if known else b"")

@@ -17,9 +17,8 @@ from agentlogd.core.errors import AgentlogdError, NewerFormatError
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.archiving import CAPTURE_VERSION, NewerCaptureError
-from agentlogd_exporters.discovery import DATABASE_SUFFIX
 
-_CAPTURED = re.compile(rf"(.+{re.escape(DATABASE_SUFFIX)}){re.escape(layout.CAPTURE_SUFFIX)}/[^/]+")
+_CAPTURED = re.compile(rf"(.+){re.escape(layout.CAPTURE_SUFFIX)}/[^/]+")
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def mirrored_roots(host_folder: Path) -> Iterator[MirroredRoot]:
         files = defaultdict(list)
         for stored in parts.stored_files(folder):
             captured = _CAPTURED.fullmatch(stored) if agent.archiving.capture else None
-            name = captured[1] if captured else stored
+            name = captured[1] if captured and agent.layout.is_database(captured[1]) else stored
             # A part of nothing could otherwise name a folder, such as `..`.
             is_file = name.rpartition("/")[2] not in ("", ".", "..")
             if is_file and allowed.fullmatch(name) and may_be_stored(name):

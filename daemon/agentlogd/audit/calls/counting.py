@@ -12,15 +12,17 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from agentlogd.audit.calls.commands import Meaning, meaning_of
-from agentlogd.audit.calls.logs import PART_BYTES, AuditedCall, Damage, Part, Reader
+from agentlogd.audit.calls.logs import PART_BYTES, Damage, Part, Reader
 from agentlogd.audit.calls.shell import CUT_MARK
 from agentlogd.audit.repository.paths import TargetKind, WorkingFolder
 from agentlogd.core.config import DAY, HOUR, MINUTE
 from agentlogd.core.progress import Progress
 from agentlogd.core.units import format_time, parse_time
 from agentlogd.log.files import day_of
-from agentlogd.log.old_lines import unspaced
+from agentlogd.log.old_lines import old_command
+from agentlogd.log.record import CallRecord
 from agentlogd.sources.process_pool import ProcessDiedError, ProcessPool
+from agentlogd_exporters import load_agent
 
 FAILURES_OF_A_LOOP = 3
 
@@ -28,10 +30,6 @@ FAILURES_OF_A_LOOP = 3
 Attempts = list[int | tuple[int, str, str]]
 
 MAX_COMMAND_CHARACTERS = 500
-SYMBOLIC_TOOLS = ("skill_view", "session_search")
-# Where each of the older writers cut a command, in bytes or characters.
-OLD_COMMAND_LIMITS = {"claude": 149, "hermes": 500, "codex": 1000, "gemini": 1000}
-SPACED_COMMAND_LIMIT = 250
 
 # The kind and the name of its target, and its status.
 Read = tuple[TargetKind, str, str]
@@ -145,6 +143,11 @@ class CallCounts:
     attempts: dict[str, Attempts] = field(default_factory=lambda: defaultdict(list))
     retries: RetryLoops = field(default_factory=RetryLoops)
 
+    def __post_init__(self) -> None:
+        agent = load_agent(self.provider)
+        self.symbolic_reads = agent.symbolic_reads
+        self.counted_keys = tuple(agent.counted_keys.items())
+
     @property
     def records(self) -> int:
         return sum(self.calls.values())
@@ -152,18 +155,18 @@ class CallCounts:
     def groups(self) -> list[tuple[CallGroup, int]]:
         return [(CallGroup(*fields), count) for fields, count in self.calls.items()]
 
-    def add(self, call: AuditedCall, place: WorkingFolder, day: float | None) -> None:
+    def add(self, call: CallRecord, place: WorkingFolder, day: float | None) -> None:
         self.sessions.add(call.session_id)
         tool, meaning = call.tool, _NO_COMMAND
         if tool == "Bash" and call.cmd:
             meaning = self._add_command(call, place)
         elif tool == "Read":
             self._add_read(call, place)
-        special = (
-            call.codex_tool
-            or (call.memory_action and f"memory_{call.memory_action}")
-            or (call.skill_action and f"skill_{call.skill_action}")
-        )
+        special = ""
+        for key, prefix in self.counted_keys:
+            if value := getattr(call, key):
+                special = prefix + value
+                break
         self.calls[
             tool,
             call.tool_status,
@@ -191,19 +194,19 @@ class CallCounts:
     def shown(self, text: str) -> str:
         return self.redact(text.strip(), MAX_COMMAND_CHARACTERS)
 
-    def _add_read(self, call: AuditedCall, place: WorkingFolder) -> None:
+    def _add_read(self, call: CallRecord, place: WorkingFolder) -> None:
         if not (written := (call.file or "").strip()):
             self.blank_reads += 1
-        elif call.hermes_tool in SYMBOLIC_TOOLS:
+        elif self.symbolic_reads and getattr(call, f"{self.provider}_tool") in self.symbolic_reads:
             self.reads["symbolic", written, call.tool_status] += 1
         else:
             kind, name = place.name_or_path(written)
             self.reads[kind, name, call.tool_status] += 1
 
-    def _add_command(self, call: AuditedCall, place: WorkingFolder) -> Meaning:
+    def _add_command(self, call: CallRecord, place: WorkingFolder) -> Meaning:
         command, is_cut = call.cmd or "", call.cmd_truncated
         if not call.id:
-            command, is_cut = self._old_command(call)
+            command, is_cut = old_command(self.provider, command, call.tool_call_id)
         meaning = meaning_of(command + CUT_MARK if is_cut else command)
         if meaning.family not in self.examples:
             self.examples[meaning.family] = self.shown(command)
@@ -218,20 +221,13 @@ class CallCounts:
             )
         return meaning
 
-    def _old_command(self, call: AuditedCall) -> tuple[str, bool]:
-        """The command of an old line, and whether its end may be missing."""
-        command, limit = call.cmd or "", OLD_COMMAND_LIMITS.get(self.provider, math.inf)
-        if self.provider == "codex" and not call.tool_call_id:
-            command, limit = unspaced(command), SPACED_COMMAND_LIMIT
-        return command, len(command.encode()) >= limit
-
 
 def _add_counts(total: dict[Any, int], more: dict[Any, int]) -> None:
     for key, count in more.items():
         total[key] += count
 
 
-def _status_of_read(path: str, meaning: Meaning, call: AuditedCall) -> str:
+def _status_of_read(path: str, meaning: Meaning, call: CallRecord) -> str:
     """A command has one status, which does not always tell how one of its reads went."""
     if call.tool_status == "success" and meaning.reads_must_succeed:
         return "success"

@@ -5,25 +5,29 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import cast
+
+from msgspec import defstruct
 
 from agentlogd.audit.repository.paths import Repository, WorkingFolder
 from agentlogd.core import projects
 from agentlogd.log.files import day_files, decode_records, read_part
 from agentlogd.log.record import CallRecord
 from agentlogd.privacy.verdict import Privacy
+from agentlogd_exporters import load_agent
 
 PART_BYTES = 16 << 20
 
 
-class AuditedCall(CallRecord, gc=False):
-    """With the keys of single agents that the audit counts."""
-
-    codex_tool: str = ""
-    hermes_tool: str = ""
-    memory_action: str = ""
-    skill_action: str = ""
+@cache
+def _call_type(provider: str) -> type[CallRecord]:
+    """With the keys of this agent alone that the audit counts."""
+    keys = dict.fromkeys((f"{provider}_tool", *load_agent(provider).counted_keys))
+    fields = [(key, str, "") for key in keys]
+    return cast(type[CallRecord], defstruct(provider, fields, bases=(CallRecord,), gc=False))
 
 
 @dataclass(frozen=True)
@@ -70,12 +74,13 @@ class Reader:
 
     def calls(
         self, part: Part, seen: set[int] | None, damage: Damage
-    ) -> Iterator[tuple[AuditedCall, WorkingFolder]]:
+    ) -> Iterator[tuple[CallRecord, WorkingFolder]]:
         """The finished calls of one part. With `seen`, each record id counts once."""
         places: dict[tuple[str | None, ...], WorkingFolder | None] = {}
+        call_type = _call_type(part.path.parent.name)
         with _noting(damage, part.path):
             for block in read_part(part.path, part.start, part.end):
-                calls, bad_lines = decode_records(block, part.path, AuditedCall)
+                calls, bad_lines = decode_records(block, part.path, call_type)
                 if bad_lines:
                     damage.bad_lines[part.path] += bad_lines
                 for call in calls:
@@ -87,7 +92,7 @@ class Reader:
                     if place and (seen is None or not call.id or _is_new(call.id, seen)):
                         yield call, place
 
-    def _place(self, call: AuditedCall, log: Log) -> WorkingFolder | None:
+    def _place(self, call: CallRecord, log: Log) -> WorkingFolder | None:
         """None for a call that is not to be counted."""
         if self.privacy.excludes(call.origin):
             return None
@@ -117,7 +122,7 @@ def _checkout_in(folder: str, name: str) -> str | None:
     return min(named, key=len, default=folder) if folder else None
 
 
-def _in_lost_worktree(call: AuditedCall) -> bool:
+def _in_lost_worktree(call: CallRecord) -> bool:
     """Once git has pruned a worktree, only the record still knows whose it was."""
     return bool(call.cwd and call.repo not in call.cwd.split("/") and not os.path.exists(call.cwd))
 

@@ -27,6 +27,7 @@ from agentlogd.export.once import export_once
 from agentlogd.health.stats import AgentStats, read_stats
 from agentlogd.log.files import day_files
 from agentlogd.log.folder import REPOSITORY_LOGS
+from agentlogd.log.old_lines import OLD_PROVIDERS
 from agentlogd.log.record import CallRecord
 from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd.sources.listing import list_sources
@@ -36,8 +37,6 @@ from agentlogd_exporters.discovery import Source
 
 FORMAT_VERSION = 1
 MAX_TEXT_CHARACTERS = 4096
-# The older audit's providers, in its order. They are listed even with no logs.
-ALWAYS_LISTED = ("claude", "codex", "hermes", "gemini")
 # Their values are the audit's own words, which a user's pattern must not garble.
 OWN_KEYS = ("generated_at", "period", "activity", "provider", "coverage", "history", "source")
 
@@ -74,10 +73,10 @@ def run_audit(
     selection = Selection(privacy, str(repository.root))
     providers: dict[str, Json] = {}
     missing: dict[str, Counter[str]] = {}
-    names = list(dict.fromkeys((*ALWAYS_LISTED, *PROVIDERS)))
+    names = list(dict.fromkeys((*OLD_PROVIDERS, *PROVIDERS)))
     for name, count in count_providers(reader, names, period, progress).items():
         _warn_of_damage(count.damage, audit)
-        is_listed = name in ALWAYS_LISTED or count.last_time or count.current.records
+        is_listed = name in OLD_PROVIDERS or count.last_time or count.current.records
         if not (is_listed or (count.has_files and not logs[0].is_shared)):
             continue
         gaps = find_gaps(config, name, count, logs[0].folder, selection)

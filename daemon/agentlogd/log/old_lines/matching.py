@@ -26,6 +26,11 @@ SHORTEST_CUT_BYTES = 140
 LONGEST_CUT_CHARACTERS = 1000
 REDACTION_MARK = "[REDACTED:"
 COMPACTION_MARK = "...[truncated]"
+# Where each of the older writers cut a command, in bytes or characters.
+COMMAND_LIMITS = {"claude": 149, "codex": 1000, "hermes": 500, "gemini": 1000}
+SPACED_COMMAND_LIMIT = 250
+# In the order of the older audit, which lists them even with no logs.
+OLD_PROVIDERS = tuple(COMMAND_LIMITS)
 
 
 class OldLine(NamedTuple):
@@ -117,6 +122,14 @@ def match_old_lines(folder: Path, calls: Iterable[RawRecord]) -> dict[OldLine, b
 
 def is_old_line(record: RawRecord) -> bool:
     return "hook" in record and record_id(record) is None
+
+
+def old_command(provider: str, written: str, call_id: str | None) -> tuple[str, bool]:
+    """The command of an old line, and whether its end may be missing."""
+    command, limit = written, COMMAND_LIMITS.get(provider)
+    if provider == "codex" and not call_id:
+        command, limit = unspaced(command), SPACED_COMMAND_LIMIT
+    return command, limit is not None and len(command.encode()) >= limit
 
 
 def unspaced(command: str) -> str:
