@@ -13,9 +13,9 @@ from agentlogd.core.tasks import TaskResult, record_task
 from agentlogd.core.units import format_time
 from agentlogd.health.heartbeat import Heartbeat
 from agentlogd.health.status import all_clear, find_concerns, read_status
-from agentlogd.log import daemon as probe
-from agentlogd.log.daemon import RunningDaemon
+from agentlogd.log import running_daemon as probe
 from agentlogd.log.folder import LogFolder
+from agentlogd.log.running_daemon import RunningDaemon
 from tests.daemon import running
 from tests.home import snapshot, wait_for
 

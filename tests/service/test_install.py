@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from agentlogd.core.paths import shipped_file
-from agentlogd.log.daemon import running_daemon
+from agentlogd.log.running_daemon import running_daemon
 from agentlogd.service import Overrides, ServiceState, service_state
 from agentlogd.service.managers import MANAGERS
 from tests.daemon import running

@@ -1,1 +1,1 @@
-"""One pass: discover, read, deduplicate, redact, append; and reading the log back."""
+"""One pass: queue what has changed, build records, write and commit them, recover."""

@@ -16,7 +16,7 @@ from agentlogd.core.errors import AgentlogdError, NewerFormatError
 from agentlogd.core.storage import private_opener
 from agentlogd.export.blocks import Total
 from agentlogd.export.day_files import FileState
-from agentlogd.export.totals import NO_TOTAL
+from agentlogd.export.running_totals import NO_TOTAL
 from agentlogd.health.stats import CounterKey
 from agentlogd.log.folder import LogFolder
 from agentlogd.sources import checkpoints

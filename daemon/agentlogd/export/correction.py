@@ -15,7 +15,7 @@ from agentlogd.export.extraction import Extract, Extractor
 from agentlogd.export.held import Waitlist, is_pending
 from agentlogd.export.log_writer import LogWriter
 from agentlogd.export.report import PassReport
-from agentlogd.export.totals import (
+from agentlogd.export.running_totals import (
     NO_TOTAL,
     has_same_extras,
     largest,

@@ -6,7 +6,7 @@ from collections import Counter
 from agentlogd.core.units import format_time
 from agentlogd.export.blocks import Tally, Total
 from agentlogd.export.cache import Tables
-from agentlogd.export.totals import NO_TOTAL
+from agentlogd.export.running_totals import NO_TOTAL
 from agentlogd.health.stats import CounterKey
 from agentlogd.log.record import TOKEN_KINDS
 

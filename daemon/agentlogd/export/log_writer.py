@@ -13,7 +13,7 @@ from agentlogd.export.extraction import Extract
 from agentlogd.export.held import Held, is_pending, load_waitlist, save_waitlist
 from agentlogd.export.recovery import Recovery
 from agentlogd.export.report import PassReport
-from agentlogd.export.totals import largest, minus, plus, tokens_in, with_total
+from agentlogd.export.running_totals import largest, minus, plus, tokens_in, with_total
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.old_lines import OLD_WRITER_ADVICE
 from agentlogd.log.reader_versions import note_current

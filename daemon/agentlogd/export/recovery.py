@@ -15,7 +15,7 @@ from agentlogd.export.cache import Tables
 from agentlogd.export.counters import Counters
 from agentlogd.export.day_files import DayFiles, FileState
 from agentlogd.export.report import PassReport
-from agentlogd.export.totals import plus
+from agentlogd.export.running_totals import plus
 from agentlogd.log.files import (
     DamagedGzipError,
     day_of,

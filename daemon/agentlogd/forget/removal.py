@@ -10,7 +10,7 @@ from pathlib import Path
 from agentlogd.core.config import Config
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import write_file
-from agentlogd.export.editing import Reviser, editing_log
+from agentlogd.export.forgetting import Reviser, editing_log
 from agentlogd.forget.plan import Plan, Target, host_of, make_plan
 from agentlogd.history import erasing, index_file
 from agentlogd.log.files import day_files, parse_line, read_lines, rewrite_file

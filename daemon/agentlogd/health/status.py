@@ -18,9 +18,9 @@ from agentlogd.core.units import format_count, format_duration, format_size, for
 from agentlogd.health.heartbeat import PROBLEM_KINDS
 from agentlogd.health.hosts import HostHealth, host_health
 from agentlogd.health.stats import AgentStats, read_stats
-from agentlogd.log.daemon import Answer, RunningDaemon, ask_daemon, running_daemon
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.reader_versions import needs_correction
+from agentlogd.log.running_daemon import Answer, RunningDaemon, ask_daemon, running_daemon
 from agentlogd.service import MANAGERS, ServiceState, service_state
 from agentlogd_exporters import PROVIDERS, load_agent
 

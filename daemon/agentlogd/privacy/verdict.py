@@ -203,7 +203,7 @@ COMPARED_BYTES = 7
 
 
 @dataclass(frozen=True)
-class PrivacyRules:
+class PrivacySnapshot:
     privacy: Privacy
     forgotten_ids: frozenset[bytes]
     digest: str  # It changes with any of them.
@@ -220,9 +220,9 @@ class PrivacyRules:
         return make_id(provider, kind, step.key)[:COMPARED_BYTES] in self.forgotten_ids
 
 
-def load_privacy_rules(config: Config) -> PrivacyRules:
+def load_privacy_rules(config: Config) -> PrivacySnapshot:
     privacy = load_privacy(config)
     ids = frozenset(identity[:COMPARED_BYTES] for identity in forgotten_ids())
     settings = (config.exclude_projects, config.redact_patterns, config.archive.redact)
     written = msgspec.json.encode([settings, privacy.forgotten, len(ids)], order="deterministic")
-    return PrivacyRules(privacy, ids, sha256(written).hexdigest())
+    return PrivacySnapshot(privacy, ids, sha256(written).hexdigest())

@@ -19,8 +19,8 @@ from agentlogd import __version__
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.units import format_time
-from agentlogd.log.daemon import RunningDaemon, announce, withdraw
 from agentlogd.log.folder import LogFolder
+from agentlogd.log.running_daemon import RunningDaemon, announce, withdraw
 from agentlogd.runtime import journal
 from agentlogd.runtime.metrics import Collector
 from agentlogd.runtime.scheduler import Clock, Scheduler

@@ -17,7 +17,7 @@ from agentlogd.core.config import Config, Overrides
 from agentlogd.core.errors import AgentlogdError, LockedError, UsageError
 from agentlogd.core.processes import own_module_command
 from agentlogd.core.storage import write_file
-from agentlogd.log.daemon import RunningDaemon, ask_daemon, running_daemon
+from agentlogd.log.running_daemon import RunningDaemon, ask_daemon, running_daemon
 from agentlogd.service.managers import Definition, Manager
 from agentlogd_exporters import PROVIDERS, load_agent
 

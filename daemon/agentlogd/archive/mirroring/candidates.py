@@ -16,7 +16,7 @@ from agentlogd.archive.mirroring.state import DatabaseState, FileState, MirrorSt
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress
-from agentlogd.privacy.verdict import PrivacyRules, Selection
+from agentlogd.privacy.verdict import PrivacySnapshot, Selection
 from agentlogd.sources.slices import Failure, patiently, read_source
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
@@ -43,7 +43,7 @@ class Candidate(Struct, gc=False):
 @dataclass
 class CandidateFinder:
     config: Config
-    rules: PrivacyRules
+    rules: PrivacySnapshot
     state: MirrorState
     roots: dict[str, str]
     candidates: list[Candidate] = field(default_factory=list)
@@ -174,7 +174,7 @@ class CandidateFinder:
 class _OriginReader:
     provider: str
     selection: Selection
-    rules: PrivacyRules
+    rules: PrivacySnapshot
     tainted: set[tuple[str, str]]  # Reading adds to it.
 
     def request(self) -> Request:

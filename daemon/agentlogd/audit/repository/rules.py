@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Struct, field
 
 from agentlogd.core.errors import UsageError
-from agentlogd.core.schema import Allowed, load_toml
+from agentlogd.core.toml_checking import Allowed, load_toml
 
 FORMAT_VERSION = 1
 REPOSITORY_RULES = ".agentlogd/rules.toml"

@@ -13,7 +13,7 @@ from agentlogd.core.paths import matching
 from agentlogd.core.units import format_count, format_duration, format_size
 from agentlogd.doctor.databases import check_wal_size, query, require_integrity
 from agentlogd.doctor.findings import UNREADABLE, Area, Fix, StoreReport, shell, some
-from agentlogd.doctor.modes import check_modes
+from agentlogd.doctor.permissions import check_modes
 from agentlogd.doctor.processes import check_for_stuck_writer
 from agentlogd.doctor.scope import Scope, existing
 from agentlogd.privacy.verdict import Privacy, load_privacy

@@ -17,7 +17,7 @@ from agentlogd.doctor.databases import (
 )
 from agentlogd.doctor.findings import Area, Fix, StoreReport, backup_command, label
 from agentlogd.doctor.logs import breakdown, error_kind, read_log
-from agentlogd.doctor.modes import check_entry, check_modes
+from agentlogd.doctor.permissions import check_entry, check_modes
 from agentlogd.doctor.processes import check_for_stuck_writer, lock_holders
 from agentlogd.doctor.scope import Scope, existing
 from agentlogd.doctor.stores.gormes.gateway import check_owner

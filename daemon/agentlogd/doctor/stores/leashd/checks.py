@@ -18,7 +18,7 @@ from agentlogd.doctor.findings import (
     some,
 )
 from agentlogd.doctor.logs import breakdown, read_text
-from agentlogd.doctor.modes import check_modes
+from agentlogd.doctor.permissions import check_modes
 from agentlogd.doctor.processes import Process, find_process
 from agentlogd.doctor.scope import Scope, existing
 from agentlogd.doctor.stores.leashd.files import (

@@ -15,7 +15,7 @@ from pathlib import Path
 from agentlogd.doctor.databases import query
 from agentlogd.doctor.findings import StoreReport
 from agentlogd.doctor.logs import JsonObject, read_log, read_text
-from agentlogd.doctor.modes import check_entry
+from agentlogd.doctor.permissions import check_entry
 from agentlogd.doctor.processes import check_for_stuck_writer
 from agentlogd.doctor.scope import Scope, existing, folders_under
 from agentlogd.doctor.stores.leashd.records import (

@@ -15,7 +15,7 @@ from agentlogd.core.paths import matching
 from agentlogd.core.tasks import latest_file, read_tasks
 from agentlogd.core.units import format_size
 from agentlogd.doctor.findings import Area, Fix, StoreReport, shell, some
-from agentlogd.doctor.modes import check_modes
+from agentlogd.doctor.permissions import check_modes
 from agentlogd.doctor.processes import describe, lock_holders
 from agentlogd.doctor.scope import Scope
 from agentlogd.doctor.stores.own.log import check_log
