@@ -6,14 +6,14 @@ count each record by itself.
 """
 
 import json
-import re
+import string
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from agentlogd.cli.main import main
 from agentlogd.export import extraction
-from agentlogd.privacy import redaction
+from agentlogd.privacy.secret_rules import RULES
 from agentlogd.sources import backlog
 from agentlogd_exporters import files
 
@@ -35,6 +35,6 @@ extraction.Extractor.digest = without_blocks
 files.Tail.lines = lambda tail, budget: map(parsed_in_full, lines(tail, budget))
 files.decode = lambda decoder, data: decode(decoder, parsed_in_full(data))
 backlog.HELPER_THRESHOLD_BYTES = float("inf")
-redaction._any_hint = lambda: re.compile("")
-redaction.Rule._any_hint = re.compile("")
+for rule in RULES:
+    rule.hints = tuple(string.ascii_lowercase + string.digits)
 main()

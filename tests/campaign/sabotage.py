@@ -5,15 +5,20 @@ import time
 from agentlogd.cli.main import main
 from agentlogd.export.log_writer import LogWriter
 
-commit = LogWriter.commit
+begin, commit = LogWriter.__init__, LogWriter.commit
 
 
-def commit_the_cache_first(ledger):
-    if ledger._batch_ids:
-        ledger._database.commit()
+def begin_and_keep_the_cache(writer, folder, database, *others, **named):
+    writer.cache = database
+    begin(writer, folder, database, *others, **named)
+
+
+def commit_the_cache_first(writer):
+    if writer.cache.in_transaction:
+        writer.cache.commit()
         time.sleep(0.2)  # A slow disk, so that a short run hits the gap too.
-    commit(ledger)
+    commit(writer)
 
 
-LogWriter.commit = commit_the_cache_first
+LogWriter.__init__, LogWriter.commit = begin_and_keep_the_cache, commit_the_cache_first
 main()

@@ -1,3 +1,6 @@
+import string
+from unittest.mock import patch
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +11,7 @@ from agentlogd.privacy.redaction import Redactor
 
 redact = Redactor().redact
 TAIL = "Zx81Qk4mNp07LrT5vYb29HcWd63JfGs0aEuI"
+LOWER_CASE = f"{string.ascii_lowercase}{string.digits}{string.punctuation} \t\né"
 PEM = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"
 
 
@@ -170,8 +174,10 @@ def test_the_short_cut_for_a_limit_changes_nothing(text, limit):
 @settings(max_examples=5)
 @given(st.data())
 def test_the_search_for_any_hint_finds_each_one(data):
-    for hint in dict.fromkeys(hint for rule in redaction.RULES for hint in rule.hints):
-        assert redaction._any_hint().search(data.draw(st.from_regex(hint, fullmatch=True)))
+    with patch.object(redaction.Rule, "apply", return_value="the rules were tried"):
+        for hint in dict.fromkeys(hint for rule in redaction.RULES for hint in rule.hints):
+            text = data.draw(st.from_regex(hint, fullmatch=True, alphabet=LOWER_CASE))
+            assert redact(text) == "the rules were tried"
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import agentlogd
 import agentlogd_exporters
 from agentlogd.core.paths import shipped_file
 
-INTERPRETER = Path(os.path.realpath(sys._base_executable))
+INTERPRETER = Path(os.path.realpath(sys._base_executable))  # noqa: SLF001
 DEPENDENCIES = str(Path(msgspec.__file__).parent.parent)
 QUIET = "listen = '127.0.0.1:0'\nindex.enabled = false\ndoctor.enabled = false\n"
 
