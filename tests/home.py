@@ -23,6 +23,7 @@ class Home:
         self.path = Path(path)
         self.path.mkdir(parents=True, exist_ok=True)
         self.env = {"HOME": str(path), "PATH": os.environ["PATH"], "TZ": "UTC"}
+        self.env["GIT_TEST_FSYNC"] = "0"  # git's own switch for tests: never wait for the disk.
         self.data = self.path / ".local/share/agentlogd"
         self.state = self.path / ".local/state/agentlogd"
         self.output = self.data / "logs"

@@ -79,7 +79,8 @@ class Fleet:
         self.remote = folder / "remote.git"
         self.url = self.remote.as_uri()
         git(folder, "init", "-q", "--bare", "--initial-branch=trunk", self.remote.name)
-        git(self.remote, "config", "uploadpack.allowFilter", "true")
+        with (self.remote / "config").open("a") as config:
+            config.write("[uploadpack]\nallowFilter = true\n[receive]\nautogc = false\n")
 
     def host(self, alias, name=None):
         return Host(self.folder / (name or alias), alias, self.url)

@@ -149,6 +149,7 @@ def test_later_rules_reach_the_latest_commit_even_if_the_source_has_gone(fleet, 
     assert "ACME" not in fleet.tip_text()
 
 
+@pytest.mark.slow
 def test_a_200_mb_session_is_stored_in_parts_and_restored_byte_for_byte(fleet, laptop):
     session = laptop.work("ls", "claude")
     image = base64.b64encode(random.Random(1).randbytes(3000)).decode() * 250

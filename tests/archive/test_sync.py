@@ -57,6 +57,7 @@ def push_a_note(fleet, text):
     fleet.push_by_hand(lambda desk: write(desk / "NOTES.md", text))
 
 
+@pytest.mark.slow
 def test_three_hosts_push_at_once_and_the_sparse_one_learns_nothing_of_the_others(
     fleet, as_host, monkeypatch
 ):
@@ -218,6 +219,7 @@ def test_a_password_in_the_remote_is_never_shown(fleet, laptop):
     assert "hunter2secret" not in said
 
 
+@pytest.mark.slow
 def test_a_sync_killed_in_any_phase_is_followed_by_a_clean_one(fleet, laptop):
     laptop.set('after_sync = "true"', in_archive=True)
     for phase, point in KILL_POINTS.items():
@@ -236,6 +238,7 @@ def test_a_sync_killed_in_any_phase_is_followed_by_a_clean_one(fleet, laptop):
     git(fleet.remote, "fsck", "--strict")
 
 
+@pytest.mark.slow
 def test_a_checkout_that_died_half_way_is_finished_unless_someone_has_edited_it(fleet, laptop):
     push_a_note(fleet, "a long note")
     kill_sync(laptop, "subprocess.Popen", "read-tree", "'-u'")

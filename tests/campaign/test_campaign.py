@@ -1,5 +1,9 @@
+import pytest
+
 from tests.campaign.rounds import Campaign
 from tests.campaign.victim import FAKETIME
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_short_campaign_finds_no_fault(tmp_path, require):

@@ -60,6 +60,7 @@ def test_no_byte_changes_no_file_is_left_and_nothing_private_is_printed(busy_hom
     assert (snapshot(home.path), sorted(home.path.rglob("*"))) == before
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs strace")
 def test_no_signal_no_program_no_secret_file_and_no_lock_but_a_readers(
     busy_home, tmp_path, require

@@ -212,6 +212,7 @@ def test_a_newer_format_is_refused_and_left_alone(home, codex, exported):
     assert snapshot(day_file.parent) == before
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_nothing(home, codex, require):
     private_mounts = ["unshare", "--mount", "--map-root-user"]
     require("unshare")

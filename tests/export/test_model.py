@@ -8,13 +8,16 @@ import pytest
 
 from tests.agents import every_style
 from tests.exporting import export, export_and_die, garble
+from tests.marks import slow_but_first
 from tests.world import World
 
 STEPS = 90
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize(("provider", "style"), every_style())
+@pytest.mark.parametrize(
+    ("provider", "style", "seed"),
+    slow_but_first((*style, seed) for style in every_style() for seed in range(2)),
+)
 def test_the_log_equals_the_calls_made(home, provider, style, seed):
     rng = random.Random(f"{provider} {style} {seed}")
     world = World([home.agent(provider, style, seed)], rng)
@@ -40,6 +43,7 @@ def test_the_log_equals_the_calls_made(home, provider, style, seed):
     assert len(world.made) > 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("revise", [False, True])
 def test_a_crash_at_any_step_of_a_pass_loses_and_repeats_nothing(home, revise):
     later = [f"later {number}" for number in range(8)]

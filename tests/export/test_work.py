@@ -96,6 +96,7 @@ def test_memory_depends_on_neither_the_file_nor_a_line_that_is_too_long(home, mo
     assert peak < 10_000_000
 
 
+@pytest.mark.slow
 def test_helpers_start_only_for_a_large_backlog_and_end_with_it(home, monkeypatch):
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(
@@ -211,6 +212,7 @@ def test_no_import_holds_up_a_live_database_or_another_import(home, monkeypatch)
     assert len(home.records()) == 60 + 30 + 3 + 2
 
 
+@pytest.mark.slow
 def test_the_short_cuts_change_no_record(home):
     make_history(home.path, 6, ["hermes", "claude"])
     make_history(home.path, 110, ["codex", "gemini"], calls=60, seed=2)

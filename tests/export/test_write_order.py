@@ -152,6 +152,7 @@ def test_a_first_export_syncs_its_files_and_their_new_folder_before_the_cache(co
     assert_committed_after(disk, disk.find("write", "day"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("month", [3, 4], ids=["the same day", "a new day"])
 def test_a_later_call_is_synced_before_the_cache(home, codex, traced, month):
     codex.now = codex.now.replace(hour=9)
@@ -166,6 +167,7 @@ def test_a_later_call_is_synced_before_the_cache(home, codex, traced, month):
     assert home.commands() == ["first", "second"]
 
 
+@pytest.mark.slow
 def test_a_call_is_held_before_the_cache_moves_on_and_let_go_only_once_logged(home, codex, traced):
     home.configure('settle_after = "36500d"')
     codex.run(session := codex.start(), "first")
@@ -200,6 +202,7 @@ def days(home, codex):
     return {gzipped, second}
 
 
+@pytest.mark.slow
 def test_a_corrected_day_is_synced_before_its_rename_and_its_folder_after(home, days, traced):
     home.configure(f'redact_patterns = ["{SECRET}"]')
 
@@ -210,6 +213,7 @@ def test_a_corrected_day_is_synced_before_its_rename_and_its_folder_after(home, 
     assert SECRET not in str(home.commands())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["secret", "session"])
 def test_what_is_forgotten_is_on_the_disk_before_any_day_is_rewritten(home, days, traced, what):
     target = ["--session", home.records()[0]["session_id"]] if what == "session" else ["--secret"]

@@ -104,17 +104,20 @@ def test_a_secret_is_found_escaped_cut_short_gzipped_and_in_damaged_lines(home):
     secret = 'zebra"fish\\ü-0123456789'
     agent = home.agent("claude")
     session = chat(agent, "go", commands=[f"post {json.dumps(secret)}"])
-    agent.run(session, "fail", exit_code=1, output="x" * 478 + secret)
+    agent.run(
+        session, "fail", exit_code=1, output="x" * 98 + secret + "y" * 900 + secret + "z" * 367
+    )
     catch_up()
     [path] = home.output.glob("claude/session_*")
-    assert home.records()[1]["error"].endswith('zebra"fish')
+    error = home.records()[1]["error"]
+    assert secret not in error and 'zebra"fish' in error and "0123456789" in error
     damaged = f'{{"cmd":{json.dumps(secret)},"x\n{{"cmd":"zebra\n'.encode()
     zipped = path.with_suffix(".jsonl.gz")
     zipped.write_bytes(gzip.compress(damaged + path.read_bytes()))
     path.unlink()
     home.run("forget", "--secret", "--yes", stdin=secret)
-    assert gzip.decompress(zipped.read_bytes()).count(b"[REDACTED:forgotten]") == 4
-    assert_gone_for_good(home, "zebra")
+    assert gzip.decompress(zipped.read_bytes()).count(b"[REDACTED:forgotten]") == 5
+    assert_gone_for_good(home, "zebra", "0123456789")
     assert b"zebra" not in gzip.decompress(zipped.read_bytes())
 
 
@@ -134,6 +137,7 @@ def test_configured_repository_logs_are_cleaned_and_others_are_named(home):
     assert not traces(unlisted, SECRET)
 
 
+@pytest.mark.slow
 def test_a_run_that_was_killed_half_way_is_finished_by_the_next(home):
     gone = chat(home.agent("claude"), "quokka", commands=["feed numbat"])
     catch_up()

@@ -4,6 +4,7 @@ import pytest
 
 from tests.history.asking import chat
 from tests.history.terminal import on_terminal
+from tests.marks import slow_but_first
 
 HOSTILE = "walrus \x1b]0;owned\x07\x1b[8m\x9b2J\r\u202e [blink]x[/blink] :smile: <b>"
 
@@ -66,7 +67,9 @@ def test_a_query_may_look_like_an_option(home):
     assert len(home.json("search", "--force-with-lease")) == 1
 
 
-@pytest.mark.parametrize("words", ["sessions", "search walrus", "show", "usage --by project"])
+@pytest.mark.parametrize(
+    "words", slow_but_first(["show", "search walrus", "sessions", "usage --by project"])
+)
 def test_a_transcript_cannot_put_an_escape_sequence_or_markup_on_the_terminal(home, words):
     agent = home.agent("claude")
     session = chat(agent, HOSTILE, HOSTILE, cwd="/work/\x1b[8m[blink]x")

@@ -11,6 +11,7 @@ from agentlogd.log import files, following, reader
 from agentlogd.log.following import Follower
 from agentlogd.log.reader import LogCursor, LogReader
 from agentlogd.log.record import CallRecord, UsageRecord
+from tests.marks import slow_but_first
 
 
 def line(number, status="pending", **more):
@@ -107,7 +108,7 @@ def days(tmp_path, monkeypatch):
 EVERY_CHANGE = ["add"] * 4 + ["pack", "unpack"] * 2 + ["correct", "forget", "delete"]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", slow_but_first(range(60), 10))
 def test_a_saved_cursor_skips_nothing_and_repeats_only_rewritten_days(tmp_path, days, seed):
     rng = random.Random(seed)
     log, saved, latest, times = days(rng), LogCursor().to_json(), {}, Counter()
@@ -132,7 +133,7 @@ def test_a_saved_cursor_skips_nothing_and_repeats_only_rewritten_days(tmp_path, 
     assert len(cursor.days) <= sum(day.plain.exists() or day.packed.exists() for day in log)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", slow_but_first(range(30), 10))
 def test_a_follower_gives_each_new_call_once(tmp_path, days, seed):
     rng = random.Random(seed)
     log = days(rng)

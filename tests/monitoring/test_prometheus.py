@@ -93,6 +93,7 @@ def prometheus(folder, target):
         process.wait()
 
 
+@pytest.mark.slow
 def test_prometheus_scrapes_the_daemon_evaluates_everything_and_fires_on_faults(
     home, require, tmp_path
 ):
@@ -130,6 +131,7 @@ def test_prometheus_scrapes_the_daemon_evaluates_everything_and_fires_on_faults(
         wait_for(lambda: "AgentlogdDown" in firing())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["check config prometheus.yml", "test rules alerts_test.yml"])
 def test_promtool_accepts_what_is_shipped(require, words):
     require("promtool")

@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from agentlogd.archive.layout import EXPECTED_HOSTS
 from agentlogd.core.config import HOUR, MINUTE, load_config
 from agentlogd.core.storage import write_json
 from agentlogd.core.tasks import TaskResult, record_task
 from agentlogd.core.units import format_time
 from agentlogd.health.heartbeat import Heartbeat
+from agentlogd.health.hosts import EXPECTED_HOSTS
 from agentlogd.health.status import all_clear, find_concerns, read_status
 from agentlogd.log import running_daemon as probe
 from agentlogd.log.folder import LogFolder

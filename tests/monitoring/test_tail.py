@@ -66,6 +66,7 @@ def tailing(home, *words):
             process.kill()
 
 
+@pytest.mark.slow
 def test_it_follows_the_daemon_across_midnight_and_ends_cleanly_on_ctrl_c(home):
     home.configure("index.enabled = false\ndoctor.enabled = false")
     codex, claude = home.agent("codex"), home.agent("claude")

@@ -68,6 +68,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.glob("state.db*")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reconnects", [False, True])
 @pytest.mark.parametrize("mode", ["wal", "delete"])
 def test_a_live_writer_loses_no_write_and_no_read_is_torn(tmp_path, mode, reconnects):

@@ -15,6 +15,7 @@ from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.discovery import discover, stat_source
+from tests.marks import slow_but_first
 from tests.readers.reading import FIXTURES, read_root
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
@@ -49,7 +50,7 @@ def mutate(data, rng):
     return b"\n".join(pieces)
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("provider", slow_but_first(PROVIDERS))
 def test_a_reader_survives_mutated_fixtures(home, provider):
     agent = load_agent(provider)
     shutil.copytree(FIXTURES / provider, home.path, dirs_exist_ok=True)

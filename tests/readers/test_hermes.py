@@ -208,6 +208,7 @@ def test_all_three_stores_give_the_same_keys(tmp_path):
     assert all((log.by_key, log.messages) == (logs[0].by_key, logs[0].messages) for log in logs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "seed", "kinds"),
     [
@@ -511,6 +512,7 @@ def bytes_read():
     return int(Path("/proc/self/io").read_text().split()[1])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="counts bytes through /proc")
 @pytest.mark.parametrize(
     ("model", "kinds", "is_recent"),

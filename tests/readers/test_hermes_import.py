@@ -106,6 +106,7 @@ def test_a_bad_row_is_counted_once(home, importing):
     assert importing.exporter.take_reports()["hermes"].skipped == {"unknown_type": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "seed"), [(Simulator, 2), (Counting, 1)])
 def test_forks_and_compactions_on_both_sides_give_the_plain_log(home, importing, model, seed):
     hermes, dice = model(home.path, seed=seed), random.Random(seed)

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.home import PROGRAM, snapshot
+from tests.marks import slow_but_first
 from tests.released.make_home import AGENTS, BLOCKED, FORGOTTEN_WORD, GONE_WORD, HELD, SECRET
 from tests.released.packed_home import PLACE, PRIVATE_NAMESPACES, moved_home, private_place, unpack
 
@@ -20,7 +21,7 @@ ARCHIVED_LOG = "sessions/laptop/orchestrator"
 SESSION_FACTS = ("provider", "host", "title", "cwd", "started_at", "messages", "calls", "tokens")
 
 
-@pytest.fixture(params=["in place", "moved"])
+@pytest.fixture(params=slow_but_first(["moved", "in place"]))
 def old(request, tmp_path, require):
     if request.param == "moved":
         (top := tmp_path / "moved").mkdir()
@@ -176,6 +177,7 @@ def outcomes_of_blocked(calls):
     return [(call["tool_status"], call.get("reason")) for call in blocked]
 
 
+@pytest.mark.slow
 def test_status_advises_a_run_that_corrects_the_log_the_index_and_the_archive(old):
     before, session = old.answers["before"], old.answers["words"][AGENTS["codex"][1]]
     head = old.in_remote("rev-parse", "HEAD").strip()

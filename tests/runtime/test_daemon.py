@@ -69,6 +69,7 @@ def test_an_appended_call_reaches_the_log_the_heartbeat_and_the_scrape(home):
         assert daemon.metric("tool_calls_total", status="error") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [EVENTS_ONLY, POLLS_ONLY], ids=["events", "polls"])
 def test_events_alone_and_polls_alone_each_find_what_is_new(home, config):
     home.configure(config)
@@ -84,6 +85,7 @@ def test_events_alone_and_polls_alone_each_find_what_is_new(home, config):
     assert len(home.commands()) == 8
 
 
+@pytest.mark.slow
 def test_a_root_may_appear_late_and_be_made_again(home):
     home.configure(QUIET + "poll_interval = '50ms'\nsweep_interval = '1h'\n")
     codex = home.agent("codex")
@@ -99,6 +101,7 @@ def test_a_root_may_appear_late_and_be_made_again(home):
         sees(home, "goes on")
 
 
+@pytest.mark.slow
 def test_it_polls_when_watches_run_out(home, require):
     script = 'echo 1 >/proc/sys/user/max_inotify_watches && exec "$@"'
     prefix = ["unshare", "--user", "--map-root-user", "sh", "-c", script, "sh"]
@@ -114,6 +117,7 @@ def test_it_polls_when_watches_run_out(home, require):
         assert daemon.log().count("event=polling_only") == 1
 
 
+@pytest.mark.slow
 def test_a_lasting_fault_is_logged_once_and_idling_not_at_all(home):
     home.configure(BUSY)
     (database := home.path / ".hermes/state.db").parent.mkdir()
@@ -143,6 +147,7 @@ def test_a_second_daemon_and_a_taken_port_are_refused_but_once_is_not(home):
         home.run("--once")
 
 
+@pytest.mark.slow
 def test_a_stuck_worker_shows_and_does_not_delay_the_stop(home):
     home.configure(BUSY + "stuck_after = '1s'")
     home.agent("codex").start()
@@ -154,6 +159,7 @@ def test_a_stuck_worker_shows_and_does_not_delay_the_stop(home):
         assert daemon.stop() == 0
 
 
+@pytest.mark.slow
 def test_a_failing_export_says_so_and_recovers(home):
     home.configure(BUSY)
     codex = home.agent("codex")
@@ -169,6 +175,7 @@ def test_a_failing_export_says_so_and_recovers(home):
         assert daemon.log().count("event=export_failed") == 1
 
 
+@pytest.mark.slow
 def test_the_scheduled_tasks_run_and_report(home):
     (repository := home.path / "app").mkdir()
     home.configure(f"index.interval = '200ms'\n[[repos]]\npath = '{repository}'")
@@ -196,6 +203,7 @@ def test_it_reports_to_the_service_manager(home, tmp_path_factory):
             assert [manager.recv(99), manager.recv(99)] == [b"READY=1", b"WATCHDOG=1"]
 
 
+@pytest.mark.slow
 def test_it_takes_its_lock_again_when_the_output_is_deleted(home):
     home.configure(QUIET)
     with running(home) as daemon:
@@ -205,6 +213,7 @@ def test_it_takes_its_lock_again_when_the_output_is_deleted(home):
         home.run("--listen", "off", code=75)
 
 
+@pytest.mark.slow
 def test_an_endless_interval_and_a_garbled_time_do_not_keep_the_daemon_from_starting(home):
     home.configure("sweep_interval = '999999999999d'\nstuck_after = '999999999999d'")
     home.state.mkdir(parents=True)

@@ -64,6 +64,7 @@ def test_install_is_repeatable_and_uninstall_keeps_the_data(home, launchctl):
     assert home.commands() == ["exported by the service"]
 
 
+@pytest.mark.slow
 def test_commands_with_no_options_look_where_the_service_works(home, launchctl):
     codex, output = home.agent("codex"), home.path / "my log"
     codex.run(codex.start(), "exported elsewhere")
@@ -94,6 +95,7 @@ def test_a_file_that_was_edited_by_hand_is_read_as_far_as_it_can_be(home, kind, 
     assert service_state().overrides == Overrides(config and home.path / config)
 
 
+@pytest.mark.slow
 def test_the_plist_works_by_hand_and_a_stuck_daemon_makes_way(home, launchctl):
     home.configure(QUIET + "stuck_after = '1s'\nsweep_interval = '200ms'")
     home.agent("codex").start()
@@ -104,6 +106,7 @@ def test_the_plist_works_by_hand_and_a_stuck_daemon_makes_way(home, launchctl):
     wait_for(lambda: "reason=stuck" in (home.state / "agentlogd.log").read_text())
 
 
+@pytest.mark.slow
 def test_a_daemon_that_cannot_start_is_no_success_and_its_reason_is_given(home, launchctl):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         home.configure(f"listen = '127.0.0.1:{taken.getsockname()[1]}'")
@@ -120,6 +123,7 @@ def test_a_bad_config_and_a_daemon_started_by_hand_are_refused_first(home, launc
     assert service_state() is None
 
 
+@pytest.mark.slow
 def test_the_remote_is_checked_without_the_ssh_agent_of_the_shell(home, launchctl, require):
     require("git")
     subprocess.run(["git", "init", "-q", "--bare", home.path / "remote.git"], check=True)

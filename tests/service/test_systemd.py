@@ -44,6 +44,7 @@ def next_pid(manager, old):
     return manager.show("MainPID")
 
 
+@pytest.mark.slow
 def test_the_service_exports_survives_a_kill_a_freeze_and_an_upgrade_and_goes(
     home, systemd, installed
 ):
@@ -95,6 +96,7 @@ def test_the_service_exports_survives_a_kill_a_freeze_and_an_upgrade_and_goes(
     assert home.commands() == ["after the freeze", "after the install", "after the kill"]
 
 
+@pytest.mark.slow
 def test_the_unit_works_by_hand_a_stuck_worker_is_restarted_and_a_bad_config_is_not(
     home, systemd, installed
 ):
@@ -116,6 +118,7 @@ def test_the_unit_works_by_hand_a_stuck_worker_is_restarted_and_a_bad_config_is_
         assert (manager.show("ActiveState"), manager.show("ExecMainStatus")) == ("failed", "2")
 
 
+@pytest.mark.slow
 def test_the_shell_may_have_xdg_folders_that_the_manager_does_not_know(home, systemd, installed):
     moved = {f"XDG_{name}_HOME": str(home.path / name) for name in ("CONFIG", "DATA", "STATE")}
     config = write_script(home.path / "CONFIG/agentlogd/config.toml", "output = '/dev/null/x'")

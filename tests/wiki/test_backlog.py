@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from agentlogd import wiki
 from agentlogd.core.config import HOUR, load_config
 
@@ -33,6 +35,7 @@ def test_sync_warns_once_a_session_has_waited_48_hours(server, monkeypatch):
     assert [*backlog(result.figures).values()] == [1, started + 50 * HOUR]
 
 
+@pytest.mark.slow
 def test_full_clones_keep_watch_and_sparse_ones_do_not(server, join):
     laptop, work = join("laptop"), join("work", "--sparse")
     work.chat("Hello")

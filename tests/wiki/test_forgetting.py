@@ -6,6 +6,7 @@ from agentlogd.archive import exchange
 from agentlogd.privacy.forgotten import unfinished_marker
 from agentlogd.wiki import ingestion
 from tests.archive.fleet import every_object, git, write
+from tests.marks import slow_but_first
 
 
 def pages_in_history(remote):
@@ -35,7 +36,7 @@ def test_pages_that_wait_are_withdrawn_and_a_persons_note_is_not(
     assert "Walrus" in pages_in_history(remote) and "quokka" not in pages_in_history(remote)
 
 
-@pytest.mark.parametrize("by", ["--session", "--host"])
+@pytest.mark.parametrize("by", slow_but_first(["--session", "--host"]))
 def test_the_next_ingest_removes_a_forgotten_page_of_another_host(server, join, remote, by):
     laptop = join("laptop")
     gone = laptop.chat("The quokka plan")

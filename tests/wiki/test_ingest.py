@@ -98,6 +98,7 @@ def with_sessions_of(host, *providers):
     return host
 
 
+@pytest.mark.slow
 def test_moving_the_role_ingests_nothing_again(server, join):
     assert with_sessions_of(server, *PROVIDERS).ingest()["added"] > 20
     assert_linked(server.pages())
@@ -105,6 +106,7 @@ def test_moving_the_role_ingests_nothing_again(server, join):
     assert "ingest host is heir" in server.run("wiki", "ingest", code=2).stderr
 
 
+@pytest.mark.slow
 def test_another_host_writes_the_same_bytes(server, join):
     # Cursor's times and older Claude Code's titles depend on file times, which git does not keep.
     server.claude.run(server.chat("Hello"), "make", 2, "No rule")
@@ -167,6 +169,7 @@ def test_a_lost_page_comes_back_and_someones_note_stays(server):
     assert server.pages()["projects/notes.md"] == "Mine.\n"
 
 
+@pytest.mark.slow
 def test_a_kill_is_mended_by_the_next_run(server, remote):
     for place in ("wiki/sessions/", "wiki/manifest/", "wiki/projects/", "wiki/index.md"):
         session = server.chat(f"Before {place}")
