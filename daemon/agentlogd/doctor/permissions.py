@@ -6,6 +6,7 @@ import pwd
 import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from agentlogd.core.units import format_count
@@ -44,7 +45,7 @@ def check_modes(
     collections: Mapping[Path, Iterable[Path]] | None = None,
 ) -> None:
     """Look at modes only. The files of a collection give one finding, under their folder."""
-    access = _Access()
+    can_enter = cache(_others_can_enter)
     groups = [
         *((SECRET_EXPOSED, path, [path]) for path in secrets),
         *((LOOSE_MODE, path, [path]) for path in private),
@@ -53,9 +54,11 @@ def check_modes(
     exposed = shielded = 0
     report.checks.append("file modes")
     for rule, path, files in groups:
-        loose = {file: mode for file in files if (mode := access.loose_mode(file))}
+        loose = {file: mode for file in files if (mode := _loose_mode(file))}
         # A mode goes with its file into copies and backups, so keys must not rely on their folder.
-        hidden = {file for file in loose if rule is LOOSE_MODE and not access.can_reach(file)}
+        hidden = {
+            file for file in loose if rule is LOOSE_MODE and not can_enter(file.resolve().parent)
+        }
         for kind, found in ((rule, loose.keys() - hidden), (LOOSE_MODE_SHIELDED, hidden)):
             modes = ", ".join(sorted({f"{loose[file]:04o}" for file in found}))
             report.flag(kind, path, len(found), f"mode {modes}", [shell("chmod", "go-rwx", path)])
@@ -67,40 +70,28 @@ def check_modes(
     report.summary["privacy"] = summary
 
 
-class _Access:
-    """What anyone but a file's owner may do."""
+def _loose_mode(path: Path) -> int | None:
+    return stat.S_IMODE(info.st_mode) if (info := _granting(path, READ_OR_WRITE)) else None
 
-    def __init__(self) -> None:
-        self._open_folders: dict[Path, bool] = {}
-        self._shared_groups: dict[tuple[int, int], bool] = {}
 
-    def loose_mode(self, path: Path) -> int | None:
-        return stat.S_IMODE(info.st_mode) if (info := self._granting(path, READ_OR_WRITE)) else None
+def _others_can_enter(folder: Path) -> bool:
+    return all(_granting(each, stat.S_IXOTH) for each in (folder, *folder.parents))
 
-    def can_reach(self, path: Path) -> bool:
-        return self._can_enter(Path(os.path.realpath(path)).parent)
 
-    def _can_enter(self, folder: Path) -> bool:
-        if folder not in self._open_folders:
-            self._open_folders[folder] = bool(self._granting(folder, stat.S_IXOTH)) and (
-                folder == folder.parent or self._can_enter(folder.parent)
-            )
-        return self._open_folders[folder]
+def _granting(path: Path, bits: int) -> os.stat_result | None:
+    """The file's status, if it gives any of these rights to the world or to a shared group."""
+    with suppress(OSError):
+        info = path.stat()
+        to_group = info.st_mode >> GROUP_SHIFT & bits
+        if info.st_mode & bits or (to_group and _is_shared(info.st_uid, info.st_gid)):
+            return info
+    return None
 
-    def _granting(self, path: Path, bits: int) -> os.stat_result | None:
-        """The file's status, if it gives any of these rights to the world or to a shared group."""
-        with suppress(OSError):
-            info = path.stat()
-            if info.st_mode & bits or (info.st_mode >> GROUP_SHIFT & bits and self._shares(info)):
-                return info
-        return None
 
-    def _shares(self, info: os.stat_result) -> bool:
-        """Many systems give each user a group of the same name, with nobody else in it."""
-        key = (info.st_uid, info.st_gid)
-        if key not in self._shared_groups:
-            self._shared_groups[key] = True
-            with suppress(KeyError):
-                owner, group = pwd.getpwuid(info.st_uid).pw_name, grp.getgrgid(info.st_gid)
-                self._shared_groups[key] = {group.gr_name, *group.gr_mem} != {owner}
-        return self._shared_groups[key]
+@cache
+def _is_shared(uid: int, gid: int) -> bool:
+    """Many systems give each user a group of the same name, with nobody else in it."""
+    with suppress(KeyError):
+        group = grp.getgrgid(gid)
+        return {group.gr_name, *group.gr_mem} != {pwd.getpwuid(uid).pw_name}
+    return True

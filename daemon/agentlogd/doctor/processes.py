@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from glob import glob
@@ -100,14 +101,17 @@ def _holders_in_proc(info: os.stat_result, kind: str, shared: bool) -> set[int]:
     # On btrfs and overlayfs the devices differ, and a child can inherit a lock from the process
     # that is listed. Each descriptor tells the truth.
     pids = set()
-    for descriptor in map(Path, glob("/proc/[0-9]*/fd/*")):
-        process = descriptor.parent.parent
+    for pid, descriptor, details in open_descriptors():
         with suppress(OSError):
-            if wanted(process / "fdinfo" / descriptor.name) and os.path.samestat(
-                descriptor.stat(), info
-            ):
-                pids.add(int(process.name))
+            if wanted(details) and os.path.samestat(descriptor.stat(), info):
+                pids.add(pid)
     return pids
+
+
+def open_descriptors() -> Iterator[tuple[int, Path, Path]]:
+    """Of every process that we may see: its pid, the link in /proc, and the file of details."""
+    for link in map(Path, glob("/proc/[0-9]*/fd/*")):
+        yield int(link.parts[2]), link, link.parent.with_name("fdinfo") / link.name
 
 
 def _read_locks(listing: Path) -> list[_Lock]:

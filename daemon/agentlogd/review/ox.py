@@ -1,14 +1,12 @@
 """The `ox` program. Every change to a ledger goes through it."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.processes import run_process
 from agentlogd.core.text import one_line
 from agentlogd.review.ledger import OxSession
@@ -30,11 +28,6 @@ class _Answer(Struct):
     @property
     def json(self) -> dict[str, object]:
         return load_object(self.stdout[self.stdout.find(b"{") : self.stdout.rfind(b"}") + 1])
-
-
-def require_ox() -> None:
-    if not shutil.which("ox"):
-        raise AgentlogdError("ox was not found, so nothing was done", "Add it to PATH.")
 
 
 def daemon_state(project: Path) -> str:

@@ -1,6 +1,7 @@
 """Planning the repairs that the user picked, and making them for as long as the invariant holds."""
 
 import json
+import shutil
 import time
 from collections.abc import Callable
 from enum import StrEnum
@@ -9,7 +10,7 @@ from functools import partial
 from msgspec import Struct
 
 from agentlogd.core.config import Config
-from agentlogd.core.errors import UsageError
+from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.units import format_time
 from agentlogd.privacy.verdict import load_privacy
 from agentlogd.review import ox
@@ -25,15 +26,7 @@ from agentlogd.review.ledger import (
     session_folders,
 )
 from agentlogd.review.problems import FailureMode, Invariant, Problem, StepFailedError
-from agentlogd.review.scoring import (
-    Bucket,
-    Review,
-    Score,
-    load_repair_history,
-    save_repair_history,
-    score,
-    visible_problems,
-)
+from agentlogd.review.scoring import Bucket, RepairHistory, Review, Score, score, visible_problems
 from agentlogd.review.summary import INSTRUCTIONS, NewSummary, in_ox_shapes, objection
 from agentlogd.review.transcript import read_entries
 from agentlogd.summarizer import (
@@ -164,7 +157,7 @@ class RepairRun:
         self._project = project
         self._steps = steps
         self._redact = privacy.redact
-        self._history = load_repair_history()
+        self._history = RepairHistory.load()
         self._invariant = Invariant(review.ledger.path)
         self._pushed: list[tuple[OxSession, StepResult]] = []
         self._is_excluded = privacy.excludes_folder(str(project.folder))
@@ -181,7 +174,8 @@ class RepairRun:
         )
 
     def require_tools(self) -> None:
-        ox.require_ox()
+        if not shutil.which("ox"):
+            raise AgentlogdError("ox was not found, so nothing was done", "Add it to PATH.")
         if self._summarizer or all(step.action is not Action.REGENERATE for step in self._steps):
             return
         if self._is_excluded:
@@ -192,9 +186,8 @@ class RepairRun:
 
     def run(self, report: Callable[[StepResult], None]) -> None:
         """Fills in `outcome`, and calls `report` after each step."""
-        self._history = (
-            load_repair_history()
-        )  # Another batch may have ended while the user was asked.
+        # Another batch may have ended while the user was asked.
+        self._history = RepairHistory.load()
         try:
             self._guard()
             for step, result in zip(self._steps, self.outcome.results, strict=True):
@@ -275,7 +268,7 @@ class RepairRun:
         ox.push_summary(self._project.folder, session, in_ox_shapes(summary.reply))
         self._pushed.append((session, result))
         self._history.pushed[session.name] = format_time(time.time())
-        save_repair_history(self._history)
+        self._history.save()
 
     def _fetch(self, session: OxSession) -> None:
         """See to it that the cache holds the whole transcript."""
@@ -294,7 +287,7 @@ class RepairRun:
         if failure:
             if failure.mode is FailureMode.PHANTOM_OID and (lost := session.transcript_object):
                 self._history.phantoms[session.name] = lost.sha256
-                save_repair_history(self._history)
+                self._history.save()
             raise failure
         if session.is_cached:
             detail = f"{session.cache_file} is not the transcript that the ledger names"

@@ -71,6 +71,13 @@ class RepairHistory(Struct):
     phantoms: dict[str, str] = {}  # The SHA-256 of the transcript that the server does not have.
     pushed: dict[str, str] = {}  # When a new summary was last pushed.
 
+    @staticmethod
+    def load() -> "RepairHistory":
+        return _FORMAT.load_or_empty(paths.data_folder() / "review.json")
+
+    def save(self) -> None:
+        _FORMAT.save(paths.data_folder() / "review.json", self)
+
     def is_phantom(self, session: OxSession) -> bool:
         """A session that was uploaded again has another object, and so is none any more."""
         transcript = session.transcript_object
@@ -80,23 +87,11 @@ class RepairHistory(Struct):
         return session.name in self.pushed and session.has_failure_stub
 
 
-_MEMORY = JsonFormat(
+_FORMAT = JsonFormat(
     RepairHistory,
     version=1,
     if_damaged="Delete it; `agentlogd review apply` will find the phantom objects again.",
 )
-
-
-def _history_file() -> Path:
-    return paths.data_folder() / "review.json"
-
-
-def load_repair_history() -> RepairHistory:
-    return _MEMORY.load_or_empty(_history_file())
-
-
-def save_repair_history(history: RepairHistory) -> None:
-    _MEMORY.save(_history_file(), history)
 
 
 class Bucket(StrEnum):

@@ -264,37 +264,23 @@ class ProviderCounts:
         self.last_time = max(self.last_time, later.last_time)
 
 
-@dataclass
-class PartGroup:
-    """Consecutive parts of one provider's log."""
-
-    provider: str
-    parts: list[Part] = field(default_factory=list)
-    size: int = 0
-
-
 def count_providers(
     reader: Reader, providers: list[str], period: Period, progress: Progress
 ) -> dict[str, ProviderCounts]:
     counts = {name: _no_count(reader, name) for name in providers}
     batches = [
-        batch
-        for name in providers
-        for batch in _batches(name, reader.parts(name, counts[name].damage))
+        batch for name in providers for batch in _batches(reader.parts(name, counts[name].damage))
     ]
-    done, total = 0, sum(batch.size for batch in batches)
-    if len(reader.logs) > 1:  # Only one process can know which ids it has seen.
-        seen: set[int] = set()
-        results: Iterator[ProviderCounts] = (
-            _count(reader, batch, period, seen) for batch in batches
-        )
-    elif total > PART_BYTES:
+    done, total = 0, sum(map(_size, batches))
+    # With several logs, only one process can know which ids it has seen.
+    seen: set[int] | None = set() if len(reader.logs) > 1 else None
+    if seen is None and total > PART_BYTES:
         results = _count_in_helpers(reader, batches, period)
     else:
-        results = (_count(reader, batch, period) for batch in batches)
+        results = (_count(reader, batch, period, seen) for batch in batches)
     for batch, result in zip(batches, results, strict=True):
-        counts[batch.provider].extend(result)
-        progress(done := done + batch.size, total)
+        counts[batch[0].provider].extend(result)
+        progress(done := done + _size(batch), total)
     return counts
 
 
@@ -304,21 +290,28 @@ def _no_count(reader: Reader, provider: str) -> ProviderCounts:
     )
 
 
-def _batches(provider: str, parts: list[Part]) -> list[PartGroup]:
-    batches: list[PartGroup] = []
+def _batches(parts: list[Part]) -> list[list[Part]]:
+    """Runs of one provider's parts, each large enough to be worth a process's time."""
+    batches: list[list[Part]] = []
+    size = math.inf
     for part in parts:
-        if not batches or batches[-1].size >= PART_BYTES / 2:
-            batches.append(PartGroup(provider))
-        batches[-1].parts.append(part)
-        batches[-1].size += part.end - part.start
+        if size >= PART_BYTES / 2:
+            batches.append([])
+            size = 0
+        batches[-1].append(part)
+        size += part.end - part.start
     return batches
 
 
+def _size(batch: list[Part]) -> int:
+    return sum(part.end - part.start for part in batch)
+
+
 def _count_in_helpers(
-    reader: Reader, batches: list[PartGroup], period: Period
+    reader: Reader, batches: list[list[Part]], period: Period
 ) -> Iterator[ProviderCounts]:
     """The results in order. Only a few wait at a time, which bounds the memory."""
-    waiting: deque[tuple[PartGroup, Future[ProviderCounts]]] = deque()
+    waiting: deque[tuple[list[Part], Future[ProviderCounts]]] = deque()
 
     def take_first() -> ProviderCounts:
         batch, future = waiting.popleft()
@@ -337,12 +330,12 @@ def _count_in_helpers(
 
 
 def _count(
-    reader: Reader, batch: PartGroup, period: Period, seen: set[int] | None = None
+    reader: Reader, batch: list[Part], period: Period, seen: set[int] | None = None
 ) -> ProviderCounts:
-    count = _no_count(reader, batch.provider)
+    count = _no_count(reader, batch[0].provider)
     earliest, start, end = period.limits()
     is_unlimited = period == Period()
-    for part in batch.parts:
+    for part in batch:
         day_file = day_of(part.path.name)
         if is_unlimited and not part.log.is_shared:
             count.current.day_files.add(day_file)  # Even one with no calls, as it always was.

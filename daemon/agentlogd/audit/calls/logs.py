@@ -45,6 +45,7 @@ class Part:
     """The lines of a day file that start from `start` up to `end`."""
 
     log: Log
+    provider: str
     path: Path
     start: int
     end: int
@@ -69,7 +70,7 @@ class Reader:
             with _noting(damage, log.folder / provider):
                 for path in day_files(log.folder, provider, "session"):
                     with _noting(damage, path):
-                        parts += _parts_of(log, path)
+                        parts += _parts_of(log, provider, path)
         return parts
 
     def calls(
@@ -77,7 +78,7 @@ class Reader:
     ) -> Iterator[tuple[CallRecord, WorkingFolder]]:
         """The finished calls of one part. With `seen`, each record id counts once."""
         places: dict[tuple[str | None, ...], WorkingFolder | None] = {}
-        call_type = _call_type(part.path.parent.name)
+        call_type = _call_type(part.provider)
         with _noting(damage, part.path):
             for block in read_part(part.path, part.start, part.end):
                 calls, bad_lines = decode_records(block, part.path, call_type)
@@ -141,9 +142,9 @@ def _noting(damage: Damage, path: Path) -> Iterator[None]:
         damage.unreadable[path] = error.strerror or str(error)
 
 
-def _parts_of(log: Log, path: Path) -> list[Part]:
+def _parts_of(log: Log, provider: str, path: Path) -> list[Part]:
     size = path.stat().st_size
     if not path.is_file():
         raise OSError(0, "not a regular file")
     starts = [0] if path.suffix == ".gz" or not size else range(0, size, PART_BYTES)
-    return [Part(log, path, start, end) for start, end in pairwise([*starts, size])]
+    return [Part(log, provider, path, start, end) for start, end in pairwise([*starts, size])]

@@ -17,7 +17,6 @@ from agentlogd.audit.repository.paths import Repository
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
-from agentlogd.core.git import GitError
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.units import format_count, format_time, parse_time
@@ -44,6 +43,7 @@ OWN_KEYS = ("generated_at", "period", "activity", "provider", "coverage", "histo
 MAX_PROBED_BYTES = 64 << 20
 # Old lines give their time to the second.
 CLOCK_SLACK_SECONDS = 1
+
 
 Reason = Literal[
     "not_installed", "disabled", "no_sessions", "unreadable", "behind", "not_in_period"
@@ -98,7 +98,7 @@ def run_audit(
         "archived_hosts": [log.remote_host for log in logs if log.remote_host],
         "period": vars(period),
         "executive_summary": {"migration_debt": migration_debt(providers)},
-        "unmapped_missing_paths": _unmapped(repository, missing, audit),
+        "unmapped_missing_paths": unmapped_paths(repository, missing, audit.warnings),
         "providers": providers,
     }
     audit.report = _redacted(report, privacy.redact)
@@ -141,14 +141,6 @@ def _warn_of_damage(damage: Damage, audit: Audit) -> None:
         [(path, _)] = damage.bad_lines.most_common(1)
         lines = format_count(bad_lines, "bad line")
         audit.warnings.append(f"{path.parent}: {lines} left out, as in {path.name}.")
-
-
-def _unmapped(repository: Repository, missing: dict[str, Counter[str]], audit: Audit) -> list[Json]:
-    try:
-        return unmapped_paths(repository, missing, ask_git=True)
-    except (GitError, OSError) as error:
-        audit.warnings.append(f"Missing paths could not be traced in git and the docs: {error}")
-        return unmapped_paths(repository, missing, ask_git=False)
 
 
 def _redacted(value: Any, redact: Callable[[str, int], str]) -> Any:

@@ -43,11 +43,6 @@ SCOPE_NOTE = (
 )
 
 
-def top(counts: Iterable[tuple[str, int]], limit: int) -> list[tuple[str, int]]:
-    """By falling count. Equal counts stay in their order."""
-    return heapq.nlargest(limit, counts, key=itemgetter(1))
-
-
 def ratio(part: float, whole: float, scale: int = 100) -> float:
     return round(part / whole * scale, 2) if whole else 0.0
 
@@ -73,7 +68,7 @@ def provider_figures(counts: CallCounts, repository: Repository) -> tuple[Json, 
         "top_missing_repo_reads": _top_paths(missing),
         "top_missing_external_reads": _top_paths(_by_path(lost, "external")),
         "missing_repo_read_remediation_hints": remediation_hints(
-            top(missing.items(), TOP_PATHS), rules
+            missing.most_common(TOP_PATHS), rules
         ),
         "shell_reads": sum(counts.shell_reads.values()),
         "top_shell_reads": _top_paths(_by_path(counts.shell_reads, *FILES)),
@@ -81,7 +76,7 @@ def provider_figures(counts: CallCounts, repository: Repository) -> tuple[Json, 
         "top_missing_repo_shell_reads": _top_paths(missing_in_shell),
         "top_missing_external_shell_reads": _top_paths(_by_path(lost_in_shell, "external")),
         "missing_repo_shell_read_remediation_hints": remediation_hints(
-            top(missing_in_shell.items(), TOP_PATHS), rules
+            missing_in_shell.most_common(TOP_PATHS), rules
         ),
         "stale_path_reads": sum(count for path, count in wanted.items() if rules.rule_for(path)),
         **_reads_with("error", "failed_reads", [counts.reads, counts.shell_reads], *KINDS),
@@ -188,20 +183,20 @@ def _outcomes(groups: Groups, name_of: Callable[[CallGroup], K | None]) -> dict[
 
 
 def _by_path(reads: Reads, *kinds: TargetKind) -> Counter[str]:
-    counts: defaultdict[str, int] = defaultdict(int)
+    counts: Counter[str] = Counter()
     for (kind, path, _), count in reads.items():
         if kind in kinds:
             counts[path] += count
-    return Counter(counts)
+    return counts
 
 
 def _top_paths(counts: Counter[str], key: str = "path") -> list[Json]:
-    return [{key: path, "count": count} for path, count in top(counts.items(), TOP_PATHS)]
+    return [{key: path, "count": count} for path, count in counts.most_common(TOP_PATHS)]
 
 
 def _top_names(key: str, outcomes: dict[str, Counter[str]], limit: int = TOP_NAMES) -> list[Json]:
-    counts = ((name, by_status.total()) for name, by_status in outcomes.items())
-    return [{key: name, "count": count} for name, count in top(counts, limit)]
+    counts = Counter({name: by_status.total() for name, by_status in outcomes.items()})
+    return [{key: name, "count": count} for name, count in counts.most_common(limit)]
 
 
 def remediation_hints(missing: Iterable[tuple[str, int]], rules: PathRules) -> list[Json]:

@@ -5,15 +5,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from agentlogd.audit.report.figures import Json, top
+from agentlogd.audit.report.figures import Json
 from agentlogd.audit.repository.mentions import find_mentions, tracked_docs
 from agentlogd.audit.repository.paths import Repository, is_missing
 from agentlogd.audit.repository.rules import PathRules
-from agentlogd.core.git import run_git
+from agentlogd.core.git import GitError, run_git
 from agentlogd.core.projects import is_within, repository_of
 from agentlogd.core.text import one_line
 
@@ -28,17 +27,9 @@ MAX_PATH_CHARACTERS = 4096
 MAX_MENTIONS = 10
 
 
-@dataclass(frozen=True)
-class Move:
-    commit: str
-    date: str
-    renamed_to: str | None  # None if it was deleted.
-    is_folder: bool
-
-
-def trace_moves(repository: Path, paths: Iterable[str]) -> dict[str, Move]:
+def trace_moves(repository: Path, paths: Iterable[str]) -> dict[str, Json]:
     """The last that happened to each path, through any renames. Raises GitError."""
-    moves: dict[str, Move] = {}
+    moves: dict[str, Json] = {}
     names = {
         path: path for path in paths if path.isprintable() and len(path) < MAX_TRACED_CHARACTERS
     }
@@ -47,14 +38,14 @@ def trace_moves(repository: Path, paths: Iterable[str]) -> dict[str, Move]:
         latest = {path: found[name] for path, name in names.items() if name in found}
         moves |= latest
         names = {
-            path: move.renamed_to
+            path: move["renamed_to"]
             for path, move in latest.items()
-            if move.renamed_to and is_missing(str(repository / move.renamed_to))
+            if "renamed_to" in move and is_missing(str(repository / move["renamed_to"]))
         }
     return moves
 
 
-def _last_moves(repository: Path, paths: set[str]) -> dict[str, Move]:
+def _last_moves(repository: Path, paths: set[str]) -> dict[str, Json]:
     # Looking for renames in all of history is slow. So find the commits that removed these paths,
     # and look for renames only in those.
     @cache
@@ -65,7 +56,7 @@ def _last_moves(repository: Path, paths: set[str]) -> dict[str, Move]:
     only_removals = ("--no-renames", "--no-follow", "--no-show-signature", "--diff-filter=D")
     log = ("log", *only_removals, *LIST_CHANGES, "--format=%H %cs", "--", *sorted(paths))
     words = iter(_git(repository, *log))
-    moves: dict[str, Move] = {}
+    moves: dict[str, Json] = {}
     commit = date = ""
     for word in words:
         if word.strip() != "D":
@@ -74,7 +65,9 @@ def _last_moves(repository: Path, paths: set[str]) -> dict[str, Move]:
         removed = next(words, "")
         for path in [path for path in paths - moves.keys() if is_within(removed, path)]:
             new_name = _new_name(path, renames_in(commit))
-            moves[path] = Move(commit[:12], date, new_name, is_folder=removed != path)
+            fate = {"history": "renamed", "renamed_to": new_name} if new_name else {}
+            when = {"date": date, "commit": commit[:12], "is_folder": removed != path}
+            moves[path] = (fate or {"history": "deleted"}) | when
     return moves
 
 
@@ -93,40 +86,31 @@ def _git(repository: Path, *words: str) -> list[str]:
 
 
 def unmapped_paths(
-    repository: Repository, reads: dict[str, Counter[str]], *, ask_git: bool
+    repository: Repository, reads: dict[str, Counter[str]], warnings: list[str]
 ) -> list[Json]:
-    """The most read ones. `reads` has each provider's missing paths. Raises GitError."""
-    total: Counter[str] = Counter()
-    for counts in reads.values():
-        total.update(counts)
-    unmapped = (
-        (path, count)
-        for path, count in total.items()
-        if len(path) <= MAX_PATH_CHARACTERS and not repository.rules.rule_for(path)
-    )
-    most_read = dict(top(unmapped, MAX_PATHS))
+    """The most read ones. `reads` has each provider's missing paths. Adds to `warnings`."""
+    total: Counter[str] = sum(reads.values(), Counter())
+    for path in [*total]:
+        if len(path) > MAX_PATH_CHARACTERS or repository.rules.rule_for(path):
+            del total[path]
+    most_read = dict(total.most_common(MAX_PATHS))
     moves, mentions = {}, []
-    if ask_git and most_read and repository_of(str(repository.root)):
-        moves = trace_moves(repository.root, most_read)
-        mentions = find_mentions(repository, tracked_docs(repository), list(most_read))
+    try:
+        if most_read and repository_of(str(repository.root)):
+            mentions = find_mentions(repository, tracked_docs(repository), list(most_read))
+            moves = trace_moves(repository.root, most_read)
+    except (GitError, OSError) as error:
+        warnings.append(f"Missing paths could not be traced in git and the docs: {error}")
     return [
         {
             "path": path,
             "count": count,
             "providers": [name for name in reads if path in reads[name]],
-            **_fate(moves.get(path)),
+            **moves.get(path, {"history": "unknown"}),
             "named_in": [f"{x.file}:{x.line}" for x in mentions if x.path == path][:MAX_MENTIONS],
         }
         for path, count in most_read.items()
     ]
-
-
-def _fate(move: Move | None) -> Json:
-    if move is None:
-        return {"history": "unknown"}
-    fate = {"history": "renamed", "renamed_to": move.renamed_to} if move.renamed_to else {}
-    when = {"date": move.date, "commit": move.commit, "is_folder": move.is_folder}
-    return (fate or {"history": "deleted"}) | when
 
 
 def describe_fate(row: Json) -> str:

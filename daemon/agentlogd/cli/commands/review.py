@@ -25,14 +25,7 @@ from agentlogd.review.repair import (
     pick,
     plan_step,
 )
-from agentlogd.review.scoring import (
-    Bucket,
-    Review,
-    Score,
-    ledgers_to_review,
-    load_repair_history,
-    review,
-)
+from agentlogd.review.scoring import Bucket, RepairHistory, Review, Score, ledgers_to_review, review
 
 TITLE_WIDTH = 44
 
@@ -60,7 +53,7 @@ def command(context: click.Context, project: Path | None, as_json: bool) -> None
         context.default_map = {"apply": {"project": project, "as_json": as_json}}
         return
     redact = load_privacy(options.current_config()).redact
-    history = load_repair_history()
+    history = RepairHistory.load()
     reviews = [review(ledger, history) for ledger in ledgers_to_review(project)]
     if as_json:
         print_json({"ledgers": {str(each.ledger.path): _json(each, redact) for each in reviews}})
@@ -106,7 +99,7 @@ def apply(
         raise click.UsageError("Pick sessions by name or with --top, or a whole --bucket.")
     ledger = require_ledgers(project or Path.cwd())[0]
     assert ledger.project
-    reviewed = review(ledger, load_repair_history())
+    reviewed = review(ledger, RepairHistory.load())
     if reviewed.error:
         raise AgentlogdError("nothing was done", reviewed.error)
     picked = pick(reviewed, list(names), Bucket(bucket) if bucket else None, top)

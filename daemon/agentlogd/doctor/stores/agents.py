@@ -19,7 +19,7 @@ from agentlogd.doctor.scope import Scope, existing
 from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, DatabaseHealth, Request, UnreadableError
-from agentlogd_exporters.discovery import Listing, Source, discover
+from agentlogd_exporters.discovery import Source, discover
 from agentlogd_exporters.events import Kind, SessionFacts
 
 NOTICE = timedelta(days=7)
@@ -53,7 +53,7 @@ def check_store(provider: str, scope: Scope) -> Iterator[StoreReport]:
     agent = load_agent(provider)
     for root in _find_roots(agent, scope):
         found = StoreReport(provider, root)
-        _check_root(found, agent, discover(agent.layout, str(root)), scope)
+        _check_root(found, agent, scope)
         yield found
 
 
@@ -67,12 +67,8 @@ def _find_roots(agent: Agent, scope: Scope) -> list[Path]:
     return [*filter(os.path.isdir, existing([*scope.config.roots(agent), *given]))]
 
 
-def _check_root(
-    report: StoreReport,
-    agent: Agent,
-    listing: Listing,
-    scope: Scope,
-) -> None:
+def _check_root(report: StoreReport, agent: Agent, scope: Scope) -> None:
+    listing = discover(agent.layout, str(report.home))
     root, sources = report.home, listing.sources
     healths = _check_databases(report, agent, sources)
     size = sum(source.size for source in sources)

@@ -235,13 +235,13 @@ def _check_calls(state: LeashdState, daemon: Process | None) -> None:
     # A session can have several calls open at once: all those after its last settled one.
     open_calls: dict[str, list[GatedCall]] = defaultdict(list)
     flagged: dict[tuple[FindingRule, Path], list[GatedCall]] = defaultdict(list)
-    for call in state.calls:
+    for call in state.audit.calls:
         if (call.state == PENDING or call.lacks_result) and _may_be_in_progress(call.time, daemon):
             open_calls[call.session].append(call)
         else:
             open_calls[call.session].clear()
     running = {id(call) for calls in open_calls.values() for call in calls}
-    for call in state.calls:
+    for call in state.audit.calls:
         rule = TOOL_UNFINISHED if call.lacks_result else RULE_BY_STATE.get(call.state)
         if rule and id(call) not in running:
             flagged[rule, call.path].append(call)
@@ -252,7 +252,7 @@ def _check_calls(state: LeashdState, daemon: Process | None) -> None:
         state.report.flag(
             rule, path, len(calls), breakdown(call.tool for call in calls), [timeline]
         )
-    states = Counter(call.state for call in state.calls)
+    states = Counter(call.state for call in state.audit.calls)
     state.report.summary["tool calls"] = breakdown(states) or "none"
     _totals(state.report).update(tool_calls=states.total(), tool_calls_by_state=dict(states))
 

@@ -7,23 +7,23 @@ import heapq
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from pathlib import Path
 
 from agentlogd.doctor.databases import query
 from agentlogd.doctor.findings import StoreReport
-from agentlogd.doctor.logs import JsonObject, read_log, read_text
+from agentlogd.doctor.logs import read_log, read_text
 from agentlogd.doctor.permissions import check_entry
 from agentlogd.doctor.processes import check_for_stuck_writer
 from agentlogd.doctor.scope import Scope, existing, folders_under
 from agentlogd.doctor.stores.leashd.records import (
     AppLogs,
+    CallTracker,
     ChatMessage,
     ChatSession,
-    GatedCall,
-    read_calls,
     read_messages,
     read_sessions,
 )
@@ -49,18 +49,6 @@ def daemon_folders(projects: Iterable[Path]) -> list[Path]:
         if any(os.path.exists(project / FOLDER / name) for name in (CONFIG, PID_FILE))
     )
     return existing([Path.home() / FOLDER, *others])
-
-
-def session_stores(project: Path) -> list[Path]:
-    return [project / FOLDER / SESSION_STORE]
-
-
-def message_stores(project: Path) -> list[Path]:
-    return _with_override(project, MESSAGE_STORE, "LEASHD_STORAGE_PATH")
-
-
-def audit_logs(project: Path) -> list[Path]:
-    return _with_override(project, "audit.jsonl", "LEASHD_AUDIT_LOG_PATH")
 
 
 def app_logs(project: Path) -> list[Path]:
@@ -97,7 +85,7 @@ class LeashdState:
     task_phases: Counter[str] = field(default_factory=Counter)
     messages: dict[Path, list[ChatMessage]] = field(default_factory=dict)
     app: AppLogs = field(default_factory=AppLogs)
-    calls: list[GatedCall] = field(default_factory=list)
+    audit: CallTracker = field(default_factory=CallTracker)
 
     @property
     def all_sessions(self) -> list[ChatSession]:
@@ -127,9 +115,12 @@ def read_state(scope: Scope) -> LeashdState | None:
     projects: dict[Path, None] = {}
     _follow_leads(state, projects, [Path.home(), *given, *configured])
     _follow_leads(state, projects, _abandoned_projects(state, is_configured=bool(configured)))
-    logs = [path for project in projects for path in _new_files(state, audit_logs, project)]
-    lines = (_audit_lines(state.report, path) for path in logs)
-    state.calls = read_calls(heapq.merge(*lines, key=lambda line: str(line[1].get("timestamp"))))
+    named = (_with_override(each, "audit.jsonl", "LEASHD_AUDIT_LOG_PATH") for each in projects)
+    logs = list(_new_files(state, chain.from_iterable(named)))
+    check = "tool calls in the audit logs"
+    lines = (zip(repeat(path), read_log(state.report, path, check)) for path in logs)
+    for path, record in heapq.merge(*lines, key=lambda line: str(line[1].get("timestamp"))):
+        state.audit.add(path, record)
     folders = [*state.daemon_folders, *(path.parent for path in state.files.values())]
     if not folders:
         return None
@@ -163,33 +154,27 @@ def _abandoned_projects(state: LeashdState, is_configured: bool) -> list[Path]:
     if state.sessions and not is_configured:
         near += folders_under(Path.home())
     # One with a session store is another installation, or a backup of this one.
-    return [folder for folder in near if not existing(session_stores(folder))]
+    return [folder for folder in near if not os.path.exists(folder / FOLDER / SESSION_STORE)]
 
 
 def _read_project(state: LeashdState, project: Path) -> None:
     report = state.report
-    for path in _new_files(state, session_stores, project):
+    for path in _new_files(state, [project / FOLDER / SESSION_STORE]):
         with report.checking(path, STORE_CHECK):
             state.sessions[path], phases = query(path, read_sessions)
             state.task_phases += phases
             check_for_stuck_writer(report, path)
-    for path in _new_files(state, message_stores, project):
+    for path in _new_files(state, _with_override(project, MESSAGE_STORE, "LEASHD_STORAGE_PATH")):
         with report.checking(path, STORE_CHECK):
             state.messages[path] = query(path, read_messages)
             check_for_stuck_writer(report, path)
-    for path in _new_files(state, app_logs, project):
+    for path in _new_files(state, app_logs(project)):
         for record in read_log(report, path, "turns in the app logs"):
             state.app.add(path, record)
 
 
-def _new_files(
-    state: LeashdState, kind: Callable[[Path], list[Path]], project: Path
-) -> Iterator[Path]:
-    for path in existing(kind(project)):
+def _new_files(state: LeashdState, candidates: Iterable[Path]) -> Iterator[Path]:
+    for path in existing(candidates):
         if (real := os.path.realpath(path)) not in state.files:
             state.files[real] = path
             yield path
-
-
-def _audit_lines(report: StoreReport, path: Path) -> Iterator[tuple[Path, JsonObject]]:
-    return ((path, record) for record in read_log(report, path, "tool calls in the audit logs"))

@@ -5,7 +5,6 @@ No text of a message is ever selected. A turn or a call can begin in one file an
 
 import sqlite3
 from collections import Counter, deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -180,15 +179,9 @@ class GatedCall:
         return self.state == ALLOWED and self.id is not None
 
 
-def read_calls(lines: Iterable[tuple[Path, JsonObject]]) -> list[GatedCall]:
-    """`lines` are in the order of their writing: a call can begin in one log and end in another."""
-    tracker = _Tracker()
-    for path, record in lines:
-        tracker.add(path, record)
-    return tracker.calls
+class CallTracker:
+    """Takes lines in the order of their writing: a call can begin in one log and end in another."""
 
-
-class _Tracker:
     def __init__(self) -> None:
         self.calls: list[GatedCall] = []
         self._by_id: dict[tuple[str, str | None], GatedCall] = {}

@@ -51,7 +51,7 @@ def timeline(scope: Scope, wanted: str) -> tuple[Timeline, list[Finding]]:
 def _matching_sessions(state: LeashdState, wanted: str) -> list[str]:
     known = {
         *(row.id for row in state.all_sessions),
-        *(call.session for call in state.calls),
+        *(call.session for call in state.audit.calls),
         *(turn.session for turn in state.app.turns.values() if turn.session),
         *(session for session, _, _ in state.app.session_events),
     }
@@ -78,7 +78,7 @@ def _steps(state: LeashdState, session: str) -> Iterator[TimelineStep]:
         if turn.session == session and turn.outcome:
             detail = turn.error or (f"${turn.cost:.4f}" if turn.cost else "")
             yield TimelineStep(turn.ended_at, "app log", f"turn {turn.outcome}", detail)
-    for call in state.calls:
+    for call in state.audit.calls:
         if call.session == session:
             note = ", ungated" if call.ran_ungated else ""
             yield TimelineStep(call.time, "audit log", f"tool {call.tool}", call.state + note)

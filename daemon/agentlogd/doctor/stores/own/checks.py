@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from glob import glob
 from pathlib import Path
 
 from agentlogd import __version__
@@ -16,7 +15,7 @@ from agentlogd.core.tasks import latest_file, read_tasks
 from agentlogd.core.units import format_size
 from agentlogd.doctor.findings import Area, Fix, StoreReport, shell, some
 from agentlogd.doctor.permissions import check_modes
-from agentlogd.doctor.processes import describe, lock_holders
+from agentlogd.doctor.processes import describe, lock_holders, open_descriptors
 from agentlogd.doctor.scope import Scope
 from agentlogd.doctor.stores.own.log import check_log
 from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
@@ -161,13 +160,11 @@ def _check_watches(report: StoreReport, config: Config, daemons: list[int]) -> N
 def _watches_in_use(excluding: list[int]) -> int:
     """The limit is shared by all of a user's programs, and an editor can take most of it."""
     watches: dict[int, int] = {}
-    for descriptor in map(Path, glob("/proc/[0-9]*/fd/*")):
-        process = descriptor.parent.parent
+    for pid, descriptor, details in open_descriptors():
         with suppress(OSError):
-            if os.readlink(descriptor) != "anon_inode:inotify" or int(process.name) in excluding:
-                continue
-            if process.stat().st_uid == os.getuid():
-                listing = (process / "fdinfo" / descriptor.name).read_bytes()
+            is_inotify = pid not in excluding and os.readlink(descriptor) == "anon_inode:inotify"
+            if is_inotify and os.stat(f"/proc/{pid}").st_uid == os.getuid():
+                listing = details.read_bytes()
                 # A child that inherited the descriptor shows the same watches.
                 watches[hash(listing)] = listing.count(b"inotify wd:")
     return sum(watches.values())

@@ -3,6 +3,7 @@
 import sqlite3
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
@@ -63,7 +64,8 @@ def check_log(report: StoreReport, folder: LogFolder, export: tuple[object, ...]
     records = 0
     unsettled = []
     for provider in PROVIDERS:
-        comparison = _Comparison(report.store, folder, provider, has_cache, export)
+        own = StoreReport(report.store, folder.path)
+        comparison = _Comparison(own, folder, provider, has_cache, export)
         with report.checking(folder.path / provider, CHECK):
             if comparison.run():
                 report.findings += comparison.report.findings
@@ -98,55 +100,48 @@ def _check_cache(report: StoreReport, folder: LogFolder) -> bool:
         return False
 
 
+@dataclass
 class _Comparison:
     """Of one provider's files. Only what the cache has recorded must be in the cache."""
 
-    def __init__(
-        self,
-        store: str,
-        folder: LogFolder,
-        provider: str,
-        has_cache: bool,
-        export: tuple[object, ...],
-    ) -> None:
-        self.report = StoreReport(store, folder.path)
-        self.seen: set[bytes] = set()
-        self._folder = folder
-        self._provider = provider
-        self._has_cache = has_cache
-        self._export = export
-        self._days = DayFiles(folder, provider, read_only=True)
+    report: StoreReport  # Its own, since what it finds may have to be dropped.
+    folder: LogFolder
+    provider: str
+    has_cache: bool
+    export: tuple[object, ...]
+    seen: set[bytes] = field(default_factory=set)
 
     def run(self) -> bool:
         """False if what it found may be only an export in progress."""
+        days = DayFiles(self.folder, self.provider, read_only=True)
         with suppress(BusyError):
-            recorded, on_disk = self._recorded(), self._days.on_disk()
+            recorded, on_disk = self._recorded(), days.on_disk()
             for day, names in groupby(on_disk, day_of):
-                self._compare_day(day, {name: on_disk[name] for name in names}, recorded)
+                self._compare_day(days, day, {name: on_disk[name] for name in names}, recorded)
             if not self.report.findings:
                 return True
-            is_exporting = lock_holders(self._folder.pass_lock_file, "FLOCK")
-            now = (self._recorded(), self._days.on_disk())
+            is_exporting = lock_holders(self.folder.pass_lock_file, "FLOCK")
+            now = (self._recorded(), days.on_disk())
             return not is_exporting and now == (recorded, on_disk)
         return False
 
     def _recorded(self) -> dict[str, FileState]:
-        if not self._has_cache:
+        if not self.has_cache:
             return {}
-        path = cache.cache_file(self._folder)
-        return query(path, lambda connection: Tables(connection, self._provider).files())
+        path = cache.cache_file(self.folder)
+        return query(path, lambda connection: Tables(connection, self.provider).files())
 
     def _compare_day(
-        self, day: str, files: dict[str, FileState], recorded: dict[str, FileState]
+        self, days: DayFiles, day: str, files: dict[str, FileState], recorded: dict[str, FileState]
     ) -> None:
-        missing = self._days.listed_ids(day)  # An id is listed only after its record is written.
+        missing = days.listed_ids(day)  # An id is listed only after its record is written.
         for name, now in files.items():
-            path, before = self._days.path / name, recorded.get(name)
+            path, before = days.path / name, recorded.get(name)
             ids = self._read_ids(path)
             missing -= set(ids)
             if before and before.length != now.length:
                 detail = f"{now.length:,} bytes in place of {before.length:,}"
-                self.report.flag(LOG_LENGTH_DIFFERS, path, 1, detail, [shell(*self._export)])
+                self.report.flag(LOG_LENGTH_DIFFERS, path, 1, detail, [shell(*self.export)])
             elif before == now:
                 self._check_ids_are_cached(ids)
         self.report.flag(LOG_RECORDS_MISSING, path, len(missing), commands=self._redo(path))
@@ -170,11 +165,11 @@ class _Comparison:
 
     def _check_ids_are_cached(self, ids: list[bytes]) -> None:
         """A call that the cache does not know would be written again."""
-        path = cache.cache_file(self._folder)
-        known = query(path, lambda connection: Tables(connection, self._provider).known(ids))
+        path = cache.cache_file(self.folder)
+        known = query(path, lambda connection: Tables(connection, self.provider).known(ids))
         unknown = len(ids) - len(known)
-        detail, command = "it lacks ids that the log has", shell("rm", "-r", self._folder.cache)
+        detail, command = "it lacks ids that the log has", shell("rm", "-r", self.folder.cache)
         self.report.flag(CACHE_DAMAGED, path, unknown, detail, [command])
 
     def _redo(self, path: Path) -> list[str]:
-        return after_backup(path, *self._export, "--all", "--provider", self._provider)
+        return after_backup(path, *self.export, "--all", "--provider", self.provider)
