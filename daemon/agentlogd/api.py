@@ -58,10 +58,7 @@ class RecordBatch(NamedTuple):
 
 
 def read_log(
-    cursor: LogCursor | None = None,
-    *,
-    providers: Sequence[str] = (),
-    config: Path | None = None,
+    cursor: LogCursor | None = None, *, providers: Sequence[str] = (), config: Path | None = None
 ) -> Iterator[RecordBatch]:
     """The records after `cursor`, or all, up to the present end of the log.
 

@@ -8,11 +8,7 @@ import click
 
 from agentlogd.core import paths
 from agentlogd.core.config import Config, Overrides
-from agentlogd.core.units import (
-    parse_duration,
-    parse_since,
-    parse_until,
-)
+from agentlogd.core.units import parse_duration, parse_since, parse_until
 from agentlogd_exporters import PROVIDERS
 
 
@@ -71,9 +67,7 @@ since_option = click.option(
     help="From this local date or time, or this long ago (7d).",
 )
 until_option = click.option(
-    "--until",
-    type=Parsed("when", parse_until),
-    help="Up to this time, or to the end of this date.",
+    "--until", type=Parsed("when", parse_until), help="Up to this time, or to the end of this date."
 )
 
 

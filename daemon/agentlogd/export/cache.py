@@ -93,7 +93,7 @@ def open_cache(folder: LogFolder) -> Iterator[sqlite3.Connection]:
             _prepare(database, path)
             yield database
     except sqlite3.Error as error:
-        if _is_environment_fault(error):
+        if getattr(error, "sqlite_errorname", "").startswith(ENVIRONMENT_FAULTS):
             next_step = "Free some disk space, or check the file system; nothing is lost meanwhile."
             raise AgentlogdError(f"cannot write {path}: {error}", next_step) from error
         discard_cache(folder)
@@ -144,10 +144,6 @@ def _passes_check(database: sqlite3.Connection, path: Path) -> bool:
         return bool(verdict == "ok" and _version(database, path) == FORMAT_VERSION)
     except (sqlite3.Error, UnicodeError):
         return False
-
-
-def _is_environment_fault(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorname", "").startswith(ENVIRONMENT_FAULTS)
 
 
 def _stamp(path: Path) -> bytes:

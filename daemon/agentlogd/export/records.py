@@ -14,11 +14,8 @@ from agentlogd.core.text import one_line
 from agentlogd.export.blocks import Block, day_name, tokens_of, tool_label, total_of
 from agentlogd.log.record import (
     ERROR_GAP,
-    ERROR_START_CHARACTERS,
-    MAX_COMMAND_BYTES,
     MAX_ERROR_CHARACTERS,
     MAX_NAME_CHARACTERS,
-    MAX_SUBJECT_CHARACTERS,
     MAX_VALUE_CHARACTERS,
     RECORD_VERSION,
     CallRecord,
@@ -29,6 +26,10 @@ from agentlogd.log.record import (
 )
 from agentlogd.privacy.verdict import Privacy
 from agentlogd_exporters.events import Origin, Outcome, ToolCall, Usage
+
+ERROR_START_CHARACTERS = 120
+MAX_SUBJECT_CHARACTERS = 200
+MAX_COMMAND_BYTES = 64 << 10
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 _what_is_counted = attrgetter("tool", "status", "reason", "unclear")

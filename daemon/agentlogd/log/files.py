@@ -16,13 +16,7 @@ from msgspec.json import Decoder
 
 from agentlogd.core.errors import NewerFormatError
 from agentlogd.core.storage import replacing
-from agentlogd.log.record import (
-    RECORD_VERSION,
-    CallRecord,
-    R,
-    RawRecord,
-    converted,
-)
+from agentlogd.log.record import RECORD_VERSION, CallRecord, R, RawRecord, converted
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
 from agentlogd_exporters.files import BLANK
 

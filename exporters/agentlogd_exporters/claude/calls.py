@@ -8,11 +8,7 @@ from msgspec.structs import replace
 
 from agentlogd_exporters.claude.outcomes import outcome_of, provider_outcome_of
 from agentlogd_exporters.claude.records import Arguments, Block, Record
-from agentlogd_exporters.edits import (
-    LineCounts,
-    lines_of_replacements,
-    lines_of_write,
-)
+from agentlogd_exporters.edits import LineCounts, lines_of_replacements, lines_of_write
 from agentlogd_exporters.events import Event, Origin, Outcome, ToolCall
 from agentlogd_exporters.values import (
     common_names,

@@ -32,12 +32,7 @@ from agentlogd_exporters.codex.results import (
     result_text,
 )
 from agentlogd_exporters.codex.thread import Thread, is_random
-from agentlogd_exporters.codex.tools import (
-    COMMON_NAMES,
-    RESOURCE_TOOLS,
-    describe,
-    mcp_server,
-)
+from agentlogd_exporters.codex.tools import COMMON_NAMES, RESOURCE_TOOLS, describe, mcp_server
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Outcome, ToolCall
 from agentlogd_exporters.values import text, timestamp

@@ -10,12 +10,7 @@ from pathlib import Path
 from agentlogd.archive import layout
 from agentlogd.archive.errors import EXIT_FOREIGN_CHANGES, RemoteError, name_some
 from agentlogd.archive.git import remote
-from agentlogd.archive.git.clone import (
-    Change,
-    Clone,
-    git_in,
-    nul_joined,
-)
+from agentlogd.archive.git.clone import Change, Clone, git_in, nul_joined
 from agentlogd.archive.parts import files_under
 from agentlogd.core.errors import AgentlogdError, LockedError
 from agentlogd.core.projects import is_within

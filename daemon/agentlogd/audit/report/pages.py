@@ -7,12 +7,7 @@ from pathlib import Path
 
 from agentlogd.audit.report import charts
 from agentlogd.audit.report.figures import Json
-from agentlogd.audit.report.outline import (
-    Section,
-    provider_section,
-    scope,
-    summary,
-)
+from agentlogd.audit.report.outline import Section, provider_section, scope, summary
 from agentlogd.audit.repository.paths import OUTPUTS
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.projects import folder_name

@@ -8,12 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from agentlogd.core.units import format_count, format_duration
-from agentlogd.doctor.databases import (
-    query_once,
-    require_integrity,
-    require_table,
-    wal_bytes,
-)
+from agentlogd.doctor.databases import query_once, require_integrity, require_table, wal_bytes
 from agentlogd.doctor.findings import Area, Fix, StoreReport, after_backup, label
 from agentlogd.doctor.logs import breakdown, error_kind
 from agentlogd.doctor.stores.gormes.homes import MEMORY, find_homes
