@@ -42,7 +42,11 @@ def run_once(
 
             write_textfile(options.current_config(), textfile)
     for report in run.reports.values():
-        _warn_about(report)
+        warnings = _warnings(report)
+        for warning in warnings[:MAX_WARNINGS_PER_AGENT]:
+            warn(warning)
+        if (more := len(warnings) - MAX_WARNINGS_PER_AGENT) > 0:
+            warn(f"and {more} more; --json lists them all.")
     if as_json:
         print_json(_as_json(run, dry_run))
     else:
@@ -52,14 +56,6 @@ def run_once(
 
 def _warnings(report: PassReport) -> list[str]:
     return [*map(str, dict.fromkeys(report.notices))]
-
-
-def _warn_about(report: PassReport) -> None:
-    warnings = _warnings(report)
-    for warning in warnings[:MAX_WARNINGS_PER_AGENT]:
-        warn(warning)
-    if (more := len(warnings) - MAX_WARNINGS_PER_AGENT) > 0:
-        warn(f"and {more} more; --json lists them all.")
 
 
 def _as_json(run: Run, dry_run: bool) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """Options and argument types that several commands share."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,21 +37,12 @@ def _remember(context: click.Context, option: click.Parameter, value: Path | Non
 
 
 # These two are taken before or after the subcommand, and read back by `current_config`.
-config_option = click.option(
-    "--config",
-    type=PATH,
-    metavar="FILE",
-    callback=_remember,
-    expose_value=False,
-    help="Config file, in place of ~/.config/agentlogd/config.toml.",
+_remembered = partial(click.option, type=PATH, callback=_remember, expose_value=False)
+config_option = _remembered(
+    "--config", metavar="FILE", help="Config file, in place of ~/.config/agentlogd/config.toml."
 )
-output_option = click.option(
-    "--output",
-    type=PATH,
-    metavar="DIR",
-    callback=_remember,
-    expose_value=False,
-    help="Folder of the log, in place of the configured one.",
+output_option = _remembered(
+    "--output", metavar="DIR", help="Folder of the log, in place of the configured one."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 provider_option = click.option(

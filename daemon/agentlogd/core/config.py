@@ -4,11 +4,11 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -87,26 +87,14 @@ def _parse_command(command: str | list[str]) -> list[str]:
     return ["/bin/sh", "-c", command] if isinstance(command, str) else command
 
 
-def _parse_preset(name: str) -> str:
-    if name != "claude":
-        raise ValueError(name)
-    return name
+def _list_of(words: str, parse: Callable[[str], object]) -> Allowed:
+    return Allowed(f"a list of {words}", list[str], lambda texts: [*map(parse, texts)])
 
 
 _PATH = Allowed("a path that starts with / or ~", str, _parse_path)
-_PATHS = Allowed(
-    "a list of paths that start with / or ~", list[str], lambda texts: [*map(_parse_path, texts)]
-)
-_GLOBS = Allowed(
-    "a list of folders or glob patterns that start with /, ~ or *",
-    list[str],
-    lambda texts: [*map(_parse_glob, texts)],
-)
-_PATTERNS = Allowed(
-    "a list of valid regular expressions, none of which matches empty text",
-    list[str],
-    lambda texts: [*map(_parse_pattern, texts)],
-)
+_PATHS = _list_of("paths that start with / or ~", _parse_path)
+_GLOBS = _list_of("folders or glob patterns that start with /, ~ or *", _parse_glob)
+_PATTERNS = _list_of("valid regular expressions, none of which matches empty text", _parse_pattern)
 _COMMAND = Allowed("a shell command, or a list of its words", str | list[str], _parse_command)
 
 Duration = Annotated[float, Allowed(DURATION_HINT, str | int, lambda x: parse_duration(str(x)))]
@@ -149,7 +137,7 @@ class WikiConfig(Struct, frozen=True):
 
 
 class SummarizerConfig(Struct, frozen=True):
-    preset: Annotated[str | None, Allowed('"claude"', str, _parse_preset)] = None
+    preset: Annotated[str | None, Allowed('"claude"', Literal["claude"], str)] = None
     command: Annotated[list[str] | None, _COMMAND] = None
     timeout: Interval = 5 * MINUTE
     quiet_after: Duration = 6 * HOUR

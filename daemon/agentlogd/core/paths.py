@@ -13,20 +13,16 @@ def xdg_base(variable: str, default: str) -> Path:
     return Path(value) if os.path.isabs(value) else Path.home() / default
 
 
-def _xdg_folder(variable: str, default: str) -> Path:
-    return xdg_base(variable, default) / "agentlogd"
-
-
 def config_file() -> Path:
-    return _xdg_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
+    return xdg_base("XDG_CONFIG_HOME", ".config") / "agentlogd/config.toml"
 
 
 def data_folder() -> Path:
-    return _xdg_folder("XDG_DATA_HOME", ".local/share")
+    return xdg_base("XDG_DATA_HOME", ".local/share") / "agentlogd"
 
 
 def state_folder() -> Path:
-    return _xdg_folder("XDG_STATE_HOME", ".local/state")
+    return xdg_base("XDG_STATE_HOME", ".local/state") / "agentlogd"
 
 
 def daemon_log() -> Path:

@@ -15,23 +15,21 @@ MAX_FILE_BYTES = 1 << 20
 PLAIN_TYPES = {bool: "true or false", str: "text in quotes", list[str]: "a list of quoted texts"}
 
 
-class Allowed:
+class Allowed(msgspec.Struct, eq=False):
     """Marks a field, in `Annotated`: what it takes in words, and the function that parses it.
 
     `parse` gets a value of type `written_as`, and raises ValueError to refuse it.
     """
 
-    def __init__(self, words: str, written_as: Any, parse: Callable[[Any], object]) -> None:
-        self.words = words
-        self.written_as = written_as
-        self.parse = parse
+    words: str
+    written_as: Any
+    parse: Callable[[Any], object]
 
 
-class TableOf:
+class TableOf(msgspec.Struct, eq=False):
     """Marks a `dict` field whose keys must be among `names`."""
 
-    def __init__(self, names: tuple[str, ...]) -> None:
-        self.names = names
+    names: tuple[str, ...]
 
 
 def load_toml(path: Path, struct_type: type[S]) -> S:

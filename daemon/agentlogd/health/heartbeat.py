@@ -47,10 +47,6 @@ def read_heartbeat(path: Path) -> Heartbeat | None:
     return _HEARTBEAT.load(path)
 
 
-def write_heartbeat(heartbeat: Heartbeat) -> None:
-    _HEARTBEAT.save(heartbeat_file(heartbeat.host), heartbeat)
-
-
 def current_heartbeat(config: Config) -> Heartbeat | None:
     """Dated by the last export that succeeded; None before the first."""
     stats = enabled_stats(config)
@@ -78,7 +74,7 @@ def current_heartbeat(config: Config) -> Heartbeat | None:
 def renew_heartbeat(config: Config) -> None:
     heartbeat = current_heartbeat(config)
     if heartbeat and heartbeat != read_heartbeat(heartbeat_file(heartbeat.host)):
-        write_heartbeat(heartbeat)
+        _HEARTBEAT.save(heartbeat_file(heartbeat.host), heartbeat)
 
 
 def _health(stats: AgentStats) -> ProviderHealth:

@@ -52,7 +52,8 @@ def run(config: Config, providers: Sequence[str]) -> NoReturn:
         daemon.start()
         reason = None
         while reason is None:
-            reason = _wait_for(stop_requests, daemon.check_seconds) or daemon.check()
+            asked, _, _ = select.select([stop_requests], [], [], daemon.check_seconds)
+            reason = signal.Signals(os.read(stop_requests, 1)[0]).name if asked else daemon.check()
         daemon.stop()
         journal.info("stopped", reason=reason)
         logging.shutdown()
@@ -129,11 +130,6 @@ def _stop_requests() -> int:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As by nohup.
             signal.signal(number, lambda *_: None)
     return reading
-
-
-def _wait_for(stop_requests: int, seconds: float) -> str | None:
-    ready, _, _ = select.select([stop_requests], [], [], seconds)
-    return signal.Signals(os.read(stop_requests, 1)[0]).name if ready else None
 
 
 def _routes(config: Config, worker: Worker, collector: Collector) -> Routes:

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from logging.handlers import RotatingFileHandler
 
 from agentlogd.core import paths
@@ -50,14 +51,6 @@ def info(event: str, **fields: object) -> None:
     _write(logging.INFO, event, fields)
 
 
-def warning(event: str, **fields: object) -> None:
-    _write_rarely(logging.WARNING, event, fields)
-
-
-def error(event: str, **fields: object) -> None:
-    _write_rarely(logging.ERROR, event, fields)
-
-
 def recovered(event: str, **fields: object) -> None:
     """Say that a fault is over, if one was logged with these fields. Its return is then news."""
     wanted = {event, *fields.items()}
@@ -67,7 +60,7 @@ def recovered(event: str, **fields: object) -> None:
         info("recovered", fault=event, **fields)
 
 
-def _write_rarely(level: int, event: str, fields: dict[str, object]) -> None:
+def _write_rarely(level: int, event: str, **fields: object) -> None:
     """The same fault is logged once, again after an hour, and in the end once a day."""
     key, now = (event, *fields.items()), time.monotonic()
     silence = _silences.get(key)
@@ -81,6 +74,10 @@ def _write_rarely(level: int, event: str, fields: dict[str, object]) -> None:
     )
     _silences[key] = _Silence(now + seconds, seconds)
     _write(level, event, fields | {"repeats": silence and silence.repeats})
+
+
+warning = partial(_write_rarely, logging.WARNING)
+error = partial(_write_rarely, logging.ERROR)
 
 
 def _write(level: int, event: str, fields: dict[str, object]) -> None:

@@ -42,10 +42,13 @@ class Scheduler:
             job_defaults={"misfire_grace_time": None, "coalesce": True},
         )
         self._scheduler.add_listener(_log_error, EVENT_JOB_ERROR)
-        self._every(config.sweep_interval, "sweep", worker.request_sweep)
-        self._every(HEARTBEAT_SECONDS, "heartbeat", partial(renew_heartbeat, config))
+        every = partial(self._scheduler.add_job, trigger="interval")
+        every(worker.request_sweep, id="sweep", seconds=config.sweep_interval)
+        every(partial(renew_heartbeat, config), id="heartbeat", seconds=HEARTBEAT_SECONDS)
         soon = datetime.now(UTC) + timedelta(seconds=FIRST_RUN_SECONDS)
-        self._every(MINUTE, "extractor", collector.refresh_extractor_backlogs, next_run_time=soon)
+        every(
+            collector.refresh_extractor_backlogs, id="extractor", seconds=MINUTE, next_run_time=soon
+        )
         self._tasks = [
             ScheduledTask(name, config, self._index_has_work if name == "index" else self._is_calm)
             for name, task in TASKS.items()
@@ -53,7 +56,7 @@ class Scheduler:
         ]
         for task in self._tasks:
             seconds = min(task.interval, TASK_CHECK_SECONDS)
-            self._every(seconds, task.name, task.run_if_due, next_run_time=soon)
+            every(task.run_if_due, id=task.name, seconds=seconds, next_run_time=soon)
 
     def start(self) -> None:
         self._scheduler.start()
@@ -67,11 +70,6 @@ class Scheduler:
         """For when the clock has jumped. Set back by an hour, it would stall each job that long."""
         for job in self._scheduler.get_jobs():
             job.modify(next_run_time=datetime.now(UTC))
-
-    def _every(
-        self, seconds: float, name: str, job: Callable[[], object], **options: object
-    ) -> None:
-        self._scheduler.add_job(job, "interval", seconds=seconds, id=name, **options)
 
     def _is_calm(self) -> bool:
         return not self._worker.is_importing

@@ -9,7 +9,7 @@ import signal
 import sys
 from pkgutil import resolve_name
 
-from agentlogd.core.errors import EXIT_LOCKED, AgentlogdError, LockedError, explain
+from agentlogd.core.errors import AgentlogdError, explain
 from agentlogd.core.tasks import TASKS, failure, record_task, run_task
 
 NICENESS = 10
@@ -22,8 +22,6 @@ def main() -> int:
     name, config = pickle.load(sys.stdin.buffer)
     try:
         return run_task(name, lambda: resolve_name(str(TASKS[name].function))(config)).exit_code
-    except LockedError:
-        return EXIT_LOCKED
     except AgentlogdError as error:
         return error.exit_code
     except Exception as error:

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -77,27 +77,18 @@ def check_archive(
             "cannot read the service's environment, so the archive's remote was not checked",
             "See the result of its first sync in `agentlogd status`.",
         ) from None
-    with _environment(environment):
-        error = _remote_error(config, check_remote)
-    if error is None:
-        return
-    next_step = error.next_step
-    if _remote_error(config, check_remote) is None:
-        next_step = (
-            "This shell can, so the service lacks something of it, most often the ssh agent. Give"
-            " the remote a key of its own in ~/.ssh/config, or see docs/guides/service.md."
-        )
-    raise AgentlogdError(f"the service runs, but {error.problem}", next_step)
-
-
-def _remote_error(
-    config: Config, check_remote: Callable[[Config], object]
-) -> AgentlogdError | None:
     try:
-        check_remote(config)
+        with _environment(environment):
+            check_remote(config)
     except AgentlogdError as error:
-        return error
-    return None
+        next_step = error.next_step
+        with suppress(AgentlogdError):
+            check_remote(config)
+            next_step = (
+                "This shell can, so the service lacks something of it, most often the ssh agent."
+                " Give the remote a key of its own in ~/.ssh/config, or see docs/guides/service.md."
+            )
+        raise AgentlogdError(f"the service runs, but {error.problem}", next_step) from None
 
 
 @contextmanager

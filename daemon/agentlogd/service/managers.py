@@ -6,10 +6,10 @@ import re
 import shlex
 import sys
 import time
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess, TimeoutExpired
+from typing import Protocol
 from xml.parsers.expat import ExpatError
 
 from msgspec import Struct
@@ -35,7 +35,7 @@ class Definition:
     variables: dict[str, str]
 
 
-class Manager(ABC):
+class Manager(Protocol):
     kind: str
     # Commands for the user.
     restart_command: str
@@ -43,35 +43,27 @@ class Manager(ABC):
     # What to do when the manager refuses or is not there.
     advice: str
 
-    @abstractmethod
     def file(self) -> Path:
         """Where the service is installed, or would be."""
 
-    @abstractmethod
     def render(self, definition: Definition) -> bytes:
         """The shipped template, filled in."""
 
-    @abstractmethod
     def parse_command(self, content: bytes) -> list[str]:
         """The command in a service's file. Raises ValueError."""
 
-    @abstractmethod
     def require_session(self) -> None:
         """Raises AgentlogdError unless the user's manager can be reached."""
 
-    @abstractmethod
     def start(self) -> None:
         """Load the file, to run at every login, and start the daemon in place of the last one."""
 
-    @abstractmethod
     def has_failed(self) -> bool:
         """Whether the daemon that `start` asked for has exited."""
 
-    @abstractmethod
     def last_output(self) -> str:
         """The end of what the daemon has printed since `start`, if that can be had."""
 
-    @abstractmethod
     def remove(self) -> None:
         """Stop the daemon, and delete the file."""
 

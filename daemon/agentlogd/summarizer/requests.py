@@ -112,15 +112,6 @@ def build_prompt(
         b"BEGIN %b\n%bEND %b\n\n" % (name.encode(), b"".join(lines), name.encode())
         for name, lines in sections.items()
     )
-    return b"".join(
-        [
-            f"{opening}\n\n{instructions.strip()}\n\n{_DATA_IS_DATA}\n\n".encode(),
-            data,
-            b"Use no tools. Answer with one JSON object that fits this schema, and nothing else:\n",
-            msgspec.json.encode(msgspec.json.schema(reply_type)) + b"\n",
-        ]
-    )
-
-
-def second_try(prompt: bytes, objection: str) -> bytes:
-    return prompt + f"\nAn earlier answer was refused: {objection}.\n".encode()
+    head = f"{opening}\n\n{instructions.strip()}\n\n{_DATA_IS_DATA}\n\n".encode()
+    ask = b"Use no tools. Answer with one JSON object that fits this schema, and nothing else:\n"
+    return head + data + ask + msgspec.json.encode(msgspec.json.schema(reply_type)) + b"\n"

@@ -86,19 +86,15 @@ class _RefusedError(Exception):
     """Why a reply is no good, in words that quote nothing of it."""
 
 
-class _Job(Generic[R]):
-    def __init__(
-        self,
-        summarizer: Summarizer,
-        instructions: str,
-        reply_type: type[R],
-        objection: Callable[[R], str | None],
-    ) -> None:
-        self.summarizer = summarizer
-        self.instructions = instructions
-        self.reply_type = reply_type
-        self.objection = objection
-        self.bytes_in = self.bytes_out = self.chunks = self.requests = 0
+class _Job(Struct, Generic[R]):
+    summarizer: Summarizer
+    instructions: str
+    reply_type: type[R]
+    objection: Callable[[R], str | None]
+    bytes_in: int = 0
+    bytes_out: int = 0
+    chunks: int = 0
+    requests: int = 0
 
     def run(self, entries: Iterable[InputStep]) -> Summary[R]:
         chunks = in_chunks(self._lines(entries))
@@ -172,7 +168,7 @@ class _Job(Generic[R]):
         try:
             return accept(self._request(prompt))
         except _RefusedError as refusal:
-            prompt = requests.second_try(prompt, str(refusal))
+            prompt += f"\nAn earlier answer was refused: {refusal}.\n".encode()
         try:
             return accept(self._request(prompt))
         except _RefusedError as refusal:

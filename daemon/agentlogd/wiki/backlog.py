@@ -62,7 +62,7 @@ def note_waiting(
     manifest: WikiManifest, topics: Mapping[str, Topic | None], head: str = ""
 ) -> list[float]:
     """Since when each session has waited. A topic is None if only its key is known."""
-    before = _read_waiting()
+    before = _WAITING.load_or_empty(_waiting_file())
     now, since = time.time(), {}
     for key, topic in topics.items():
         is_waiting = key not in manifest.passed_over
@@ -87,17 +87,13 @@ def figures(since: list[float]) -> dict[str, float]:
 def _waiting_since(config: Config) -> list[float]:
     """A sync with nothing new must stay quick, so the same commit is not counted twice."""
     head = run_git(config.archive.path, "rev-parse", "HEAD").stdout.decode().strip()
-    if (known := _read_waiting()).head == head:
+    if (known := _WAITING.load_or_empty(_waiting_file())).head == head:
         return list(known.since.values())
     manifest, hosts = read_manifest(config.archive.path / "wiki"), archived_hosts(config)
     if not config.index.enabled:
         return note_waiting(manifest, dict.fromkeys(hosts), head)
     with open_history(config) as history:
         return note_waiting(manifest, find_topics(config, history, hosts), head)
-
-
-def _read_waiting() -> _Waiting:
-    return _WAITING.load_or_empty(_waiting_file())
 
 
 def _waiting_file() -> Path:

@@ -81,7 +81,9 @@ def ingest(config: Config, options: IngestOptions) -> Ingestion:
             run.summarise(summarizer)
         with archive.editing_wiki(config, WAIT_SECONDS) as wiki:
             run.write_pages()
-            run.report.committed = wiki.publish(run.commit_message())
+            sessions = format_count(run.report.added + run.report.updated, "session")
+            message = f"Ingest {sessions} into the wiki\n\nArchive-Head: {run.report.archive_head}"
+            run.report.committed = wiki.publish(message)
         return run.conclude(has_summarizer=summarizer is not None)
 
 
@@ -152,13 +154,6 @@ class _Run:
             write_page(self._wiki, page, blocks)
             pages.add(page)
         remove_pages(self._wiki, on_disk - pages)
-
-    def commit_message(self) -> str:
-        report = self.report
-        return (
-            f"Ingest {format_count(report.added + report.updated, 'session')} into the wiki\n\n"
-            f"Archive-Head: {report.archive_head}"
-        )
 
     def conclude(self, *, has_summarizer: bool) -> Ingestion:
         report, result = self.report, self.report.result

@@ -12,7 +12,7 @@ from agentlogd.cli.output import format_table, print_json, print_text, say, warn
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
-from agentlogd.service.installation import current_definition, throwaway_part
+from agentlogd.service import installation
 from agentlogd.service.managers import MANAGERS, NATIVE_KIND, service_state
 
 INSTALL_FOR_GOOD = (
@@ -45,11 +45,9 @@ def install(kind: str, force: bool, as_json: bool) -> None:
 
     Run it again after changing the config, PATH or an agent's variable.
     """
-    from agentlogd.service import installation
-
     manager, overrides, before = MANAGERS[kind], given_overrides(), service_state()
-    config, definition = overrides.load(), current_definition(overrides)
-    if (part := throwaway_part(definition)) and not force:
+    config, definition = overrides.load(), installation.current_definition(overrides)
+    if (part := installation.throwaway_part(definition)) and not force:
         raise UsageError(f"{part} is in a throwaway environment", INSTALL_FOR_GOOD)
     if not shutil.which("git", path=definition.variables["PATH"]):
         warn("git was not found; the archive needs it. Install it, then run this again.")
@@ -77,8 +75,6 @@ def install(kind: str, force: bool, as_json: bool) -> None:
 @options.json_option
 def uninstall(kind: str, as_json: bool) -> None:
     """Stop and remove the service. All data is kept."""
-    from agentlogd.service import installation
-
     overrides = overrides_in_force()
     try:
         config = overrides.load()
@@ -102,7 +98,7 @@ def uninstall(kind: str, as_json: bool) -> None:
 @options.output_option
 def print_file(kind: str) -> None:
     """Print the unit or plist that install would write."""
-    definition = current_definition(given_overrides())
+    definition = installation.current_definition(given_overrides())
     sys.stdout.buffer.write(MANAGERS[kind].render(definition))
-    if part := throwaway_part(definition):
+    if part := installation.throwaway_part(definition):
         warn(f"{part} is in a throwaway environment. {INSTALL_FOR_GOOD}")

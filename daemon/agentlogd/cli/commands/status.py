@@ -46,7 +46,8 @@ def command(as_json: bool) -> None:
     else:
         parts = [_daemon(status), _agents(status), _tasks(status)]
         parts += [_listed(("Worth doing", "bold yellow"), notes)] if notes else []
-        parts.append(_verdict(status, concerns))
+        title = ("Needs attention", "bold red") if concerns else (f"{all_clear(status)}.", "green")
+        parts.append(_listed(title, concerns))
         print_paragraphs([line for part in parts for line in (Paragraph(), *part)][1:])
     click.get_current_context().exit(EXIT_FAILED if concerns else 0)
 
@@ -98,11 +99,6 @@ def _tasks(status: Status) -> Iterator[Paragraph]:
         yield Paragraph([(f"{name:<9}", ""), (task.state, style), (when, "")])
         if advice := ". ".join(filter(None, (task.problem, task.next_step))):
             yield Paragraph([(one_line(advice), "")], indent=9)
-
-
-def _verdict(status: Status, concerns: list[Concern]) -> Iterator[Paragraph]:
-    title = ("Needs attention", "bold red") if concerns else (f"{all_clear(status)}.", "green")
-    return _listed(title, concerns)
 
 
 def _listed(title: Span, concerns: list[Concern]) -> Iterator[Paragraph]:
