@@ -56,7 +56,8 @@ def explain(error: Exception, path: object = None) -> AgentlogdError:
     elif error.errno in (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENXIO):
         next_step = "Move away what is in its place, or choose another path."
     else:
-        next_step = "Check the path and its file system, then try again."
+        usual = "Check the path and its file system, then try again."
+        next_step = getattr(error, "next_step", usual)
     path = error.filename or path
     problem = error.strerror or str(error)
     return AgentlogdError(f"cannot use {path}: {problem}" if path else problem, next_step)

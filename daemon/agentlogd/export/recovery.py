@@ -117,11 +117,11 @@ class Recovery:
             yield from read_lines(path, offset, strict=True)
         except FileNotFoundError:
             pass
-        except DamagedGzipError:
-            if not path.with_suffix("").exists():  # Or else gzip may still be at work.
-                problem = "its compressed data is damaged, so calls past that are exported again"
-                next_step = "Append what `zcat` reads of it to the plain day file, then delete it."
-                self._notify("damaged_day", path, problem, next_step)
+        except DamagedGzipError as error:
+            # With a plain file beside it, gzip may still be at work.
+            if not (error.is_cut_short and path.with_suffix("").exists()):
+                problem = f"{error.strerror}, so calls past that are exported again"
+                self._notify("damaged_day", path, problem, error.next_step)
 
     def _adopt_records(self, day: str, records: dict[bytes, RawRecord]) -> None:
         self.tick()

@@ -6,7 +6,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentlogd.history.writer import IndexWriter, Row, short_key, stored_origin
-from agentlogd.log.files import DamagedGzipError
 from agentlogd.log.reader import LogCursor, LogReader
 from agentlogd.log.record import CallRecord, Record, UsageRecord
 from agentlogd.privacy.verdict import Privacy
@@ -55,8 +54,7 @@ class LogIndexer:
         self._checkpoints.save(self._folder, cursor.to_json().encode(), 0, final=True)
 
     def _cannot_read(self, error: OSError) -> None:
-        if not isinstance(error, DamagedGzipError):
-            self._writer.cannot_read(str(error.filename), error.strerror or str(error))
+        self._writer.cannot_read(str(error.filename), error.strerror or str(error))
 
     def _add(self, records: list[Record]) -> None:
         calls: list[Row] = []

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,12 +24,23 @@ FileKind = Literal["session", "usage"]
 
 BLOCK_BYTES = 1 << 20
 GZIP_MAGIC = b"\x1f\x8b"
+# What a `.gz` may expand to. A real day shrinks 10 to 30 times, and the random id alone takes 16
+# bytes of each line, so only a file that was made to exhaust its reader comes near these.
+MAX_GZIP_LINE_BYTES = 8 << 20
+MAX_GZIP_RATIO = 100
+GZIP_BYTES_AT_ANY_RATIO = 32 << 20
+GZIP_LINES_AT_ANY_RATIO = 250_000
 # The older scripts did not always put a date in the name.
 DAY_FILE = re.compile(r"((session|usage)_[^./]+)\.jsonl(?:\.gz)?")
 
 
 class DamagedGzipError(OSError):
+    next_step = "Append what `zcat` reads of it to the plain day file, then delete it."
     is_cut_short = False  # As a file is while gzip writes it.
+
+
+class OversizedGzipError(DamagedGzipError):
+    next_step = "Move it away or, if it is really yours, unpack it with `gunzip`."
 
 
 def day_file_names(folder: Path) -> list[str]:
@@ -58,10 +69,12 @@ def read_blocks(file: io.BufferedReader) -> Iterator[bytes]:
 
     The very last line lacks its newline while it is being written.
     """
-    source = gzip.GzipFile(fileobj=file) if file.name.endswith(".gz") else file
+    pieces = (
+        _unpacked(file) if file.name.endswith(".gz") else iter(partial(file.read, BLOCK_BYTES), b"")
+    )
     waiting = bytearray()
     try:
-        while data := source.read1(BLOCK_BYTES):
+        for data in pieces:
             waiting += data
             if len(waiting) >= BLOCK_BYTES and (end := waiting.rfind(b"\n", -len(data)) + 1):
                 yield bytes(memoryview(waiting)[:end])
@@ -74,6 +87,22 @@ def read_blocks(file: io.BufferedReader) -> Iterator[bytes]:
         raise damage from error
     if waiting:
         yield bytes(waiting)
+
+
+def _unpacked(file: io.BufferedReader) -> Iterator[bytes]:
+    source = gzip.GzipFile(fileobj=file)
+    size = lines = line_size = 0
+    while data := source.read1(BLOCK_BYTES):
+        size, lines = size + len(data), lines + data.count(b"\n")
+        end = data.rfind(b"\n") + 1
+        line_size = len(data) - end if end else line_size + len(data)
+        if line_size > MAX_GZIP_LINE_BYTES:
+            problem = f"it expands to a line of more than {MAX_GZIP_LINE_BYTES >> 20} MiB"
+            raise OversizedGzipError(0, problem, file.name)
+        too_long = size > max(GZIP_BYTES_AT_ANY_RATIO, MAX_GZIP_RATIO * file.tell())
+        if too_long or lines > max(GZIP_LINES_AT_ANY_RATIO, file.tell()):
+            raise OversizedGzipError(0, "it expands to far more than a day of its size", file.name)
+        yield data
 
 
 def read_part(path: Path, start: int, end: int) -> Iterator[bytes]:
@@ -157,7 +186,11 @@ def read_records(paths: Iterable[Path]) -> Iterator[RawRecord]:
 def rewrite_file(path: Path, revise: Callable[[bytes], bytes]) -> None:
     """Swap in a file with every line passed through `revise`, which returns b"" to drop one."""
     compressed = path.suffix == ".gz"
-    with replacing(path) as raw, gzip.open(raw, "wb") if compressed else nullcontext(raw) as new:
+    # Swapping out a link would leave the old lines where it led.
+    with (
+        replacing(path.resolve()) as raw,
+        gzip.open(raw, "wb") if compressed else nullcontext(raw) as new,
+    ):
         # This must fail on a damaged file, or it would drop the rest.
         for line in read_lines(path, strict=True):
             new.write(revise(line))

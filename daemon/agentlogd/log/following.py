@@ -41,7 +41,14 @@ class Follower:
     They are whole lines as dictionaries, since `tail --json` must lose no key.
     """
 
-    def __init__(self, output: Path, providers: Sequence[str]) -> None:
+    def __init__(
+        self,
+        output: Path,
+        providers: Sequence[str],
+        on_damage: Callable[[OSError], object] = lambda error: None,
+    ) -> None:
+        self._on_damage = on_damage
+        self._damaged: set[str] = set()
         self._output, self._providers = output, providers
         days = logged_days(output, providers, "session")
         self._ends: dict[Path, int] = {}
@@ -84,14 +91,27 @@ class Follower:
         if stamps == self._stamps and time.monotonic() < self._read_at + THOROUGH_SECONDS:
             return
         self._stamps, self._read_at = stamps, time.monotonic()
-        reader = LogReader(self._output, self._cursor, self._providers, "session", _unless_damaged)
+        reader = LogReader(
+            self._output, self._cursor, self._providers, "session", self._note_damage
+        )
         for _, batches in groupby(reader, lambda batch: batch.day):
             yield from self._new_calls(batches)
 
     def _old_calls(self, path: Path) -> Iterator[RawRecord]:
-        with suppress(FileNotFoundError, DamagedGzipError):
+        try:
             for block in read_part(path, 0, self._ends[path]):
                 yield from _calls_in(block, path)
+        except FileNotFoundError:
+            pass
+        except DamagedGzipError as error:
+            self._note_damage(error)
+
+    def _note_damage(self, error: OSError) -> None:
+        if not isinstance(error, DamagedGzipError):
+            raise error
+        if error.filename not in self._damaged:
+            self._damaged.add(error.filename)
+            self._on_damage(error)
 
     def _new_calls(self, batches: Iterable[LogBatch]) -> Iterator[RawRecord]:
         """Of one day. If the last line that was seen is gone, it goes on from the end."""
@@ -117,11 +137,6 @@ def _calls_in(block: bytes, path: Path) -> Iterator[RawRecord]:
         if call := parse_line(line, path):
             call.setdefault("provider", path.parent.name)  # The older scripts left it out.
             yield call
-
-
-def _unless_damaged(error: OSError) -> None:
-    if not isinstance(error, DamagedGzipError):
-        raise error
 
 
 def _is_late(path: Path) -> bool:

@@ -18,6 +18,7 @@ from agentlogd.cli.options import overrides_in_force
 from agentlogd.cli.output import warn
 from agentlogd.cli.styled import local_time, on_terminal
 from agentlogd.core import paths, projects
+from agentlogd.core.errors import explain
 from agentlogd.core.text import one_line
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.following import Follower
@@ -63,7 +64,11 @@ def command(
     output = overrides_in_force().load().output
     wanted, show = _call_filter(repo, failed), _as_json if as_json else _as_line
     try:
-        follower = Follower(output, [*dict.fromkeys(providers or PROVIDERS)])
+        follower = Follower(
+            output,
+            [*dict.fromkeys(providers or PROVIDERS)],
+            lambda error: warn(str(explain(error))),
+        )
         if not no_follow:
             _warn_if_no_daemon(output)
         recent = follower.last(lines, wanted)

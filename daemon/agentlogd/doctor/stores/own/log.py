@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -15,7 +16,7 @@ from agentlogd.doctor.findings import Area, Fix, StoreReport, after_backup, shel
 from agentlogd.doctor.processes import lock_holders
 from agentlogd.export import cache
 from agentlogd.export.cache import Tables
-from agentlogd.export.day_files import DayFiles, FileState
+from agentlogd.export.day_files import DamagedGzipError, DayFiles, FileState
 from agentlogd.log.files import day_of, is_blank, parse_line, read_lines
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.record import record_id
@@ -149,7 +150,7 @@ class _Comparison:
     def _read_ids(self, path: Path) -> list[bytes]:
         ids: Counter[bytes] = Counter()
         damaged = []
-        for number, line in enumerate(read_lines(path), 1):
+        for number, line in enumerate(self._lines(path), 1):
             record = parse_line(line, path)
             if record and (identity := record_id(record)):
                 ids[identity] += 1
@@ -162,6 +163,14 @@ class _Comparison:
         )
         self.report.flag(LOG_RECORDS_REPEATED, path, repeated, commands=self._redo(path))
         return list(ids)
+
+    def _lines(self, path: Path) -> Iterator[bytes]:
+        try:
+            yield from read_lines(path, strict=True)
+        except FileNotFoundError:
+            pass
+        except DamagedGzipError as error:
+            self.report.flag(LOG_LINES_DAMAGED, path, 1, f"{error.strerror}. {error.next_step}")
 
     def _check_ids_are_cached(self, ids: list[bytes]) -> None:
         """A call that the cache does not know would be written again."""
