@@ -52,6 +52,18 @@ def test_forgetting_the_host_clears_the_latest_commit_even_of_deleted_sessions(f
     assert "hush" not in fleet.tip_text()
 
 
+def test_a_file_that_names_no_project_leaves_with_the_project_that_it_lies_among(fleet, laptop):
+    for project in ("hush", "public"):
+        session = laptop.work("ls", "claude", cwd=f"/work/{project}")
+        write(session.path.with_stem("nothing-said"), f'{{"type":"x","note":"{project} note"}}\n')
+    laptop.sync()
+    assert "hush note" in fleet.tip_text()
+    laptop.run("forget", "--project", "/work/hush", "--yes")
+    laptop.sync()
+
+    assert "hush" not in fleet.tip_text() and "public note" in fleet.tip_text()
+
+
 def forget_while_waiting(fleet, host):
     """Leave a forgotten session, and another, in a commit that could not be pushed."""
     session = host.work("echo hush")

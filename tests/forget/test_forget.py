@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from agentlogd.core.locks import locked
+from agentlogd.forget import Secret
 from agentlogd.health.stats import read_stats
 from agentlogd_exporters import PROVIDERS
 from tests.history.asking import catch_up, chat, found, sessions, traces, usage
@@ -268,3 +269,140 @@ def test_a_forgotten_host_stays_forgotten_under_a_new_name(home):
     home.configure("host = 'renamed'")
     home.run("--once", "--all")
     assert home.records() == [] and home.json("search", "zeppelin") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("A=[REDACTED:secret]&plum tree42 b", "A=[REDACTED:secret]# b"),
+        ("a Xy7&plum[REDACTED:custom] b", "a #[REDACTED:custom] b"),
+        ("[REDACTED:a]plum t[REDACTED:b]ee42", "[REDACTED:a]#[REDACTED:b]#"),
+        ("a Xy7&p\n…\nee42 b", "a #\n…\n# b"),
+        ("ask about Xy7&plum t…", "ask about #…"),
+        ("x" * 140 + "Xy7&plum t", "x" * 140 + "#"),
+        ("x" * 500 + "Xy7&", "x" * 500 + "#"),
+        ("x" * 140 + "Xy7&", None),
+        ("a plum tree42, Xy7&plum and [REDACTED:secret] b", None),
+    ],
+    ids=lambda value: ascii(value)[-24:],
+)
+def test_a_part_of_a_secret_goes_where_it_touches_a_cut(text, left):
+    secret = Secret("Xy7&plum tree42")
+    clean = secret.redact(text)
+    assert clean.replace("[REDACTED:forgotten]", "#") == (left or text)
+    assert secret.redact(clean) == clean
+
+
+def test_the_rest_of_a_half_redacted_secret_goes_and_is_known_in_later_copies(home):
+    home.configure("redact_patterns = ['Xy7']")
+    agent = home.agent("claude")
+    session = chat(agent, "use Xy7&plumtree42otter", commands=["login Xy7&plumtree42otter"])
+    catch_up()
+    agent.delete(session)
+    [path] = home.output.glob("claude/session_*")
+    copy = path.read_bytes()
+    assert b"plumtree" in copy
+    home.run("forget", "--secret", "--yes", stdin="Xy7&plumtree42otter")
+    assert_gone_for_good(home, "plumtree")
+    path.write_bytes(copy)
+    catch_up()
+    assert found("plumtree42otter") == []
+
+
+def forget_concerns(home):
+    concerns = home.json("status", code=None)["concerns"]
+    return [concern for concern in concerns if "agentlogd forget" in concern["problem"]]
+
+
+def cut_gzip(home, day):
+    day.with_suffix(".jsonl.gz").write_bytes(gzip.compress(day.read_bytes())[:-6])
+    day.unlink()
+    return day.with_suffix(".jsonl.gz")
+
+
+def newer_record(home, day):
+    day.write_bytes(b'{"v": 99}\n' + day.read_bytes())
+    return day
+
+
+def link_to_nowhere(home, day):
+    day.unlink()
+    day.symlink_to(home.path / "unmounted")
+    return day
+
+
+def damaged_index(home, day):
+    (home.data / "history.db").write_bytes(SECRET.encode() * 999)
+    return home.data / "history.db"
+
+
+@pytest.mark.parametrize("damage", [cut_gzip, newer_record, link_to_nowhere, damaged_index])
+def test_it_goes_on_past_damage_and_stands_in_status_until_it_is_done(home, damage):
+    for provider in ("claude", "pi"):
+        chat(home.agent(provider), f"use {SECRET}", commands=[f"echo {SECRET}"])
+    catch_up()
+    damaged = damage(home, *home.output.glob("claude/session_*"))
+    done = home.run("forget", "--secret", "--yes", stdin=SECRET, code=1)
+    assert "Done" not in done.stdout and damaged.name in done.stdout
+    assert {name for name, _ in traces(home.data, SECRET)} <= {damaged.name}
+    [concern] = forget_concerns(home)
+    assert "--secret" in concern["problem"] and damaged.name in concern["details"][0]
+    damaged.unlink()
+    home.run("forget", "--secret", "--yes", stdin="another secret")
+    assert len(forget_concerns(home)) == 1
+    assert "Done" in home.run("forget", "--secret", "--yes", stdin=SECRET).stdout
+    assert forget_concerns(home) == []
+
+
+def test_a_day_that_is_a_link_is_cleaned_where_it_lies(home):
+    chat(home.agent("claude"), "go", commands=[f"echo {SECRET}"])
+    catch_up()
+    [day] = home.output.glob("claude/session_*")
+    day.symlink_to(moved := day.rename(home.path / "on another disk"))
+    home.run("forget", "--secret", "--yes", stdin=SECRET)
+    assert day.is_symlink() and "echo [REDACTED:forgotten]" in moved.read_text()
+
+
+def test_a_link_out_of_a_repository_is_reported_and_not_followed(home):
+    (victim := home.path / "notes").write_text(SECRET)
+    (folder := home.path / "app/logs/orchestrator/pi").mkdir(parents=True)
+    (folder / "session_20250301.jsonl").symlink_to(victim)
+    chat(home.agent("claude"), "go", commands=[f"echo {SECRET}"])
+    catch_up()
+    home.configure(f'[[repos]]\npath = "{home.path}/app"')
+    assert "leads out" in home.run("forget", "--secret", "--yes", stdin=SECRET, code=1).stdout
+    home.run("forget", "--secret", "--yes", "--output", folder.parent, stdin=SECRET, code=1)
+    assert victim.read_text() == SECRET and not traces(home.data, SECRET)
+
+
+def test_a_projects_usage_goes_though_no_call_and_no_index_names_its_folder(home):
+    home.configure("index.enabled = false")
+    agent = home.agent("claude")
+    chat(agent, "quokka", cwd="/work/bigclient/api")
+    deleted = chat(agent, "wombat", cwd="/work/bigclient")
+    namesake = chat(agent, "walrus", cwd="/other/bigclient")
+    home.run("--once", "--settle-after", "0")
+    assert len({record["session_id"] for record in home.records("usage")}) == 3
+    agent.delete(deleted)
+    home.run("forget", "--project", "/work/bigclient", "--yes")
+    assert {record["session_id"] for record in home.records("usage")} == {namesake.id}
+
+
+def test_a_session_dated_in_the_future_goes_with_its_host_and_takes_no_later_work(home):
+    home.configure('host = "laptop"')
+    agent = home.agent("claude")
+    agent.now = agent.now.replace(year=2200)
+    gone = chat(agent, "quokka", commands=["feed numbat"])
+    home.run("forget", "--host", "laptop", "--yes")
+    agent.now = agent.now.replace(year=2100)
+    chat(agent, "walrus", commands=["ls"])
+    assert_gone_for_good(home, "quokka", "numbat", gone.id)
+    assert home.commands() == ["ls"]
+
+
+@pytest.mark.parametrize("words", [["--secret"], ["--project", "."]])
+def test_nothing_matched_is_not_done(home, words):
+    chat(home.agent("pi"), "walrus", commands=["ls"])
+    catch_up()
+    said = home.run("forget", *words, "--yes", stdin=SECRET).stdout
+    assert "Nothing matched" in said and "Done" not in said

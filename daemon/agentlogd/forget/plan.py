@@ -2,28 +2,32 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentlogd.core import projects
 from agentlogd.core.config import Config
-from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.errors import AgentlogdError, explain
 from agentlogd.core.host_identity import host_name, own_names
-from agentlogd.core.storage import refuse_link_out
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_time
-from agentlogd.export.held import load_waitlist
+from agentlogd.export.held import load_waitlist, waitlist_file
 from agentlogd.forget.secret import Secret
-from agentlogd.history import match_session_id, open_history
-from agentlogd.log.files import day_files, read_records
+from agentlogd.history import index_file, match_session_id, open_history
+from agentlogd.log.files import DAY_FILE, day_files, parse_line, read_lines
 from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.log.record import CallRecord, RawRecord, from_raw, to_raw
-from agentlogd.privacy.forgotten import Forgotten, forgotten_for_editing, unfinished_marker
+from agentlogd.privacy.forgotten import Forgotten, forgotten_for_editing, load_unfinished
 from agentlogd.privacy.verdict import Privacy
 from agentlogd.sources.listing import list_sources
+from agentlogd.sources.slices import Slice, read_source
 from agentlogd_exporters import PROVIDERS, load_agent
-from agentlogd_exporters.events import Origin
+from agentlogd_exporters.agent import Request
+from agentlogd_exporters.discovery import Source
+from agentlogd_exporters.events import Event, Kind, Origin, Usage
 from agentlogd_exporters.values import text
 
 # Beyond this many sessions, the agent's root says more than a list of files.
@@ -39,6 +43,10 @@ class Target:
     host: str | None = None
     secret: Secret | None = None
 
+    @property
+    def option(self) -> str:
+        return next(name for name, value in vars(self).items() if value)
+
 
 @dataclass(eq=False)
 class StoredSession:
@@ -49,13 +57,17 @@ class StoredSession:
     last_ts: str = ""
     title: str = ""
     origins: set[Origin] = field(default_factory=set)
-    # The older scripts' lines name a project, and not its folder.
-    old_project_names: set[str] = field(default_factory=set)
+    # Usage records and the older scripts' lines name a project, and not its folder.
+    project_names: set[str] = field(default_factory=set)
     native_files: set[str] = field(default_factory=set)
     calls: int = 0
     usage_records: int = 0
     counted_in: Path | None = None  # A repository's log repeats the records of the main one.
     holds_secret: bool = False
+
+    @property
+    def has_folder(self) -> bool:
+        return any(origin.cwd for origin in self.origins)
 
     def saw(self, ts: str) -> None:
         if ts:
@@ -78,6 +90,17 @@ class Plan:
     # All records under these names go, whatever their time.
     hosts: set[str] = field(default_factory=set)
     leftovers: list[Leftover] = field(default_factory=list)
+    # What could not be read or cleaned. While there is any, the work is unfinished.
+    failures: dict[Path, AgentlogdError] = field(default_factory=dict)
+    matched: bool = False  # Whether anything of the target is stored, or an earlier run left any.
+
+    @contextmanager
+    def attempt(self, path: Path) -> Iterator[None]:
+        """A failure at one place must not keep the others from being cleaned."""
+        try:
+            yield
+        except (OSError, AgentlogdError) as error:
+            self.failures.setdefault(path, explain(error, path))
 
     @property
     def calls(self) -> int:
@@ -90,11 +113,14 @@ class Plan:
 
 def make_plan(config: Config, target: Target) -> Plan:
     """Raises AgentlogdError for what looks like a slip of the finger."""
-    plan = Plan(_log_folders(config), forgotten_for_editing())
-    stored = _stored_sessions(config, host_name(config), target.secret)
+    plan = Plan([], forgotten_for_editing())
+    _add_logs(plan, config)
+    stored = _stored_sessions(plan, config, target.secret)
+    if target.project or target.session:
+        _add_origins_from_sources(config, stored)
     if target.secret:
         plan.sessions = [session for session in stored if session.holds_secret]
-        for form in target.secret.forms:
+        for form in (*target.secret.forms, *target.secret.parts_found):
             plan.forgotten.add_secret(form)
     elif target.host:
         _add_host(plan, target.host, stored, config)
@@ -102,6 +128,7 @@ def make_plan(config: Config, target: Target) -> Plan:
         _add_project(plan, target.project, stored)
     elif target.session:
         _add_session(plan, target.session, stored)
+    plan.matched = bool(plan.sessions)
     plan.leftovers = _find_leftovers(config, plan.sessions, plan.logs, target.secret)
     return plan
 
@@ -109,8 +136,11 @@ def make_plan(config: Config, target: Target) -> Plan:
 def _add_session(plan: Plan, prefix: str, stored: list[StoredSession]) -> None:
     session_id, names = prefix, [session.session_id for session in stored]
     if not plan.forgotten.has_session(prefix):
-        if unfinished_marker().exists() and not any(name.startswith(prefix) for name in names):
-            return  # Its rows are gone, but perhaps not yet their traces.
+        if not any(name.startswith(prefix) for name in names):
+            if plan.failures:
+                raise next(iter(plan.failures.values()))  # It may be in there.
+            if any(run.option in ("session", "") for run in load_unfinished()):
+                return  # Its rows are gone, but perhaps not yet their traces.
         session_id = match_session_id(prefix, names)
     _add_with_descendants(plan, {session_id}, stored)
 
@@ -130,9 +160,9 @@ def _add_project(plan: Plan, project: Path, stored: list[StoredSession]) -> None
         session.session_id
         for session in stored
         if any(map(is_inside, session.origins))
-        or (project.name in session.old_project_names and not any(o.cwd for o in session.origins))
+        or (project.name in session.project_names and not session.has_folder)
     }
-    if not (session_ids or was_forgotten or project.exists()):
+    if not (session_ids or was_forgotten or project.exists() or plan.failures):
         raise AgentlogdError(
             f"no session was in {project}, and there is no such folder",
             "Give the project's path; `agentlogd sessions --json` has it as cwd.",
@@ -140,20 +170,46 @@ def _add_project(plan: Plan, project: Path, stored: list[StoredSession]) -> None
     _add_with_descendants(plan, session_ids - {""}, stored)
 
 
+def _add_origins_from_sources(config: Config, stored: list[StoredSession]) -> None:
+    """For a session of which only usage is stored, only the source knows the folder and parent."""
+    unplaced = [each for each in stored if each.usage_records and not each.has_folder]
+    for agent in map(load_agent, {session.provider for session in unplaced}):
+        origins: dict[str, set[Origin]] = defaultdict(set)
+        for source in list_sources(agent, config.roots(agent)).sources:
+            for result in read_source(_OriginFinder(agent.name), source):
+                for origin in result.found if isinstance(result, Slice) else ():
+                    origins[origin.session_id].add(origin)
+        for session in unplaced:
+            session.origins |= origins[session.session_id]
+
+
+@dataclass
+class _OriginFinder:
+    provider: str
+
+    def request(self) -> Request:
+        return Request(Kind.USAGE)
+
+    def digest(self, source: Source, events: list[Event]) -> set[Origin]:
+        return {event.origin for event in events if isinstance(event, Usage)}
+
+
 def _add_host(plan: Plan, host: str, stored: list[StoredSession], config: Config) -> None:
     this_host = host_name(config)
     plan.hosts = own_names(config) if host == this_host else {host}
     plan.sessions = [session for session in stored if session.host in plan.hosts]
-    if not (plan.sessions or host == this_host or plan.forgotten.host_until(host)):
+    if not (plan.sessions or host == this_host or plan.forgotten.host_until(host) or plan.failures):
         known = ", ".join(sorted({this_host, *(session.host for session in stored)}))
         problem = f"nothing is stored of the host {one_line(host)!r}"
         raise AgentlogdError(problem, f"The known hosts are: {known}.")
-    until = max([format_time(time.time()), *(session.last_ts for session in plan.sessions)])
+    now = format_time(time.time())
     for name in plan.hosts:
-        plan.forgotten.add_host(name, until)
-    # If it is a former name of this machine, a later pass would bring these back under the new.
+        plan.forgotten.add_host(name, now)
     for session in plan.sessions:
-        if host != this_host and session.session_id and session.native_files:
+        # The time does not cover a session that is dated in the future. And if this is a former
+        # name of this machine, a later pass would bring its sessions back under the new.
+        may_return = session.last_ts > now or (host != this_host and session.native_files)
+        if may_return and session.session_id:
             plan.forgotten.add_session(session.session_id)
 
 
@@ -171,35 +227,42 @@ def _add_with_descendants(plan: Plan, session_ids: set[str], stored: list[Stored
     plan.sessions = [session for session in stored if session.session_id in session_ids]
 
 
-def _log_folders(config: Config) -> list[Path]:
+def _add_logs(plan: Plan, config: Config) -> None:
     """The configured output, and the logs of `[[repos]]` that exist."""
-    folders = {os.path.realpath(config.output): config.output}
-    for repo in config.repos:
-        if (folder := repo.path / REPOSITORY_LOGS).is_dir():
-            for provider in PROVIDERS:
-                refuse_link_out(repo.path, folder / provider)
-            folders.setdefault(os.path.realpath(folder), folder)
-    return list(folders.values())
+    _refuse_links_out(config.output)
+    plan.logs.append(config.output)
+    for folder in (repo.path / REPOSITORY_LOGS for repo in config.repos):
+        with plan.attempt(folder):
+            if folder.is_dir() and folder.resolve() not in map(Path.resolve, plan.logs):
+                _refuse_links_out(folder)
+                plan.logs.append(folder)
+
+
+def _refuse_links_out(log: Path) -> None:
+    """Links are followed, but not those that may have come with a clone."""
+    if log.match(REPOSITORY_LOGS) and log.exists():
+        LogFolder(log).prepare_in_repository(log.parent.parent)
 
 
 def host_of(record: RawRecord, this_host: str) -> str:
     return text(record.get("host")) or this_host
 
 
-def _stored_sessions(config: Config, this_host: str, secret: Secret | None) -> list[StoredSession]:
+def _stored_sessions(plan: Plan, config: Config, secret: Secret | None) -> list[StoredSession]:
     """With a secret, only the records that hold it are counted."""
     found: dict[tuple[str, str, str], StoredSession] = {}
+    this_host = host_name(config)
 
     def stored(provider: str, session_id: str, host: str) -> StoredSession:
         if (key := (provider, session_id, host)) not in found:
             found[key] = StoredSession(*key)
         return found[key]
 
-    for folder in _log_folders(config):
-        for provider, record in _records(folder):
+    for folder in plan.logs:
+        for provider, record in _records(plan, folder):
             session_id = text(record.get("session_id")) or ""
             _note(stored(provider, session_id, host_of(record, this_host)), record, secret, folder)
-    with open_history(config) as history:
+    with plan.attempt(index_file()), open_history(config) as history:
         for session, origin in history.inventory():
             entry = stored(session.provider, session.session_id, session.host)
             entry.origins.add(origin)
@@ -213,20 +276,31 @@ def _stored_sessions(config: Config, this_host: str, secret: Secret | None) -> l
     return sorted(found.values(), key=lambda session: session.ts)
 
 
-def _records(folder: Path) -> Iterator[tuple[str, RawRecord]]:
+def _records(plan: Plan, folder: Path) -> Iterator[tuple[str, RawRecord]]:
     for provider in PROVIDERS:
-        for record in read_records(day_files(folder, provider)):
-            yield provider, record
-        for held in load_waitlist(LogFolder(folder), provider).held.values():
-            yield provider, to_raw(held.settled())
+        with plan.attempt(folder / provider):
+            for path in _days_and_broken_links(folder, provider):
+                with plan.attempt(path):
+                    records = (parse_line(line, path) for line in read_lines(path, strict=True))
+                    yield from ((provider, record) for record in records if record)
+        with plan.attempt(waitlist_file(LogFolder(folder), provider)):
+            for held in load_waitlist(LogFolder(folder), provider).held.values():
+                yield provider, to_raw(held.settled())
+
+
+def _days_and_broken_links(folder: Path, provider: str) -> list[Path]:
+    """Such a link may lead to a disk that is not mounted."""
+    named = (path for path in (folder / provider).glob("*") if DAY_FILE.fullmatch(path.name))
+    links = filter(Path.is_symlink, (folder / provider, *named))
+    return [*day_files(folder, provider), *(link for link in links if not link.exists())]
 
 
 def _note(session: StoredSession, record: RawRecord, secret: Secret | None, folder: Path) -> None:
     typed = from_raw(record)
     session.origins.add(typed.origin)
     session.saw(text(record.get("ts")) or "")
-    if "id" not in record and (name := text(record.get("project"))):
-        session.old_project_names.add(name)
+    if not (typed.id and isinstance(typed, CallRecord)):
+        session.project_names |= {*filter(None, (typed.project, typed.repo))}
     if path := text(record.get("native_session_file")):
         session.native_files.add(path)
     if secret:
@@ -260,6 +334,7 @@ def _find_leftovers(
         found.append(Leftover("the audit's reports, which quote commands.", repositories, [step]))
     if config.archive.remote or config.archive.path.exists():
         steps = [
+            "The next `agentlogd archive sync` cleans only this host's files in the latest commit.",
             "Remove it, wiki included, with `git filter-repo` in a new clone; force-push.",
             "Then on each host: delete the clone, and run this command and `archive init`.",
         ]

@@ -4,18 +4,28 @@ What is forgotten is saved first. From then on no pass stores it again and no qu
 forgotten session, and every later step can be repeated, so a second run finishes one cut short.
 """
 
-from collections.abc import Callable
+import time
 from pathlib import Path
 
 from agentlogd.core.config import Config
 from agentlogd.core.host_identity import host_name
-from agentlogd.core.storage import write_file
-from agentlogd.export.forgetting import Reviser, editing_log
+from agentlogd.core.locks import locked
+from agentlogd.core.units import format_time
+from agentlogd.export.forgetting import revise_log
 from agentlogd.forget.plan import Plan, Target, host_of, make_plan
 from agentlogd.history import erasing, index_file
 from agentlogd.log.files import day_files, parse_line, read_lines, rewrite_file
+from agentlogd.log.folder import PASS_WAIT_SECONDS, LogFolder
+from agentlogd.log.old_lines import is_old_line
 from agentlogd.log.record import RawRecord, origin_of, record_id
-from agentlogd.privacy.forgotten import add_forgotten_ids, save_forgotten, unfinished_marker
+from agentlogd.privacy.forgotten import (
+    UnfinishedForget,
+    add_forgotten_ids,
+    load_unfinished,
+    save_forgotten,
+    save_unfinished,
+    unfinished_marker,
+)
 from agentlogd.privacy.verdict import Privacy
 from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.events import Origin
@@ -25,23 +35,53 @@ MIN_TELLING_ID_LENGTH = 8
 
 
 def carry_out(config: Config, target: Target) -> Plan:
-    with editing_log(config.output) as revise_output:
-        plan = make_plan(config, target)  # Again, for what was exported while the user thought.
-        removal = _Removal(plan, target, host_name(config))
-        write_file(unfinished_marker(), b"")
-        save_forgotten(plan.forgotten)
-        removal.clean_log(config.output, revise_output)
-    for folder in plan.logs[1:]:
-        with editing_log(folder) as revise:
-            removal.clean_log(folder, revise)
-    if index_file().exists():
-        removal.clean_index()
-    unfinished_marker().unlink(missing_ok=True)
+    """It goes on past what it cannot clean. That is in the plan's `failures`, and in `status`."""
+    with locked(
+        unfinished_marker().with_name("forget.lock"),
+        "another `agentlogd forget`",
+        wait_seconds=PASS_WAIT_SECONDS,
+    ):
+        with LogFolder(config.output).pass_lock():
+            plan = make_plan(config, target)  # Again, for what came in while the user thought.
+            run, others = _note_start(plan, target)
+            save_forgotten(plan.forgotten)
+            removal = _Removal(plan, target, host_name(config))
+            removal.clean_log(config.output)
+        for folder in plan.logs[1:]:
+            with plan.attempt(folder), LogFolder(folder).pass_lock():
+                removal.clean_log(folder)
+        if index_file().exists():
+            with plan.attempt(index_file()):
+                removal.clean_index()
+        run.not_cleaned = [*map(str, plan.failures)]
+        if target.secret:
+            run.not_cleaned = [*map(target.secret.redact, run.not_cleaned)]
+        save_unfinished([*others, run] if plan.failures else others)
     return plan
+
+
+def _note_start(plan: Plan, target: Target) -> tuple[UnfinishedForget, list[UnfinishedForget]]:
+    """This run, and the unfinished ones whose work it will not do."""
+    value = target.secret.forms[0] if target.secret else target.host
+    fingerprint = plan.forgotten.fingerprint(value) if value else ""
+    run = UnfinishedForget(target.option, fingerprint, str(plan.logs[0]), format_time(time.time()))
+    earlier = load_unfinished()
+    # Every run removes all forgotten sessions and projects, but only its own secret or host.
+    others = [
+        each
+        for each in earlier
+        if each.fingerprint not in ("", fingerprint)
+        or (each.output and Path(each.output) not in plan.logs)
+    ]
+    plan.matched |= any(each.option in ("", run.option) for each in earlier if each not in others)
+    save_unfinished([*others, run])
+    return run, others
 
 
 class _Removal:
     def __init__(self, plan: Plan, target: Target, this_host: str) -> None:
+        self._plan = plan
+        self._project_name = target.project and target.project.name
         self._secret = target.secret
         self._hosts = plan.hosts
         self._this_host = this_host
@@ -53,12 +93,15 @@ class _Removal:
             name.encode(errors="replace") for name in names if len(name) >= MIN_TELLING_ID_LENGTH
         ]
 
-    def clean_log(self, folder: Path, revise_records: Callable[[Reviser], int]) -> None:
+    def clean_log(self, folder: Path) -> None:
+        """Call with its pass lock held."""
         # Damaged lines go first: only the records tell a second run which ids to look for.
         for provider in PROVIDERS:
-            for path in day_files(folder, provider):
-                self._clean_damaged_lines(path)
-        revise_records(self._revise)
+            with self._plan.attempt(folder / provider):
+                for path in day_files(folder, provider):
+                    with self._plan.attempt(path):
+                        self._clean_damaged_lines(path)
+        revise_log(LogFolder(folder), self._revise, self._plan.attempt)
         add_forgotten_ids(self._removed_ids)
 
     def clean_index(self) -> None:
@@ -79,6 +122,14 @@ class _Removal:
             if self._privacy.excludes(origin) and (identity := record_id(record)):
                 self._removed_ids.add(identity)
             return None
+        is_old_and_unplaced = is_old_line(record) and not (origin.session_id or origin.cwd)
+        if (
+            is_old_and_unplaced
+            and self._project_name
+            and record.get("project") == self._project_name
+        ):
+            self._plan.matched = True
+            return None
         return self._secret.redact_record(record) if self._secret else record
 
     def _clean_damaged_lines(self, path: Path) -> None:
@@ -90,4 +141,5 @@ class _Removal:
             return b"" if any(name in line for name in self._telling) else line
 
         if any(revise(line) != line for line in read_lines(path)):
+            self._plan.matched = True
             rewrite_file(path, revise)

@@ -1,17 +1,28 @@
 """A secret, in each form in which it may have been stored."""
 
 import json
+import re
 from typing import Any
 
 from agentlogd.core.errors import UsageError
-from agentlogd.log.record import ERROR_GAP, MAX_ERROR_CHARACTERS, RawRecord
+from agentlogd.log.record import MAX_ERROR_CHARACTERS, RawRecord
 from agentlogd.privacy.forgotten import MIN_SECRET_LENGTH, SECRET_MARKER
 
 MAX_SECRET_BYTES = 64 << 10
-MIN_STUMP_LENGTH = 4
+MIN_PART_LENGTH = 4
+# The older hook cut a command at 150 bytes. Most texts of this size are whole, so it takes more of
+# the secret to tell that one ends in it.
+SHORTEST_CUT_BYTES = 140
+MIN_DOUBTFUL_PART_LENGTH = 8
+# The hash of a shorter part could be guessed, and would give that much of the secret away.
+MIN_REMEMBERED_PART_LENGTH = 12
+MAX_REMEMBERED_PARTS = 16
 MARKER = SECRET_MARKER.decode()
 # These never come from a transcript, and a record is broken without them.
 OWN_KEYS = frozenset({"id", "ts", "hook", "series", "provider", "tool_status"})
+
+# Where text was taken out: by redaction, from the middle of an error, or to shorten a line.
+_CUT = re.compile(r"(\[REDACTED:\w{1,40}\]|\n…\n|\\n…\\n|…|\.\.\.\[truncated\])")
 
 
 class Secret:
@@ -28,20 +39,23 @@ class Secret:
                 "Give more of it on stdin, or forget the whole session.",
             )
         plain = {value, value.replace("\n", "\r\n")}
-        # The longest first, since an escaped form may hold a plainer one.
-        self.forms = sorted(_with_escapes(plain), key=len, reverse=True)
+        self.forms = _longest_first(_with_escapes(plain))
         # Inside a line of JSON, each form is escaped once more.
-        stored = sorted(_with_escapes(set(self.forms)), key=len, reverse=True)
+        stored = _longest_first(_with_escapes(set(self.forms)))
         self.stored_forms = [form.encode(errors="replace") for form in stored]
+        self._searched = _longest_first({*stored, " ".join(value.split())})
+        self._parts_at_cuts: set[str] = set()
+
+    @property
+    def parts_found(self) -> list[str]:
+        """Each with the cut beside it, by which a copy of that text is known, as in the archive."""
+        return sorted(self._parts_at_cuts)[:MAX_REMEMBERED_PARTS]
 
     def redact(self, text: str) -> str:
-        may_be_cut = len(text) >= MAX_ERROR_CHARACTERS
-        for form in self.forms:
-            text = text.replace(form, MARKER)
-        start, gap, end = text.partition(ERROR_GAP)
-        if gap:
-            text = self._without_stump(start) + gap + self._without_tail(end)
-        return self._without_stump(text) if may_be_cut else text
+        if len(text) >= MAX_ERROR_CHARACTERS:
+            return self._redact(text, MIN_PART_LENGTH)
+        may_be_cut = len(text.encode(errors="replace")) >= SHORTEST_CUT_BYTES
+        return self._redact(text, MIN_DOUBTFUL_PART_LENGTH if may_be_cut else None)
 
     def redact_record(self, record: RawRecord) -> RawRecord:
         return {
@@ -51,11 +65,10 @@ class Secret:
 
     def redact_damaged(self, line: bytes) -> bytes:
         """A line that is no record may also have been torn in the middle of the secret."""
-        for form in self.stored_forms:
-            line = line.replace(form, SECRET_MARKER)
         text = line.decode(errors="surrogateescape")
-        body = text.rstrip("\r\n")
-        return (self._without_stump(body) + text[len(body) :]).encode(errors="surrogateescape")
+        body = text.rstrip("\r\n\0")
+        clean = self._redact(body, MIN_PART_LENGTH) + text[len(body) :]
+        return clean.encode(errors="surrogateescape")
 
     def _redact_value(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -66,23 +79,54 @@ class Secret:
             return {self.redact(key): self._redact_value(item) for key, item in value.items()}
         return value
 
-    def _without_stump(self, text: str) -> str:
-        """Redact the beginning of the secret where a cut has left it at the very end."""
-        for form in self.forms:
-            start = text.find(form[:MIN_STUMP_LENGTH], max(len(text) - len(form), 0))
-            while start >= 0:
-                if form.startswith(text[start:]):
-                    return text[:start] + MARKER
-                start = text.find(form[:MIN_STUMP_LENGTH], start + 1)
-        return text
+    def _redact(self, text: str, least_at_end: int | None) -> str:
+        """The whole secret goes anywhere, and a part of it where it touches a cut.
 
-    def _without_tail(self, text: str) -> str:
-        """Redact the end of the secret where a cut has left it at the very start."""
-        for form in self.forms:
-            for length in range(min(len(form), len(text)), MIN_STUMP_LENGTH - 1, -1):
-                if form.endswith(text[:length]):
-                    return MARKER + text[length:]
-        return text
+        Elsewhere a part stays: it may be a common word, such as the host in a database's address.
+        """
+        for form in self._searched:
+            text = text.replace(form, MARKER)
+        pieces = ["", *_CUT.split(text), ""]
+        for index in range(1, len(pieces), 2):
+            before, piece, after = pieces[index - 1 : index + 2]
+            least = MIN_PART_LENGTH if after else least_at_end
+            if before and least and len(piece) >= least and self._is_middle(piece):
+                head, tail = len(piece), 0
+            else:
+                head = self._length_of_end(piece) if before else 0
+                tail = self._length_of_start(piece[head:], least) if least else 0
+            end = len(piece) - tail
+            pieces[index] = MARKER * bool(head) + piece[head:end] + MARKER * bool(tail)
+            if head >= MIN_REMEMBERED_PART_LENGTH:
+                self._parts_at_cuts.add(before + piece[:head])
+            if after and tail >= MIN_REMEMBERED_PART_LENGTH:
+                self._parts_at_cuts.add(piece[end:] + after)
+        return "".join(pieces)
+
+    def _is_middle(self, piece: str) -> bool:
+        return any(piece in form for form in self._searched)
+
+    def _length_of_start(self, piece: str, least: int) -> int:
+        """How much of the secret's start the piece ends in."""
+        return max(_overlap(piece, form, least) for form in self._searched)
+
+    def _length_of_end(self, piece: str) -> int:
+        """How much of the secret's end the piece starts with."""
+        return max(_overlap(form, piece, MIN_PART_LENGTH) for form in self._searched)
+
+
+def _overlap(first: str, second: str, least: int) -> int:
+    """The length of the longest end of `first` that `second` starts with, or 0 below `least`."""
+    start = max(len(first) - len(second), 0) - 1
+    while len(second) >= least and (start := first.find(second[:least], start + 1)) >= 0:
+        if second.startswith(first[start:]):
+            return len(first) - start
+    return 0
+
+
+def _longest_first(forms: set[str]) -> list[str]:
+    """An escaped form may hold a plainer one."""
+    return sorted(forms, key=lambda form: (-len(form), form))
 
 
 def _with_escapes(forms: set[str]) -> set[str]:

@@ -21,6 +21,7 @@ from agentlogd.health.stats import AgentStats, read_stats
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.reader_versions import needs_correction
 from agentlogd.log.running_daemon import Answer, RunningDaemon, ask_daemon, running_daemon
+from agentlogd.privacy.forgotten import load_unfinished
 from agentlogd.service import MANAGERS, ServiceState, service_state
 from agentlogd_exporters import PROVIDERS, load_agent
 
@@ -68,6 +69,13 @@ class HostStatus(Struct):
     problems: dict[str, int]
 
 
+class ForgetStatus(Struct):
+    option: str
+    output: str
+    started_at: str
+    not_cleaned: list[str]
+
+
 class Hour(Struct):
     start: str
     calls: int
@@ -86,6 +94,7 @@ class Status(Struct):
     tasks: dict[str, TaskStatus]
     hosts: dict[str, HostStatus]  # The archive's other hosts.
     activity: list[Hour]
+    unfinished_forgets: list[ForgetStatus] = []
 
     def age(self, moment: str) -> float:
         return parse_time(self.checked_at) - parse_time(moment)
@@ -109,6 +118,10 @@ def read_status(config: Config) -> Status:
         tasks={name: _task(config, name, results.get(name)) for name in TASKS},
         hosts={other.host: _host(other) for other in host_health(config) if other.host != host},
         activity=_activity([stats[name] for name in config.enabled_providers() if name in stats]),
+        unfinished_forgets=[
+            ForgetStatus(run.option, run.output, run.started_at, run.not_cleaned)
+            for run in load_unfinished()
+        ],
     )
 
 
@@ -185,7 +198,7 @@ class Concern(Struct):
 
 
 def find_concerns(status: Status) -> list[Concern]:
-    concerns = [*_of_daemon(status)]
+    concerns = [*_of_daemon(status), *_of_forgets(status)]
     for name, agent in status.providers.items():
         if agent.state != "off":
             concerns += _of_agent(status, name, agent)
@@ -241,6 +254,19 @@ def _of_daemon(status: Status) -> Iterator[Concern]:
         )
     elif status.state == "stopped":
         yield Concern("No daemon is running", "Run `agentlogd service install`.")
+
+
+def _of_forgets(status: Status) -> Iterator[Concern]:
+    for run in status.unfinished_forgets:
+        command = f"agentlogd forget --{run.option}" if run.option else "agentlogd forget"
+        since = f", started {status.ago(run.started_at)}," if run.started_at else ""
+        is_elsewhere = run.output and Path(run.output) != status.output
+        yield Concern(
+            f"`{command}`{since} has not finished, so what was to go may still be stored",
+            "Unless it is still running, run it again in the same way; it says what stops it.",
+            [f"--output {run.output}"] * bool(is_elsewhere)
+            + [*map(paths.abbreviated, run.not_cleaned)],
+        )
 
 
 def _of_agent(status: Status, name: str, agent: AgentStatus) -> Iterator[Concern]:

@@ -79,6 +79,10 @@ class Forgotten(Struct, dict=True):
                 start = bits.find(sketch, start + 1)
         return data.decode(errors="surrogatepass")
 
+    def fingerprint(self, value: str) -> str:
+        """By which a secret or a name is recognised, and which does not give it away."""
+        return self._slow_digest(_to_bytes(value))
+
     @cached_property
     def _bit_of_byte(self) -> bytes:
         return bytes(b"01"[byte & 1] for byte in hashlib.shake_128(self.salt.encode()).digest(256))
@@ -107,8 +111,37 @@ def forgotten_file() -> Path:
 
 
 def unfinished_marker() -> Path:
-    """Stands from the first change of a `forget` to its last, so that one cut short is known."""
+    """Stands from the first change of a `forget` until it has cleaned everything."""
     return paths.data_folder() / "forget.unfinished"
+
+
+class UnfinishedForget(Struct):
+    option: str = ""  # `session`, `project`, `host` or `secret`.
+    fingerprint: str = ""  # Of the host or the secret.
+    output: str = ""
+    started_at: str = ""
+    not_cleaned: list[str] = []  # Empty while it runs, and if it was interrupted.
+
+
+class _Unfinished(Struct):
+    runs: list[UnfinishedForget] = []
+
+
+_UNFINISHED = JsonFormat(_Unfinished, version=1)
+
+
+def load_unfinished() -> list[UnfinishedForget]:
+    if not unfinished_marker().exists():
+        return []
+    # The first release left the file empty.
+    return _UNFINISHED.load_or_empty(unfinished_marker()).runs or [UnfinishedForget()]
+
+
+def save_unfinished(runs: list[UnfinishedForget]) -> None:
+    if runs:
+        _UNFINISHED.save(unfinished_marker(), _Unfinished(runs))
+    else:
+        unfinished_marker().unlink(missing_ok=True)
 
 
 def load_forgotten() -> Forgotten:

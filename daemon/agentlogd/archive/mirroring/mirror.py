@@ -3,10 +3,11 @@
 import errno
 import os
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
+from pathlib import PurePosixPath
 
 import msgspec
 
@@ -196,11 +197,13 @@ class Mirror:
 
     def _review_copies(self, verdicts: SessionVerdicts) -> None:
         """Apply new exclusions and patterns to what the clone has, even if its source has gone."""
+        among_barred = self._unknown_among_barred(verdicts) if verdicts.is_strict else set()
         for path, known in self._state.files.items():
             if not known.archived or (known.copied_at and not verdicts.is_strict):
                 continue
             verdict = verdicts.verdict(layout.provider_of(path) or "", known.origins)
-            if verdict is Verdict.BARRED or (not known.copied_at and self._is_forgotten_copy(path)):
+            is_barred = verdict is Verdict.BARRED or path in among_barred
+            if is_barred or (not known.copied_at and self._is_forgotten_copy(path)):
                 self.own.remove(path)
                 known.archived, known.copied_at, known.prefix = False, "", None
             elif not known.copied_at:
@@ -209,6 +212,25 @@ class Mirror:
                 except UnreadableError as error:
                     self.left_out[path] = f"its copy cannot be redacted again: {error}"
                 known.copied_at = ORPHANED
+
+    def _unknown_among_barred(self, verdicts: SessionVerdicts) -> set[str]:
+        """Agents keep a project's files together, so one that names no project goes by the rest."""
+        below: dict[PurePosixPath, set[Verdict]] = defaultdict(set)
+        unknown = {}
+        for path, known in self._state.files.items():
+            # The first two levels, such as `claude/projects`, hold all projects.
+            folders = PurePosixPath(path).parents[:-3]
+            verdict = verdicts.verdict(layout.provider_of(path) or "", known.origins)
+            if verdict is not Verdict.UNKNOWN:
+                for folder in folders:
+                    below[folder].add(verdict)
+            elif not any(origin.cwd for origin in known.origins):
+                unknown[path] = folders
+        return {
+            path
+            for path, folders in unknown.items()
+            if next(filter(None, map(below.get, folders)), None) == {Verdict.BARRED}
+        }
 
     def _mirror_log(self, verdicts: SessionVerdicts) -> None:
         """Of an agent that is turned off nothing is added, but new rules apply to what is there."""

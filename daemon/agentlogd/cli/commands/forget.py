@@ -14,7 +14,8 @@ from agentlogd.cli.output import confirm, format_table, print_json, print_text, 
 from agentlogd.cli.querying import sync_first
 from agentlogd.cli.styled import local_time
 from agentlogd.core import paths
-from agentlogd.core.errors import UsageError
+from agentlogd.core.errors import AgentlogdError, UsageError
+from agentlogd.core.host_identity import host_name
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
 from agentlogd.history import index_file
@@ -54,7 +55,8 @@ def command(
     target = forget.Target(session, project, host, _read_secret() if secret else None)
     # Another log may be one repository's, and must not be given every session.
     may_export = not dry_run and options.output_override() is None
-    if (session or project) and may_export and (yes or sys.stdin.isatty()):
+    is_local = session or project or host == host_name(config)
+    if is_local and may_export and (yes or sys.stdin.isatty()):
         # A session may be too new for the log, and so may a fork that holds a copy of it.
         sync_first(index=config.index.enabled or index_file().exists())
     plan = forget.make_plan(config, target)
@@ -64,15 +66,39 @@ def command(
         plan = forget.carry_out(config, target)
     if may_export:
         sync_first(index=False)  # The cache is gone, and with it the figures that `status` shows.
+    hide = target.secret.redact if target.secret else str
+    failures = [hide(str(failure)) for failure in plan.failures.values()]
     if as_json:
         counts = {"calls": plan.calls, "usage_records": plan.usage_records, "logs": plan.logs}
         sessions = [{"provider": s.provider, "session_id": s.session_id} for s in plan.sessions]
-        print_json({"dry_run": dry_run, "sessions": sessions, **counts, "left": plan.leftovers})
-        return
-    print_text("Nothing was changed." if dry_run else "Done. It will not come back.")
-    for leftover in plan.leftovers:
-        places = _some([one_line(paths.abbreviated(path)) for path in leftover.paths])
-        print_text("\n  ".join([f"\nNot cleaned: {leftover.what}", *places, *leftover.steps]))
+        result = {"left": plan.leftovers, "matched": plan.matched, "failures": failures}
+        print_json({"dry_run": dry_run, "sessions": sessions, **counts, **result})
+    else:
+        print_text(
+            "\n  ".join([_outcome(plan, target, dry_run), *_some([*map(one_line, failures)])])
+        )
+        for leftover in plan.leftovers:
+            places = _some([one_line(paths.abbreviated(path)) for path in leftover.paths])
+            lines = [f"\nNot cleaned: {leftover.what}", *places, *leftover.steps]
+            print_text("\n  ".join(lines))
+    if failures and not dry_run:
+        raise AgentlogdError(
+            f"forget has not finished: {format_count(len(failures), 'place')} could not be cleaned",
+            "Deal with each, then run the same command again; `agentlogd status` reminds you.",
+        )
+
+
+def _outcome(plan: forget.Plan, target: forget.Target, dry_run: bool) -> str:
+    if dry_run:
+        return "Nothing was changed." + " These could not be searched:" * bool(plan.failures)
+    if plan.failures:
+        return "Not finished. The rest is clean, but it may still be in these places:"
+    if plan.matched:
+        return "Done. It will not come back."
+    return (
+        f"Nothing matched in the log or the index. Check the {target.option} for a typing error;"
+        " as it was given, it is kept out from now on."
+    )
 
 
 def _read_secret() -> forget.Secret:

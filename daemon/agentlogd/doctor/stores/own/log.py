@@ -16,8 +16,8 @@ from agentlogd.doctor.findings import Area, Fix, StoreReport, after_backup, shel
 from agentlogd.doctor.processes import lock_holders
 from agentlogd.export import cache
 from agentlogd.export.cache import Tables
-from agentlogd.export.day_files import DamagedGzipError, DayFiles, FileState
-from agentlogd.log.files import day_of, is_blank, parse_line, read_lines
+from agentlogd.export.day_files import DayFiles, FileState
+from agentlogd.log.files import DamagedGzipError, day_of, is_blank, parse_line, read_lines
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.record import record_id
 from agentlogd_exporters import PROVIDERS
