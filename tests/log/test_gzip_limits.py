@@ -29,8 +29,8 @@ def test_a_long_line_many_lines_and_much_text_are_refused_early(tmp_path, unit):
 def test_a_real_day_of_any_size_is_within_the_limits(home, monkeypatch):
     chat(home.agent("claude"), "go", commands=["ls"] * 300)
     InProcessHome(home).run("--once")
-    [day] = home.output.glob("claude/session_*")
-    (path := home.path / NAME).write_bytes(gzip.compress(day.read_bytes()))
+    text = b"".join(day.read_bytes() for day in home.output.glob("claude/session_*"))
+    (path := home.path / NAME).write_bytes(gzip.compress(text))
     monkeypatch.setattr(files, "GZIP_BYTES_AT_ANY_RATIO", 0)
     monkeypatch.setattr(files, "GZIP_LINES_AT_ANY_RATIO", 0)
     assert len([*read_lines(path, strict=True)]) == 300
