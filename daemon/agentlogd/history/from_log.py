@@ -1,6 +1,6 @@
 """Calls and usage, from an exported log. A file that is deleted takes nothing with it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -67,9 +67,10 @@ class LogIndexer:
             host = self._writer.alias or record.host or self._writer.host
             if forgotten.hosts and record.ts <= forgotten.host_until(host):
                 continue
-            key: Row = (record.session_id, host)
             if isinstance(record, CallRecord):
-                key = (record.session_id, host, record.cwd, record.project_hash)
+                key: Row = (record.session_id, host, record.cwd, record.project_hash)
+            else:
+                key = (record.session_id, host)
             if key not in sessions:
                 sessions[key] = self._admit(record, host)
             if (session := sessions[key]) is None:
@@ -94,16 +95,18 @@ class LogIndexer:
 
     def _call_row(self, session: int, call: CallRecord) -> Row:
         """Absent text is empty, and flags are numbers: sqlite3 is slow to bind None and bool."""
+        row = (
+            session, short_key(call.id), call.ts, 1 if call.subagent else 0, call.tool,
+            call.tool_status or "unknown", call.reason or "", 1 if call.background else 0,
+            call.exit_code, call.duration_ms, call.ended_at or "", 1 if call.ts_approximate else 0,
+            call.lines_added, call.lines_removed,
+        )  # fmt: skip
         files = "\n".join(call.files) if call.files else call.file or call.search_root or ""
-        texts = (call.cmd or "", call.query or "", files, call.error or "", call.subject or "")
-        names = (call.skill_name or "", call.mcp_server or "", call.branch or "")
-        return (
-            *(session, short_key(call.id), call.ts, int(call.subagent), call.tool),
-            *(call.tool_status or "unknown", call.reason or "", int(call.background)),
-            *(call.exit_code, call.duration_ms, call.ended_at or "", int(call.ts_approximate)),
-            *(call.lines_added, call.lines_removed),
-            *self._clean(*texts, *names),
-        )
+        texts = (
+            call.cmd or "", call.query or "", files, call.error or "", call.subject or "",
+            call.skill_name or "", call.mcp_server or "", call.branch or "",
+        )  # fmt: skip
+        return row + (self._clean(*texts) if self._redact else texts)
 
     def _usage_row(self, session: int, usage: UsageRecord) -> Row:
         names = (usage.tier or "", usage.project or "", usage.repo or "", usage.branch or "")
@@ -115,5 +118,5 @@ class LogIndexer:
             *self._clean(*names),
         )
 
-    def _clean(self, *texts: str) -> Iterable[str]:
-        return map(self._privacy.redact, texts) if self._redact else texts
+    def _clean(self, *texts: str) -> tuple[str, ...]:
+        return tuple(map(self._privacy.redact, texts)) if self._redact else texts
