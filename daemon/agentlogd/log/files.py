@@ -82,7 +82,7 @@ def read_blocks(file: io.BufferedReader) -> Iterator[bytes]:
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         if waiting:
             yield bytes(waiting)
-        damage = DamagedGzipError(0, "the compressed data is damaged", file.name)
+        damage = DamagedGzipError(0, "its compressed data is damaged", file.name)
         damage.is_cut_short = isinstance(error, EOFError) or file.tell() < len(GZIP_MAGIC)
         raise damage from error
     if waiting:
