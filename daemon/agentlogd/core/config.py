@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from agentlogd.core import paths
 from agentlogd.core.toml_checking import Allowed, TableOf, load_toml
+from agentlogd.core.projects import as_posix
 from agentlogd.core.units import DURATION_HINT, SIZE_HINT, parse_duration, parse_size
 from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.agent import Agent
@@ -58,7 +59,7 @@ def _parse_path(text: str) -> Path:
 
 
 def _parse_glob(text: str) -> str:
-    return text if text.startswith("*") else str(_parse_path(text))
+    return text if text.startswith("*") else str(_parse_path(as_posix(text)))
 
 
 def _parse_pattern(text: str) -> str:

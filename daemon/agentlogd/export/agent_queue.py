@@ -13,6 +13,7 @@ from agentlogd.export.held import Held
 from agentlogd.export.log_writer import LogWriter
 from agentlogd.health.stats import AgentStats
 from agentlogd.log.record import CallRecord
+from agentlogd.privacy.learning import learn_exclusions
 from agentlogd.privacy.redaction import Redactor
 from agentlogd.sources.backlog import Backlog
 from agentlogd.sources.checkpoints import source_key
@@ -41,7 +42,9 @@ class State(enum.Enum):
 
 
 class AgentQueue:
-    def __init__(self, agent: Agent, config: Config, pool: ProcessPool) -> None:
+    def __init__(
+        self, agent: Agent, config: Config, pool: ProcessPool, tick: Callable[[], object]
+    ) -> None:
         self.agent = agent
         self.state = State.SWEEP_DUE
         self.files = AgentFiles(agent, config)
@@ -49,6 +52,8 @@ class AgentQueue:
         self.retries = Retries()
         self._ignored_types = config.provider(agent.name).ignore_types
         self._pool = pool
+        self._tick = tick
+        self._names_files = not config.exclude_projects
         self._started_at = time.time()
         self._generation = ""
         self._noticed: dict[str, Source] = {}
@@ -120,6 +125,7 @@ class AgentQueue:
         changed = [*filter(writer.checkpoints.has_changed, noticed.values())]
         for path in noticed.keys() - {source.path for source in changed}:
             self.retries.clear(path)  # Another run has read it.
+        changed = self._without_undecided(changed, writer, extractor, is_all=False)
         budget = MAX_LIVE_BYTES
         for number, source in enumerate(self._in_order(changed)):
             unread_bytes = writer.checkpoints.unread_bytes(source)
@@ -147,15 +153,13 @@ class AgentQueue:
         self._count_unknown_files(listing.unknown, writer)
         changed = writer.checkpoints.sweep(listing.sources)
         self._fully_read = None if changed else listing
-        for source in self._in_order(changed):
+        for source in self._in_order(self._without_undecided(changed, writer, extractor, True)):
             self._enqueue(source, writer.checkpoints.unread_bytes(source), extractor)
         # A session that went on before it was watched must not wait at the end of a backlog.
         live, queued = self._live_sources(), self._backlog.paths if self._backlog else ()
         self._noticed |= {path: live[path] for path in live if path in queued}
 
-    def read_backlog(
-        self, writer: LogWriter, deadline: float | None, tick: Callable[[], object]
-    ) -> None:
+    def read_backlog(self, writer: LogWriter, deadline: float | None) -> None:
         if self._backlog is None:
             return
         for result in self._backlog.read(writer.checkpoints.load, deadline):
@@ -164,7 +168,7 @@ class AgentQueue:
             if path not in self._backlog.paths and latest.stamp != result.source.stamp:
                 self.notice(path)  # It changed again while it waited.
             self._take(result, writer)
-            tick()
+            self._tick()
         if not self.has_backlog:
             self._backlog = None
 
@@ -203,6 +207,26 @@ class AgentQueue:
                 stats.last_success = time.time()
         self._unknown_types = {}
 
+    def _without_undecided(
+        self, sources: list[Source], writer: LogWriter, extractor: Extractor, is_all: bool
+    ) -> list[Source]:
+        """Learn which sessions are excluded. A source of which that cannot be told has to wait."""
+        privacy = extractor.selection.privacy
+        if not (privacy.excludes_projects and (sources or is_all)):
+            return sources
+        failures = learn_exclusions(
+            *(privacy, self.agent, lambda: self.files.list_all().sources, self._pool),
+            only=None if is_all else sources,
+            is_worth_trying=self.retries.is_worth_trying,
+            tick=self._tick,
+            dry_run=extractor.dry_run,
+        )
+        writer.release(lambda held: privacy.excludes(held.record.origin, held.record.ts))
+        for failure in failures:
+            self._take(failure, writer)
+        undecided = {failure.source.path for failure in failures}
+        return [source for source in sources if source.path not in undecided]
+
     def _saw_everything(self, writer: LogWriter) -> bool:
         """Look again: a file that the agent moved during the sweep was in neither place."""
         listing = self.files.list_all()
@@ -222,6 +246,7 @@ class AgentQueue:
 
     def _enqueue(self, source: Source, unread_bytes: int, extractor: Extractor) -> None:
         self._backlog = self._backlog or Backlog(extractor, self._pool)
+        self._backlog.consumer = extractor  # It knows of the latest exclusions.
         self._backlog.add(source, unread_bytes)
 
     def _take(self, result: Slice[Extract] | Failure, writer: LogWriter) -> None:
@@ -245,7 +270,7 @@ class AgentQueue:
     ) -> None:
         if reason != "unknown_type":
             what, next_step = SKIP_ADVICE.get(reason, SKIP_ADVICE["malformed"])
-            notice = Notice(reason, source.path, f"some records are {what}", next_step)
+            notice = Notice(reason, self._shown(source.path), f"some records are {what}", next_step)
             writer.count_skipped(reason, number, notice)
         elif type_name not in self._ignored_types:
             name = _safe_type_name(type_name)
@@ -254,12 +279,18 @@ class AgentQueue:
             next_step = "Upgrade agentlogd; if they are harmless, add it to ignore_types."
             writer.count_skipped(reason, number, Notice(reason, source.root, problem, next_step))
 
+    def _shown(self, path: str) -> str:
+        """A path may name an excluded project, and the daemon's log must not."""
+        if self._names_files:
+            return path
+        return f"a file of {self.agent.title}, not named since its project may be excluded"
+
     def _count_unknown_files(self, unknown: list[str], writer: LogWriter) -> None:
         if unknown and (new := writer.tables.note_unknown_files(unknown)):
             others = f" (nor are {len(new) - 1} more)" if len(new) > 1 else ""
             problem = f"not a known file of {self.agent.title}{others}"
             next_step = "If the agent made it, its format may have changed: upgrade agentlogd."
-            notice = Notice("unknown_file", new[0], problem, next_step)
+            notice = Notice("unknown_file", self._shown(new[0]), problem, next_step)
             writer.count_skipped("unknown_file", len(new), notice)
 
 

@@ -57,7 +57,9 @@ class Exporter:
         self._largest_backlog = 0
         self._turns = itertools.count()
         names = dict.fromkeys(options.providers or config.enabled_providers())
-        self.queues = [AgentQueue(load_agent(name), config, self._pool) for name in names]
+        self.queues = [
+            AgentQueue(load_agent(name), config, self._pool, self._tick) for name in names
+        ]
         self._never_looked_at = [*self.queues]
         # What has been done since `take_reports`, even by a pass that then failed.
         self._reports = {name: PassReport() for name in names}
@@ -191,7 +193,7 @@ class Exporter:
         for queue, writer in list(writers.items()):
             with sparing_the_others(queue):
                 if queue not in resting:
-                    queue.read_backlog(writer, deadline, self._tick)
+                    queue.read_backlog(writer, deadline)
                 # The pool need not stand idle while this agent's records are synced.
                 if waiting := next((other for other in writers if other.has_backlog), None):
                     waiting.read_ahead(writers[waiting])

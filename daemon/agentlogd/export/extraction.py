@@ -59,7 +59,7 @@ class Extractor:
 
     def digest(self, source: Source, events: list[Event]) -> Extract:
         maker = RecordMaker(self.provider, self.host, source.path, self.selection.privacy)
-        calls, outcomes, usages = pair_events(events)
+        calls, outcomes, usages = pair_events(self.selection.privacy.without_excluded(events))
         if forgotten_until := self.selection.privacy.forgotten_until:
             calls = [call for call in calls if call.ts > forgotten_until]
             usages = [usage for usage in usages if usage.ts > forgotten_until]

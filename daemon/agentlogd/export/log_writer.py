@@ -72,7 +72,7 @@ class LogWriter:
             self.checkpoints.clear()
             self.state.generation = ProviderState().generation
             self.state.selection = selection.signature
-            self._release(lambda held: not selection.includes(held.record.origin))
+            self.release(lambda held: not selection.includes(held.record.origin))
         if recovery.found_records:
             self.mark_logged([])
         self.commit()
@@ -162,7 +162,7 @@ class LogWriter:
 
     def settle(self, is_due: Callable[[Held], bool]) -> None:
         """Write the held records that are due, as they are."""
-        for held in self._release(is_due):
+        for held in self.release(is_due):
             record = held.settled()
             if isinstance(record, UsageRecord) and record.series:
                 self._write_growth(record, self._has(record), held.former_series)
@@ -259,6 +259,7 @@ class LogWriter:
             self.counts.set_total(claims, plus(claimed, minus(growth, rest)))
         return rest
 
-    def _release(self, wanted: Callable[[Held], bool]) -> list[Held]:
+    def release(self, wanted: Callable[[Held], bool]) -> list[Held]:
+        """Stop holding these, without writing them."""
         names = [name for name, held in self.waitlist.held.items() if wanted(held)]
         return [self.waitlist.remove(name) for name in names]

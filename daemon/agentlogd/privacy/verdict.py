@@ -1,25 +1,35 @@
-"""What may be stored. The export, the index and the archive all ask here."""
+"""May this be stored? The export, the index, the archive and `forget` all ask here."""
 
-import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
-from enum import Enum, auto
-from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 
 import msgspec
+from msgspec.structs import replace
 
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.host_identity import own_names
 from agentlogd.log.record import make_id
+from agentlogd.privacy import excluded_sessions
+from agentlogd.privacy.excluded_sessions import (
+    ALWAYS,
+    NEVER,
+    ExcludedSessions,
+    SessionSighting,
+    session_key,
+)
+from agentlogd.privacy.folders import ExcludedFolders
+from agentlogd.privacy.folders import Verdict as Verdict
 from agentlogd.privacy.forgotten import Forgotten, forgotten_ids, load_forgotten
 from agentlogd.privacy.redaction import Redactor
-from agentlogd_exporters.agent import Request
-from agentlogd_exporters.events import Kind, Message, Origin, ToolCall
+from agentlogd_exporters.agent import Request, UnreadableError
+from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, SessionFacts, ToolCall
+
+DENIED = "access to its session's folder is denied, so it may be in an excluded project"
 
 
 class Privacy:
@@ -31,66 +41,112 @@ class Privacy:
         self.forgotten_until = ""  # The `ts` up to which this machine was forgotten, by any name.
         finders = [forgotten.redact] if forgotten.secrets else []
         self.redact = Redactor(redact_patterns, finders).redact
-        self._excluded_by_folder: dict[str, bool] = {}
+        self.folders = ExcludedFolders(exclude_projects, forgotten)
+        self.sessions = ExcludedSessions()  # `learn_exclusions` keeps it up to date.
 
     @property
     def excludes_projects(self) -> bool:
         return bool(self.exclude_projects or self.forgotten.projects)
 
-    def excludes(self, origin: Origin) -> bool:
-        """Whether a session is in an excluded project, or it or its parent was forgotten."""
+    @property
+    def excluded_entries(self) -> list[str]:
+        return [*self.exclude_projects, *self.forgotten.projects]
+
+    @property
+    def excluded_folders(self) -> list[str]:
+        return self.folders.known
+
+    def excludes_folder(self, folder: str) -> bool:
+        return self.folders.verdict(folder) is Verdict.BARRED
+
+    def excludes(self, origin: Origin, ts: str = ALWAYS) -> bool:
+        """Whether what a session did at this time stays out; without a time, all that it did."""
         sessions = (origin.session_id, origin.parent_session_id)
         if any(self.forgotten.has_session(session) for session in sessions if session):
             return True
-        if origin.project_hash and (
-            self.forgotten.has_project(origin.project_hash)
-            or origin.project_hash in self._excluded_hashes
-        ):
+        out_since = self.sessions.out_since
+        if out_since and ts >= out_since.get(session_key(origin.session_id), NEVER):
             return True
-        return origin.cwd is not None and self.excludes_folder(origin.cwd)
+        return self._of_place(origin) is Verdict.BARRED
 
-    def excludes_folder(self, folder: str) -> bool:
+    def may_hold_excluded(self, origin: Origin) -> bool:
+        """Whether any part of a session is out, be it only what it has copied."""
+        key = session_key(origin.session_id)
+        return key in self.sessions.out_since or key in self.sessions.with_copies_out
+
+    def must_wait(self, origin: Origin) -> bool:
+        is_waiting = session_key(origin.session_id) in self.sessions.waiting
+        return is_waiting or self._of_place(origin) is Verdict.UNKNOWN
+
+    def sight_sessions(self, events: Iterable[Event]) -> dict[str, SessionSighting]:
+        """What a slice shows, by session id. A session is out from its first excluded folder on."""
+        sessions: dict[str, SessionSighting] = defaultdict(SessionSighting)
+        of_place = cache(self._of_place)
+        for event in events:
+            if isinstance(event, Outcome):
+                continue
+            origin, verdict = event.origin, of_place(event.origin)
+            seen = sessions[origin.session_id]
+            if origin.parent_session_id:
+                seen.parents.add((origin.parent_session_id, origin.subagent))
+            if isinstance(event, SessionFacts):
+                is_first = seen.first_ts == NEVER and event.started_at is not None
+                seen.out_since = (
+                    ALWAYS if is_first and verdict is Verdict.BARRED else seen.out_since
+                )
+            elif event.copied:
+                seen.copies_are_out |= verdict is Verdict.BARRED
+            else:
+                seen.first_ts = min(seen.first_ts, event.ts)
+                if verdict is Verdict.BARRED or seen.out_since != NEVER:
+                    seen.out_since = min(seen.out_since, event.ts)
+            seen.waits |= verdict is Verdict.UNKNOWN
+        for seen in sessions.values():
+            seen.waits &= seen.out_since > seen.first_ts or seen.out_since == NEVER
+        return dict(sessions)
+
+    def without_excluded(self, events: list[Event]) -> list[Event]:
+        """What may be stored of a slice. Raises UnreadableError if that cannot be told yet.
+
+        The slice itself is consulted too: its file may have grown since it was last learnt.
+        """
         if not self.excludes_projects:
-            return False
-        if folder not in self._excluded_by_folder:
-            names = {folder, projects.repository_of(folder) or folder}
-            if os.path.isabs(folder) and os.path.exists(folder):
-                names.add(os.path.realpath(folder))
-            self._excluded_by_folder[folder] = any(
-                self._matches(parent) for name in names for parent in projects.lineage(name)
-            )
-        return self._excluded_by_folder[folder]
+            return events
+        sightings = self.sight_sessions(events)
+        for session_id, seen in sightings.items():
+            for parent, is_subagent in {*seen.parents, (session_id, True)}:
+                since = self.sessions.out_since.get(key := session_key(parent), NEVER)
+                seen.out_since = min(seen.out_since, since) if is_subagent else seen.out_since
+                seen.copies_are_out |= since != NEVER or key in self.sessions.with_copies_out
+                seen.waits |= key in self.sessions.waiting
+            if seen.waits and seen.out_since != ALWAYS:
+                raise UnreadableError(DENIED)
+        return [kept for event in events if (kept := _what_is_left(event, sightings))]
 
-    @cached_property
-    def excluded_folders(self) -> list[str]:
-        """Excluded folders that can be named, for agents that store only a hash of theirs."""
-        found = []
-        for pattern in self._patterns:
-            if os.path.isabs(pattern):
-                found += glob.glob(pattern, include_hidden=True) or [pattern]
-        parents = filter(self._matches, dict.fromkeys(map(os.path.dirname, found)))
-        return [*projects.with_subfolders(found), *parents]
+    def _of_place(self, origin: Origin) -> Verdict:
+        if origin.project_hash and self.folders.has_hash(origin.project_hash):
+            return Verdict.BARRED
+        return Verdict.ALLOWED if origin.cwd is None else self.folders.verdict(origin.cwd)
 
-    @cached_property
-    def _excluded_hashes(self) -> set[str]:
-        return set(map(projects.project_hash, self.excluded_folders))
 
-    @cached_property
-    def _patterns(self) -> list[str]:
-        # Agents store the real path of a folder, and the user may know it by a link.
-        real = [os.path.realpath(name) for name in self.exclude_projects if os.path.isabs(name)]
-        return list(dict.fromkeys([*self.exclude_projects, *real]))
-
-    def _matches(self, folder: str) -> bool:
-        return self.forgotten.has_project(projects.project_hash(folder)) or any(
-            # With the slash, `~/private/*` and `*/private/` take in that folder itself.
-            folder == pattern or fnmatchcase(folder, pattern) or fnmatchcase(f"{folder}/", pattern)
-            for pattern in self._patterns
-        )
+def _what_is_left(event: Event, sightings: dict[str, SessionSighting]) -> Event | None:
+    if isinstance(event, Outcome):
+        return event  # It counts only for a call that was stored.
+    seen = sightings[event.origin.session_id]
+    is_clean = seen.out_since == NEVER and not seen.copies_are_out
+    if is_clean:
+        return event
+    # A title or summary may tell of any part of a session.
+    event = replace(event, origin=replace(event.origin, session_summary=None))
+    if isinstance(event, SessionFacts):
+        return None if seen.out_since != NEVER else replace(event, title=None)
+    return None if event.copied or event.ts >= seen.out_since else event
 
 
 def load_privacy(config: Config) -> Privacy:
     privacy = Privacy(config.exclude_projects, config.redact_patterns, load_forgotten())
+    if privacy.excludes_projects:
+        privacy.sessions = excluded_sessions.load()
     if privacy.forgotten.hosts:
         privacy.forgotten_until = max(map(privacy.forgotten.host_until, own_names(config)))
     return privacy
@@ -141,16 +197,8 @@ class Selection:
 SessionKey = tuple[str, str]  # Provider and session id.
 
 
-class Verdict(Enum):
-    ALLOWED = auto()
-    # Excluded or forgotten. A copy that the clone already has is taken out.
-    BARRED = auto()
-    # It might be either, so it stays on this machine.
-    UNKNOWN = auto()
-
-
 class SessionVerdicts:
-    """A session is barred whole, and with it all its descendants: they may hold its text."""
+    """For whole files. One is barred by any part of it, and so are its sessions' descendants."""
 
     def __init__(self, privacy: Privacy, tainted: Set[SessionKey] = frozenset()) -> None:
         """The `tainted` sessions are known to hold something that was forgotten."""
@@ -172,7 +220,7 @@ class SessionVerdicts:
             parent = (provider, origin.parent_session_id or "")
             if origin.parent_session_id:
                 self._children[parent].add(origin.session_id)
-            if parent in self._barred or self._privacy.excludes(origin):
+            if parent in self._barred or self._is_out(origin):
                 self._bar(provider, origin.session_id)
 
     def verdict(self, provider: str, origins: Sequence[Origin]) -> Verdict:
@@ -180,8 +228,10 @@ class SessionVerdicts:
         if not self.is_strict:
             return Verdict.ALLOWED
         keys = {(provider, origin.session_id) for origin in origins}
-        if keys & self._barred or any(map(self._privacy.excludes, origins)):
+        if keys & self._barred or any(map(self._is_out, origins)):
             return Verdict.BARRED
+        if any(map(self._privacy.must_wait, origins)):
+            return Verdict.UNKNOWN
         is_placed = keys & self._placed or any(origin.cwd for origin in origins)
         if is_placed or (origins and not self._privacy.excludes_projects):
             return Verdict.ALLOWED
@@ -189,6 +239,9 @@ class SessionVerdicts:
 
     def allows(self, provider: str, origin: Origin) -> bool:
         return self.verdict(provider, [origin]) is Verdict.ALLOWED
+
+    def _is_out(self, origin: Origin) -> bool:
+        return self._privacy.excludes(origin) or self._privacy.may_hold_excluded(origin)
 
     def _bar(self, provider: str, session_id: str) -> None:
         waiting = [session_id]

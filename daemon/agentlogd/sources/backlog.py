@@ -36,7 +36,7 @@ class Backlog(Generic[T]):
     def __init__(self, consumer: Consumer[T], pool: ProcessPool) -> None:
         self.paths: set[str] = set()
         self.bytes = 0
-        self._consumer = consumer
+        self.consumer = consumer
         self._pool = pool
         self._uses_pool = False
         self._waiting: deque[tuple[Source, int]] = deque()
@@ -80,7 +80,7 @@ class Backlog(Generic[T]):
     def _start(self, batch: _Batch[T]) -> _Batch[T]:
         batch.attempts += 1
         if self._uses_pool:
-            batch.future = self._pool.submit(_read_batch, self._consumer, batch.starts)
+            batch.future = self._pool.submit(_read_batch, self.consumer, batch.starts)
         return batch
 
     def _finish(self, batch: _Batch[T]) -> list[Slice[T] | Failure]:
@@ -88,7 +88,7 @@ class Backlog(Generic[T]):
             if batch.future:
                 results = batch.future.result()
             else:
-                results = _read_batch(self._consumer, batch.starts)
+                results = _read_batch(self.consumer, batch.starts)
         except ProcessDiedError:
             if batch.attempts < MAX_ATTEMPTS:
                 self._batches.appendleft(self._start(batch))
