@@ -6,13 +6,13 @@ count each record by itself.
 """
 
 import json
-import string
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from agentlogd.cli.main import main
 from agentlogd.export import extraction
+from agentlogd.privacy.redaction import MAX_PASSES, Redactor
 from agentlogd.privacy.secret_rules import RULES
 from agentlogd.sources import backlog
 from agentlogd_exporters import files
@@ -31,10 +31,19 @@ def without_blocks(*arguments):
     return replace(extract, blocks=[], entries=extract.all_entries())
 
 
+def with_every_rule(redactor, text, limit=None):
+    for _ in range(MAX_PASSES):
+        before = text
+        for rule in RULES:
+            text = rule.apply(text, text.lower())
+        if text == before:
+            break
+    return text[:limit]
+
+
 extraction.Extractor.digest = without_blocks
 files.Tail.lines = lambda tail, budget: map(parsed_in_full, lines(tail, budget))
 files.decode = lambda decoder, data: decode(decoder, parsed_in_full(data))
 backlog.HELPER_THRESHOLD_BYTES = float("inf")
-for rule in RULES:
-    rule.hints = tuple(string.ascii_lowercase + string.digits)
+Redactor.redact = with_every_rule
 main()

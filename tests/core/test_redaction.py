@@ -1,9 +1,14 @@
 import string
+from contextlib import ExitStack
 from unittest.mock import patch
+import re
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tests.privacy import secret_samples
 
 from agentlogd.privacy import redaction
 from agentlogd.privacy.forgotten import Forgotten
@@ -96,6 +101,18 @@ PEM = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"
         ('os.environ["API_KEY"] = "', "abcdefgh", '"'),
         ('api_key: str = "', "abcdefgh", '"'),
         ("'password' => '", "abcdefgh", "',"),
+        ("a\nDB_PASSWORD=", "Xy7&plum(42);z!", "\nPORT=1"),
+        ("DB_PASSWORD=", "Xy7&plum42", " make && ls"),
+        ("DB_PASSWORD=", "plum42", "&&make"),
+        ("DB_PASSWORD=", "a1" * 3000, " make"),
+        ("DB_PASSWORD='", r"it'\''s", "' make"),
+        ("Server=db;Password=", "plum!42", ";User Id=sa"),
+        ("connect(password=", "plum42x", ").cursor()"),
+        ("create user a password '", "it''s42", "';"),
+        ("  passphrase: ", "plum otter heron maple", "\n  user: a"),
+        ("['tool', '--password', '", "plum otter", "', '-v']"),
+        ('docker run -e "DB_PASSWORD=', "plum otter", '" app'),
+        ("İİİ the password is ", "Plum42otter", ". Thanks"),
         ("<<E\n", f"-----BEGIN RSA PRIVATE KEY-----\n{PEM}\n-----END RSA PRIVATE KEY-----", "\nE"),
         ("cut off: ", f"-----BEGIN OPENSSH PRIVATE KEY-----\\n{PEM}\\nabc", ""),
     ],
@@ -156,10 +173,48 @@ def test_an_own_pattern_splits_neither_a_longer_secret_nor_a_marker():
     own = Redactor([r"\d{8}", "[A-Z]{8}"]).redact
     redacted = own(f"xoxb-12345678-{TAIL} A_TOKEN=ghp_{TAIL}.12345678 and 87654321")
     assert redacted == (
-        "[REDACTED:slack_token] A_TOKEN=[REDACTED:github_token].[REDACTED:custom]"
-        " and [REDACTED:custom]"
+        "[REDACTED:slack_token] A_TOKEN=[REDACTED:github_token] and [REDACTED:custom]"
     )
     assert own(redacted) == redacted
+
+
+@pytest.mark.parametrize("stored", ["[REDACTED:secret]&plum42", f"ghp_{TAIL}.plum42"])
+def test_the_rest_of_a_half_redacted_value_goes_too(stored):
+    assert redaction.MARKER.fullmatch(redact(f"A_TOKEN={stored}").removeprefix("A_TOKEN="))
+
+
+@pytest.mark.parametrize("name", secret_samples.SETS)
+def test_nearly_all_sample_secrets_go_and_nearly_all_look_alikes_stay(name):
+    missed, altered = secret_samples.missed(name, redact), secret_samples.altered(name, redact)
+    assert len(missed) <= 0.05 * secret_samples.count(f"{name}_secrets"), missed
+    assert len(altered) <= 0.03 * secret_samples.count(f"{name}_harmless"), altered
+
+
+SAMPLES = [
+    text
+    for name in secret_samples.SETS
+    for part in ("secrets", "harmless")
+    for text, _ in secret_samples.samples(f"{name}_{part}")
+][:: secret_samples.FILLINGS]
+SCRAPS = st.builds(
+    lambda text, start, end: text[start:end],
+    st.sampled_from(SAMPLES),
+    st.just(0) | st.integers(0, 30),
+    st.none() | st.integers(10, 60),
+)
+
+
+@given(st.lists(SCRAPS | st.sampled_from(" \n'\"=;"), max_size=6).map("".join))
+def test_redacting_again_changes_nothing(text):
+    assert redact(redact(text)) == redact(text)
+
+
+def test_the_hints_hide_no_sample_from_its_rule(monkeypatch):
+    expected = [*map(redact, SAMPLES)]
+    for rule in redaction.RULES:
+        monkeypatch.setattr(rule, "_any_hint", re.compile(""))
+    monkeypatch.setattr(redaction, "_rules_for", lambda hinted: redaction.RULES)
+    assert [*map(redaction._apply_built_in, SAMPLES)] == expected
 
 
 PIECES = [f"ghp_{TAIL}", "A_TOKEN=", "://u:", "@", " ", "x" * 40, f"123456789:AA{TAIL}", "'", "\n"]
@@ -171,21 +226,51 @@ def test_the_short_cut_for_a_limit_changes_nothing(text, limit):
     assert redact(text, limit) == redact(text)[:limit]
 
 
+
+
 @settings(max_examples=5)
 @given(st.data())
 def test_the_search_for_any_hint_finds_each_one(data):
-    with patch.object(redaction.Rule, "apply", return_value="the rules were tried"):
+    with ExitStack() as stack:
+        for rule in redaction.RULES:
+            stack.enter_context(patch.object(rule, "apply", return_value="the rules were tried"))
         for hint in dict.fromkeys(hint for rule in redaction.RULES for hint in rule.hints):
             text = data.draw(st.from_regex(hint, fullmatch=True, alphabet=LOWER_CASE))
             assert redact(text) == "the rules were tried"
 
 
-@pytest.mark.parametrize(
-    "unit",
-    ["token=", "://a:", "curl ", "eyJ", "<token>", "machine ", "-----BEGIN PRIVATE KEY-----"],
-)
-def test_repetitive_text_does_not_hang(unit):
-    assert redact(unit * 20_000 + " end").endswith(" end")
+HOSTILE = ["token=$", "pw:'{", "key", "pw is ", "://a:", "curl -u ", "eyJ", "echo "]
+HOSTILE += ["<token>", "machine ", "-----BEGIN PRIVATE KEY-----", "pw=[REDACTED:secret]"]
+# Each child ends after one text, so that valgrind reports the instructions for that text.
+COUNTED = """
+import os, sys
+from agentlogd.privacy.redaction import Redactor
+redact = Redactor().redact
+for unit in sys.argv[1:]:
+    redact(unit * 9 + " sudo -S")
+for unit in sys.argv[1:]:
+    for length in (1000, 2000, 4000):
+        if not os.fork():
+            redact(unit * (length // len(unit)) + " sudo -S")
+            os._exit(0)
+        os.wait()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs valgrind")
+def test_work_grows_in_step_with_hostile_text(require):
+    require("valgrind")
+    counter = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"]
+    report = subprocess.run(
+        [*counter, sys.executable, "-c", COUNTED, *HOSTILE], capture_output=True, check=True
+    ).stderr
+    counts = [int(count.replace(b",", b"")) for count in re.findall(rb"refs: +([\d,]+)", report)]
+    assert len(counts) == 3 * len(HOSTILE) + 1
+    for number, unit in enumerate(HOSTILE):
+        short, middle, long = counts[3 * number : 3 * number + 3]
+        # The second step is twice the first: linear work doubles, and quadratic work quadruples.
+        assert long - middle < 2.5 * (middle - short), unit
 
 
 @given(st.text(min_size=6, max_size=30), st.text(max_size=40))

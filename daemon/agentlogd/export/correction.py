@@ -39,6 +39,7 @@ from agentlogd.log.record import (
     to_line,
     to_raw,
 )
+from agentlogd.privacy.verdict import Privacy
 from agentlogd.sources.backlog import Backlog
 from agentlogd.sources.listing import list_sources
 from agentlogd.sources.process_pool import ProcessPool
@@ -161,7 +162,7 @@ def rereading(extractor: Extractor, roots: list[Path], progress: Progress) -> It
         yield reread
 
 
-def correct_log(writer: LogWriter, reread: Rereading) -> None:
+def correct_log(writer: LogWriter, reread: Rereading, privacy: Privacy) -> None:
     """Bring each record up to date, and put one record in place of each call's old lines.
 
     No record moves to another file, and none is dropped before its replacement is on disk, so a
@@ -171,17 +172,21 @@ def correct_log(writer: LogWriter, reread: Rereading) -> None:
     for identity in dict.fromkeys(covered.values()):
         if found := reread.find(identity):
             writer.write_if_new(from_raw(found[0]))
+    for held in writer.waitlist.held.values():
+        if (clean := privacy.redact_record(raw := to_raw(held.record))) != raw:
+            held.record = from_raw(clean)
+            writer.waitlist.serial += 1
     writer.commit()
     reread.note_logged_totals(writer.counts.total)
     writer.drop_cache()
     for name in writer.days.on_disk():
-        _correct_file(path := writer.days.path / name, reread, covered, writer.report)
+        _correct_file(path := writer.days.path / name, reread, covered, writer.report, privacy)
         if not any(read_lines(path)):
             path.unlink()
 
 
 def _correct_file(
-    path: Path, reread: Rereading, covered: dict[OldLine, bytes], report: PassReport
+    path: Path, reread: Rereading, covered: dict[OldLine, bytes], report: PassReport, privacy: Privacy
 ) -> None:
     seen: set[bytes] = set()
     number = -1
@@ -193,12 +198,15 @@ def _correct_file(
         if record and is_old_line(record) and OldLine(path.name, number) in covered:
             report.replaced_old_lines += 1
             return b""
-        if record is None or (identity := record_id(record)) is None:
+        if record is None:
             return line
-        if identity in seen:
-            return b""
-        seen.add(identity)
-        if (new := _corrected(record, identity, reread)) == record:
+        new = privacy.redact_record(record)  # Its source may be gone.
+        if identity := record_id(record):
+            if identity in seen:
+                return b""
+            seen.add(identity)
+            new = _corrected(new, identity, reread)
+        if new == record:
             return line
         report.corrected += 1
         return to_line(new)

@@ -240,7 +240,7 @@ class Exporter:
         writer.start_over(self._tick)
         if writer.days.on_disk() and not self._options.dry_run:
             with rereading(extractor, queue.files.roots, self._options.progress) as reread:
-                correct_log(writer, reread)
+                correct_log(writer, reread, extractor.selection.privacy)
             writer.note_log_is_current()
 
     def _is_overdue(self, held: Held) -> bool:

@@ -48,7 +48,7 @@ class ProseReader:
     def digest(self, source: Source, events: list[Event]) -> Prose:
         prose = Prose()
         positions: dict[Origin, int | None] = {}
-        for event in events:
+        for event in self.selection.privacy.without_excluded(events):
             if not isinstance(event, Message | SessionFacts) or self._is_forgotten(event, source):
                 continue
             if (origin := event.origin) not in positions:

@@ -21,6 +21,7 @@ from agentlogd.history.from_transcripts import TranscriptIndexer
 from agentlogd.history.model import Transcripts
 from agentlogd.history.writer import IndexWriter
 from agentlogd.log.record import make_id
+from agentlogd.privacy.learning import learn_exclusions
 from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd.sources.listing import list_sources
 from agentlogd.sources.process_pool import ProcessPool
@@ -72,7 +73,13 @@ class Indexer:
             indexer = TranscriptIndexer(
                 self.writer, agent, self._selection, checkpoints, self._pool
             )
-            indexer.add(checkpoints.sweep(listing.sources))
+            privacy = self._selection.privacy
+            undecided = learn_exclusions(privacy, agent, listing.sources.copy, self._pool)
+            for failure in undecided:
+                if not failure.passing:
+                    self.writer.cannot_read(failure.source.path, failure.reason)
+            waiting = {failure.source.path for failure in undecided}
+            indexer.add([s for s in checkpoints.sweep(listing.sources) if s.path not in waiting])
             indexers.append(indexer)
         return indexers
 

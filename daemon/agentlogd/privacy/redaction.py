@@ -5,34 +5,51 @@ from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from itertools import chain
 
-from agentlogd.privacy.secret_rules import HINT_REACH, RULES, Rule
+from agentlogd.privacy.secret_rules import HINT_REACH, RULES, Rule, compile_hints, entry_pair
+from agentlogd.privacy.secret_values import MARKER
 
 SHORT_TEXT = 200
-
-_PLAIN_START = re.compile(r"(?:\\\W|[\w :/='-])+")
-_RAREST_FIRST = "zqjxkvbwg:-=p_cyfuhmdlrsinoate./' "
-_MARKER = re.compile(r"\[REDACTED:\w+\]")
+# A marker can change how the text beside it reads, so the rules are applied until nothing changes.
+MAX_PASSES = 8
 
 
 @cache
 def _any_hint() -> re.Pattern[str]:
-    """Finds what any rule's hints would, in a fraction of the time.
+    return compile_hints(hint for rule in RULES for hint in rule.hints)
 
-    The engine hurries past characters that begin no alternative. So each hint is entered at its
-    rarest character, and then looks back for what comes before that.
-    """
-    rests: dict[str, list[str]] = {}
-    for hint in dict.fromkeys(hint for rule in RULES for hint in rule.hints):
-        plain = _PLAIN_START.findall(hint)[0]
-        word = plain.replace("\\", "")
-        place = min(range(len(word)), key=lambda n: _RAREST_FIRST.find(word[n]))
-        rest = f"{re.escape(word[place + 1 :])}(?<={plain}){hint.removeprefix(plain)}"
-        rests.setdefault(re.escape(word[place]), []).append(rest)
-    return re.compile("|".join(f"{first}(?:{'|'.join(rests[first])})" for first in rests))
+
+@cache
+def _any_hint_of_rare_letters() -> re.Pattern[str]:
+    hints = (hint for rule in RULES for hint in rule.hints)
+    return compile_hints(hint for hint in hints if not hint.startswith(("asia", "auth")))
+
+
+@cache
+def _rules_by_pair() -> dict[str, set[int]]:
+    numbers: dict[str, set[int]] = {}
+    for number, rule in enumerate(RULES):
+        for hint in rule.hints:
+            numbers.setdefault(entry_pair(hint), set()).add(number)
+    return numbers
+
+
+def _rules_for(hinted: str) -> list[Rule]:
+    """The few rules whose hints the text may have, in their order."""
+    numbers: set[int] = set()
+    position = 0
+    while hit := _any_hint().search(hinted, position):
+        position = hit.start() + 1
+        for pair in (hinted[position - 2 : position], hinted[position - 1 : position + 1]):
+            numbers.update(_rules_by_pair().get(pair, ()))
+    return [RULES[number] for number in sorted(numbers)]
 
 
 def _has_hint(text: str) -> bool:
-    return bool(_any_hint().search(text.lower()))
+    lowered = text.lower()
+    # These two have only common letters, at each of which the search would have to stop.
+    if "asia" in lowered or "auth" in lowered:
+        return bool(_any_hint().search(lowered))
+    return bool(_any_hint_of_rare_letters().search(lowered))
 
 
 # Agents use the same commands and paths over and over.
@@ -58,12 +75,20 @@ class Redactor:
         start = text if limit is None else text[: limit + HINT_REACH]
         if not (_has_hint if len(start) > SHORT_TEXT else _short_text_has_hint)(start):
             return text[:limit]
-        hinted = text.lower()
-        for rule in RULES:
-            text = rule.apply(text, hinted)
+        text = _apply_built_in(text)
         for pattern in self._patterns:
             text = _apply_own(pattern, text, ())
         return text[:limit]
+
+
+def _apply_built_in(text: str) -> str:
+    for _ in range(MAX_PASSES):
+        before, hinted = text, text.lower()
+        for rule in _rules_for(hinted):
+            text = rule.apply(text, hinted)
+        if text == before:
+            break
+    return text
 
 
 def _apply_own(pattern: re.Pattern[str], text: str, later_rules: Iterable[Rule]) -> str:
@@ -71,7 +96,7 @@ def _apply_own(pattern: re.Pattern[str], text: str, later_rules: Iterable[Rule])
     if not pattern.search(text):
         return text
     hinted, spared = text.lower(), bytearray(len(text))
-    markers = [marker.span() for marker in _MARKER.finditer(text)]
+    markers = [marker.span() for marker in MARKER.finditer(text)]
     for start, end in chain(markers, *(rule.spans(text, hinted) for rule in later_rules)):
         spared[start:end] = b"\1" * (end - start)
     return pattern.sub(

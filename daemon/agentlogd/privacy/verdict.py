@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.host_identity import own_names
-from agentlogd.log.record import make_id
+from agentlogd.log.record import RawRecord, make_id
 from agentlogd.privacy import excluded_sessions
 from agentlogd.privacy.excluded_sessions import (
     ALWAYS,
@@ -29,6 +29,10 @@ from agentlogd.privacy.redaction import Redactor
 from agentlogd_exporters.agent import Request, UnreadableError
 from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, SessionFacts, ToolCall
 
+KEYS_WITHOUT_TEXT = frozenset(
+    {"id", "ts", "ended_at", "hook", "series", "provider", "host", "tool_status", "reason"}
+    | {"unclear", "session_id", "parent_session_id", "tool_call_id", "parent_call_id", "project_hash"}
+)
 DENIED = "access to its session's folder is denied, so it may be in an excluded project"
 
 
@@ -55,6 +59,16 @@ class Privacy:
     @property
     def excluded_folders(self) -> list[str]:
         return self.folders.known
+
+    def redact_record(self, raw: RawRecord) -> RawRecord:
+        """A record that is stored already, under the rules as they are now."""
+
+        def clean(value: object) -> object:
+            if isinstance(value, list):
+                return [*map(clean, value)]
+            return self.redact(value) if isinstance(value, str) else value
+
+        return {key: value if key in KEYS_WITHOUT_TEXT else clean(value) for key, value in raw.items()}
 
     def excludes_folder(self, folder: str) -> bool:
         return self.folders.verdict(folder) is Verdict.BARRED
@@ -200,8 +214,11 @@ SessionKey = tuple[str, str]  # Provider and session id.
 class SessionVerdicts:
     """For whole files. One is barred by any part of it, and so are its sessions' descendants."""
 
-    def __init__(self, privacy: Privacy, tainted: Set[SessionKey] = frozenset()) -> None:
-        """The `tainted` sessions are known to hold something that was forgotten."""
+    def __init__(
+        self, privacy: Privacy, tainted: Set[SessionKey] = frozenset(), known: Set[int] = frozenset()
+    ) -> None:
+        """The `tainted` hold something forgotten. The `known` were barred before, by their keys."""
+        self._known = known
         self._privacy = privacy
         self.is_strict = privacy.excludes_projects or bool(privacy.forgotten.sessions or tainted)
         self._barred: set[SessionKey] = set(tainted)
@@ -211,7 +228,7 @@ class SessionVerdicts:
     @property
     def stamp(self) -> str:
         """Changes when more becomes known, after which an index must be filtered again."""
-        return f"{len(self._barred)}:{len(self._placed)}"
+        return f"{len(self._barred)}:{len(self._known)}:{len(self._placed)}"
 
     def learn(self, provider: str, origins: Iterable[Origin]) -> None:
         for origin in (origin for origin in origins if origin.session_id):
@@ -241,6 +258,9 @@ class SessionVerdicts:
         return self.verdict(provider, [origin]) is Verdict.ALLOWED
 
     def _is_out(self, origin: Origin) -> bool:
+        sessions = filter(None, (origin.session_id, origin.parent_session_id))
+        if self._known and not self._known.isdisjoint(map(session_key, sessions)):
+            return True
         return self._privacy.excludes(origin) or self._privacy.may_hold_excluded(origin)
 
     def _bar(self, provider: str, session_id: str) -> None:

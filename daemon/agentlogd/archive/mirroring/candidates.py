@@ -17,6 +17,7 @@ from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress
 from agentlogd.privacy.verdict import PrivacySnapshot, Selection
+from agentlogd.sources.checkpoints import source_key
 from agentlogd.sources.slices import Failure, patiently, read_source
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
@@ -83,7 +84,7 @@ class CandidateFinder:
         sidecars = {source.path for source in listing.sidecars}
         for source in chain(listing.sources, listing.sidecars):
             name = source.relative_path
-            if not may_be_stored(name):
+            if not may_be_stored(name) or self._is_barred(f"{folder}/{name}"):
                 continue
             candidate = Candidate(
                 f"{folder}/{name}", agent.name, "transcript", source, source.stamp
@@ -98,6 +99,9 @@ class CandidateFinder:
             if candidate.path not in files:
                 files[candidate.path] = FileState()
             yield candidate
+
+    def _is_barred(self, path: str) -> bool:
+        return bool(self.state.barred_files) and source_key(path) in self.state.barred_files
 
     def _folder_for(self, provider: str, root: str) -> str:
         if not (folder := folder_of_root(self.roots, provider, root)):
@@ -126,6 +130,8 @@ class CandidateFinder:
             self.has_learnt = True
         for session in known.sessions:
             path = f"{whole.path}{layout.CAPTURE_SUFFIX}/{_file_name(session.name)}.jsonl"
+            if self._is_barred(path):
+                continue
             file = self.state.files.setdefault(path, FileState())
             if file.read_at != session.stamp:
                 self._add_origins(file, [session.origin])

@@ -98,7 +98,7 @@ class Mirror:
         if self.stage() or more:
             self._clone.commit(more, message)
         if self._has_staged or self.finder.has_learnt:
-            save_state(self._clone, self._state)
+            save_state(self._clone, self._state, self._privacy)
         self._has_staged = self._differs = self.finder.has_learnt = False
 
     def stage(self) -> bool:

@@ -1,16 +1,20 @@
 """What the mirror remembers between runs. It is a cache, and never leaves this machine."""
 
 from contextlib import suppress
+from copy import copy
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentlogd.archive import layout
 from agentlogd.archive.git.clone import MIRROR_STATE, Clone
 from agentlogd.archive.layout import read_catalog
 from agentlogd.archive.parts import stored_files
 from agentlogd.core.storage import write_file
-from agentlogd.privacy.verdict import Privacy, SessionVerdicts
+from agentlogd.privacy.verdict import Privacy, SessionVerdicts, Verdict
+from agentlogd.privacy.excluded_sessions import session_key
+from agentlogd.sources.checkpoints import source_key
 from agentlogd_exporters.archiving import StoredSession
 from agentlogd_exporters.events import Origin
 
@@ -52,9 +56,29 @@ class MirrorState(Struct):
     log_stamps: dict[str, str] = {}
     # The provider and id of each session that holds something forgotten.
     tainted: set[tuple[str, str]] = set()
+    # What is barred is remembered only by hashes: of its path here, and of its sessions' ids.
+    barred_files: set[int] = set()
+    barred_sessions: set[int] = set()
+
+    def drop_names_of_barred(self, verdicts: SessionVerdicts) -> None:
+        for path, known in [*self.files.items()] if verdicts.is_strict else ():
+            provider = layout.provider_of(path) or ""
+            if not known.archived and verdicts.verdict(provider, known.origins) is Verdict.BARRED:
+                self.barred_files.add(source_key(path))
+                self.barred_sessions |= {
+                    session_key(origin.session_id)
+                    for origin in self.files.pop(path).origins
+                    if origin.session_id and verdicts.verdict(provider, [origin]) is Verdict.BARRED
+                }
+        for database in self.databases.values() if self.barred_sessions else ():
+            database.sessions = [
+                session
+                for session in database.sessions
+                if session_key(session.origin.session_id) not in self.barred_sessions
+            ]
 
     def verdicts(self, privacy: Privacy) -> SessionVerdicts:
-        verdicts = SessionVerdicts(privacy, self.tainted)
+        verdicts = SessionVerdicts(privacy, self.tainted, self.barred_sessions)
         for path, known in self.files.items() if verdicts.is_strict else ():
             verdicts.learn(layout.provider_of(path) or "", known.origins)
         return verdicts
@@ -84,9 +108,11 @@ def load_state(clone: Clone, rules: str) -> MirrorState:
     )
 
 
-def save_state(clone: Clone, state: MirrorState) -> None:
+def save_state(clone: Clone, state: MirrorState, privacy: Privacy) -> None:
     """Call this only once all that it describes is committed."""
     state.tree = _own_tree(clone)
+    state = replace(state, files={**state.files}, databases={path: copy(each) for path, each in state.databases.items()})
+    state.drop_names_of_barred(state.verdicts(privacy))
     write_file(clone.private / MIRROR_STATE, msgspec.msgpack.encode(state), durable=False)
 
 
