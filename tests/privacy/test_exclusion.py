@@ -90,6 +90,7 @@ def test_a_title_does_not_come_through_a_fork(home):
     session = pi.start(PRIVATE)
     work(pi, session, "zebra")
     title = {"type": "session_info", "timestamp": iso(pi.tick()), "name": "The zebra deal"}
+    title["id"] = "title"
     session.private["entries"].append(title)
     session.cwd = OPEN
     work(pi, pi.fork(session), "own")
@@ -118,7 +119,8 @@ def test_a_held_call_is_dropped_when_its_session_is_excluded_meanwhile(home):
     claude.say(session, "go", "going")
     session.cwd = OPEN
     claude.begin(session, "grep zebra")
-    home.run("--once")
+    home.run("--once", "--settle-after", "36500d")
+    assert traces(home.output, "grep zebra")
 
     home.configure(EXCLUDE)
     home.run("--once", "--settle-after", "0")
@@ -253,10 +255,14 @@ class Wanderer:
         (self.secret if self.is_out(session) else self.public).add(word)
 
     def is_out(self, session):
-        return session is not None and (session in self.out or self.is_out(self.parents.get(session)))
+        return session is not None and (
+            session in self.out or self.is_out(self.parents.get(session))
+        )
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))])
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
+)
 def test_no_planted_word_is_stored_anywhere(tmp_path, seed):
     rng, fleet = random.Random(seed), Fleet(tmp_path)
     host = fleet.join("laptop", ingest=True)
@@ -278,7 +284,7 @@ def test_no_planted_word_is_stored_anywhere(tmp_path, seed):
     assert [word for word in (*world.secret, *world.excluded) if word in remote] == []
 
     session = rng.choice([each for each, words in world.words.items() if words & world.public])
-    host.run("forget", "--session", session.id, "--yes", code=None)
+    host.run("forget", "--session", session.id, "--yes")
     host.sync()
     host.run("wiki", "ingest")
     host.run("index")

@@ -13,6 +13,7 @@ from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.once import Run, export_once
 from agentlogd.export.report import PassReport
 from agentlogd.health.stats import AgentStats, export_result
+from agentlogd.privacy.folders import entries_without_folder
 
 MAX_WARNINGS_PER_AGENT = 10
 
@@ -41,6 +42,8 @@ def run_once(
             from agentlogd.runtime.metrics import write_textfile
 
             write_textfile(options.current_config(), textfile)
+    for entry in entries_without_folder(config.exclude_projects):
+        warn(f"exclude_projects: {paths.abbreviated(entry)} matches no folder. Check its spelling.")
     for report in run.reports.values():
         warnings = _warnings(report)
         for warning in warnings[:MAX_WARNINGS_PER_AGENT]:

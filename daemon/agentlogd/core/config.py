@@ -14,8 +14,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentlogd.core import paths
-from agentlogd.core.toml_checking import Allowed, TableOf, load_toml
 from agentlogd.core.projects import as_posix
+from agentlogd.core.toml_checking import Allowed, TableOf, load_toml
 from agentlogd.core.units import DURATION_HINT, SIZE_HINT, parse_duration, parse_size
 from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.agent import Agent

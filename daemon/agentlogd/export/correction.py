@@ -186,7 +186,11 @@ def correct_log(writer: LogWriter, reread: Rereading, privacy: Privacy) -> None:
 
 
 def _correct_file(
-    path: Path, reread: Rereading, covered: dict[OldLine, bytes], report: PassReport, privacy: Privacy
+    path: Path,
+    reread: Rereading,
+    covered: dict[OldLine, bytes],
+    report: PassReport,
+    privacy: Privacy,
 ) -> None:
     seen: set[bytes] = set()
     number = -1

@@ -21,6 +21,7 @@ from agentlogd.health.stats import AgentStats, read_stats
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.reader_versions import needs_correction
 from agentlogd.log.running_daemon import Answer, RunningDaemon, ask_daemon, running_daemon
+from agentlogd.privacy.folders import DENIED, entries_without_folder
 from agentlogd.privacy.forgotten import load_unfinished
 from agentlogd.service import MANAGERS, ServiceState, service_state
 from agentlogd_exporters import PROVIDERS, load_agent
@@ -95,6 +96,7 @@ class Status(Struct):
     hosts: dict[str, HostStatus]  # The archive's other hosts.
     activity: list[Hour]
     unfinished_forgets: list[ForgetStatus] = []
+    exclusions_without_folder: list[str] = []
 
     def age(self, moment: str) -> float:
         return parse_time(self.checked_at) - parse_time(moment)
@@ -122,6 +124,7 @@ def read_status(config: Config) -> Status:
             ForgetStatus(run.option, run.output, run.started_at, run.not_cleaned)
             for run in load_unfinished()
         ],
+        exclusions_without_folder=entries_without_folder(config.exclude_projects),
     )
 
 
@@ -221,6 +224,9 @@ def find_notes(status: Status) -> list[Concern]:
         for name, agent in agents.items()
         if agent.empty_roots
     ]
+    if entries := status.exclusions_without_folder:
+        problem = f"exclude_projects has {format_count(len(entries), 'item')} matching no folder"
+        notes.append(Concern(problem, "Check the spelling.", [*map(paths.abbreviated, entries)]))
     if older := [name for name, agent in agents.items() if agent.needs_correction]:
         problem = f"An older release wrote records of {', '.join(older)}; some may be wrong"
         notes.append(Concern(problem, "`agentlogd --once --all` will correct older records."))
@@ -270,7 +276,15 @@ def _of_forgets(status: Status) -> Iterator[Concern]:
 
 
 def _of_agent(status: Status, name: str, agent: AgentStatus) -> Iterator[Concern]:
-    if unreadable := agent.unreadable_sources:
+    unreadable = {path: why for path, why in agent.unreadable_sources.items() if why != DENIED}
+    if waiting := [path for path in agent.unreadable_sources if path not in unreadable]:
+        yield Concern(
+            f"{name}: {format_count(len(waiting), 'source')} must wait, since {DENIED}",
+            "Grant access to that folder. On a Mac, give the service's Python Full Disk Access, in"
+            " System Settings under Privacy & Security. Then restart the daemon.",
+            [*map(paths.abbreviated, waiting)],
+        )
+    if unreadable:
         yield Concern(
             f"{name}: {format_count(len(unreadable), 'source')} cannot be read",
             "Repair each one, fix its permissions, or move it away.",

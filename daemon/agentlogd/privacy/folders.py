@@ -12,6 +12,8 @@ from functools import cached_property
 from agentlogd.core import projects
 from agentlogd.privacy.forgotten import Forgotten
 
+DENIED = "access to a session's folder is denied, and it may be part of an excluded project"
+
 
 class Verdict(enum.Enum):
     ALLOWED = enum.auto()
@@ -47,20 +49,12 @@ class ExcludedFolders:
         parents = filter(self._matches, dict.fromkeys(map(os.path.dirname, found)))
         return [*projects.with_subfolders(found), *parents]
 
-    def entries_without_folder(self) -> list[str]:
-        """Such an entry may be misspelt. One that starts with `*` cannot be checked."""
-        return [
-            entry
-            for entry, found in self._folders.items()
-            if not (found or _is_denied(entry) or os.path.isdir(entry.removesuffix("/*")))
-        ]
-
     @cached_property
     def _folders(self) -> dict[str, list[str]]:
         """What each entry matches on this disk. Agents store real paths, so links are followed."""
         found = {}
         for entry in filter(os.path.isabs, self._entries):
-            names = [n for form in _forms(entry) for n in glob.glob(form, include_hidden=True)]
+            names = _found(entry)
             found[entry] = [*dict.fromkeys([*names, *map(os.path.realpath, names)])]
         return found
 
@@ -85,6 +79,19 @@ class ExcludedFolders:
             and (_fits(folder, pattern) or not _are_told_apart(folder, pattern))
             for pattern, folded_pattern in self._patterns.items()
         )
+
+
+def entries_without_folder(entries: list[str]) -> list[str]:
+    """Such an entry may be misspelt. One that starts with `*` cannot be checked."""
+    return [
+        entry
+        for entry in filter(os.path.isabs, entries)
+        if not (_found(entry) or _is_denied(entry) or os.path.isdir(entry.removesuffix("/*")))
+    ]
+
+
+def _found(entry: str) -> list[str]:
+    return [name for form in _forms(entry) for name in glob.glob(form, include_hidden=True)]
 
 
 def _enclosing_folders(folder: str) -> Iterator[str]:

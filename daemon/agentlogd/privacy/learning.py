@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from agentlogd.log.record import make_id
 from agentlogd.privacy import excluded_sessions
 from agentlogd.privacy.excluded_sessions import SessionSighting, session_key
-from agentlogd.privacy.verdict import DENIED, Privacy, Selection
+from agentlogd.privacy.folders import DENIED
+from agentlogd.privacy.verdict import Privacy, Selection
 from agentlogd.sources.backlog import Backlog
 from agentlogd.sources.checkpoints import Checkpoints
 from agentlogd.sources.process_pool import ProcessPool

@@ -22,7 +22,7 @@ from agentlogd.privacy.excluded_sessions import (
     SessionSighting,
     session_key,
 )
-from agentlogd.privacy.folders import ExcludedFolders
+from agentlogd.privacy.folders import DENIED, ExcludedFolders
 from agentlogd.privacy.folders import Verdict as Verdict
 from agentlogd.privacy.forgotten import Forgotten, forgotten_ids, load_forgotten
 from agentlogd.privacy.redaction import Redactor
@@ -31,9 +31,15 @@ from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, Se
 
 KEYS_WITHOUT_TEXT = frozenset(
     {"id", "ts", "ended_at", "hook", "series", "provider", "host", "tool_status", "reason"}
-    | {"unclear", "session_id", "parent_session_id", "tool_call_id", "parent_call_id", "project_hash"}
+    | {
+        "unclear",
+        "session_id",
+        "parent_session_id",
+        "tool_call_id",
+        "parent_call_id",
+        "project_hash",
+    }
 )
-DENIED = "access to its session's folder is denied, so it may be in an excluded project"
 
 
 class Privacy:
@@ -68,7 +74,9 @@ class Privacy:
                 return [*map(clean, value)]
             return self.redact(value) if isinstance(value, str) else value
 
-        return {key: value if key in KEYS_WITHOUT_TEXT else clean(value) for key, value in raw.items()}
+        return {
+            key: value if key in KEYS_WITHOUT_TEXT else clean(value) for key, value in raw.items()
+        }
 
     def excludes_folder(self, folder: str) -> bool:
         return self.folders.verdict(folder) is Verdict.BARRED
@@ -215,7 +223,10 @@ class SessionVerdicts:
     """For whole files. One is barred by any part of it, and so are its sessions' descendants."""
 
     def __init__(
-        self, privacy: Privacy, tainted: Set[SessionKey] = frozenset(), known: Set[int] = frozenset()
+        self,
+        privacy: Privacy,
+        tainted: Set[SessionKey] = frozenset(),
+        known: Set[int] = frozenset(),
     ) -> None:
         """The `tainted` hold something forgotten. The `known` were barred before, by their keys."""
         self._known = known

@@ -12,8 +12,8 @@ from agentlogd.archive.git.clone import MIRROR_STATE, Clone
 from agentlogd.archive.layout import read_catalog
 from agentlogd.archive.parts import stored_files
 from agentlogd.core.storage import write_file
-from agentlogd.privacy.verdict import Privacy, SessionVerdicts, Verdict
 from agentlogd.privacy.excluded_sessions import session_key
+from agentlogd.privacy.verdict import Privacy, SessionVerdicts, Verdict
 from agentlogd.sources.checkpoints import source_key
 from agentlogd_exporters.archiving import StoredSession
 from agentlogd_exporters.events import Origin
@@ -111,7 +111,11 @@ def load_state(clone: Clone, rules: str) -> MirrorState:
 def save_state(clone: Clone, state: MirrorState, privacy: Privacy) -> None:
     """Call this only once all that it describes is committed."""
     state.tree = _own_tree(clone)
-    state = replace(state, files={**state.files}, databases={path: copy(each) for path, each in state.databases.items()})
+    state = replace(
+        state,
+        files={**state.files},
+        databases={path: copy(each) for path, each in state.databases.items()},
+    )
     state.drop_names_of_barred(state.verdicts(privacy))
     write_file(clone.private / MIRROR_STATE, msgspec.msgpack.encode(state), durable=False)
 

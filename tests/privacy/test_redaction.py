@@ -1,18 +1,18 @@
-import string
-from contextlib import ExitStack
-from unittest.mock import patch
 import re
+import string
 import subprocess
 import sys
+from contextlib import ExitStack
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.privacy import secret_samples
 
 from agentlogd.privacy import redaction
 from agentlogd.privacy.forgotten import Forgotten
 from agentlogd.privacy.redaction import Redactor
+from tests.privacy import secret_samples
 
 redact = Redactor().redact
 TAIL = "Zx81Qk4mNp07LrT5vYb29HcWd63JfGs0aEuI"
@@ -209,12 +209,15 @@ def test_redacting_again_changes_nothing(text):
     assert redact(redact(text)) == redact(text)
 
 
-def test_the_hints_hide_no_sample_from_its_rule(monkeypatch):
-    expected = [*map(redact, SAMPLES)]
-    for rule in redaction.RULES:
-        monkeypatch.setattr(rule, "_any_hint", re.compile(""))
-    monkeypatch.setattr(redaction, "_rules_for", lambda hinted: redaction.RULES)
-    assert [*map(redaction._apply_built_in, SAMPLES)] == expected
+RULES_IN_USE = [r for r in redaction.RULES if any(r.spans(t, t.lower()) for t in SAMPLES)]
+
+
+def test_the_hints_hide_no_sample_from_its_rule():
+    """No rule finds more when it is shown the hint of another sample."""
+    hints = [next(t.lower() for t in SAMPLES if rule.spans(t, t.lower())) for rule in RULES_IN_USE]
+    for clean in map(redact, SAMPLES):
+        for rule, hint in zip(RULES_IN_USE, hints, strict=True):
+            assert rule.apply(clean, hint) == clean
 
 
 PIECES = [f"ghp_{TAIL}", "A_TOKEN=", "://u:", "@", " ", "x" * 40, f"123456789:AA{TAIL}", "'", "\n"]
@@ -224,8 +227,6 @@ PIECES += [f"echo {'x' * 70} | podman login"]
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(0, 200))
 def test_the_short_cut_for_a_limit_changes_nothing(text, limit):
     assert redact(text, limit) == redact(text)[:limit]
-
-
 
 
 @settings(max_examples=5)

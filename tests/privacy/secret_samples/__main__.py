@@ -1,6 +1,5 @@
-from tests.privacy.secret_samples import FILLINGS, SETS, altered, count, missed
-
 from agentlogd.privacy.redaction import Redactor
+from tests.privacy.secret_samples import FILLINGS, SETS, altered, count, missed
 
 for name in SETS:
     for find, part in ((missed, "secrets"), (altered, "harmless")):
