@@ -331,7 +331,7 @@ def _beside(link: re.Match[str], name: str, before: str, value: Value) -> Link |
         return Link.NEAR
     if syntax == "sentence":
         verb = link[0].split()[-1]
-        is_stated = _AFTER_CHANGE.search(before) if verb == "to" else verb not in ("-", "be")
+        is_stated = bool(_AFTER_CHANGE.search(before)) if verb == "to" else verb not in ("-", "be")
         return Link.SENTENCE if is_stated and name != "pass" else Link.NEAR
     is_setting = "_" in name or name.lower() in ("requirepass", "masterauth", "rootpw")
     return Link.BARE if is_setting and _AFTER_SETTER.search(before) else Link.NEAR
