@@ -130,17 +130,6 @@ def test_secrets_images_and_tool_output_are_not_stored(home):
     assert conversation(session.id)[0].text == "use [REDACTED:github_token] on [image]"
 
 
-def test_a_new_pattern_is_applied_to_what_is_already_indexed(home):
-    agent = home.agent("claude")
-    session = chat(agent, "ticket acme12345678")
-    catch_up()
-    agent.delete(session)
-    home.configure("redact_patterns = ['acme\\d{8}']")
-    catch_up()
-    assert sessions()[0].title == "ticket [REDACTED:custom]"
-    assert not traces(home.data, "acme12345678")
-
-
 def test_a_project_is_hidden_once_excluded_and_indexed_once_no_longer_excluded(home):
     agent = home.agent("claude")
     first = chat(agent, "walrus", commands=["ls"], cwd="/work/client/app")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from agentlogd.archive.layout import archived_sessions as archived_sessions
     from agentlogd.archive.layout import is_archived as is_archived
     from agentlogd.archive.reading.indexing import index_other_hosts as index_other_hosts
+    from agentlogd.archive.reading.indexing import index_own_host as index_own_host
     from agentlogd.archive.syncing import sync as sync
 
 _MODULES = {
@@ -25,6 +26,7 @@ _MODULES = {
     "check_remote": "git.remote",
     "editing_wiki": "exchange",
     "index_other_hosts": "reading.indexing",
+    "index_own_host": "reading.indexing",
     "is_archived": "layout",
     "sync": "syncing",
 }

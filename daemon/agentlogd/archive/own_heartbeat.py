@@ -12,6 +12,7 @@ from agentlogd.archive.errors import EXIT_CONFLICT, EXIT_FOREIGN_CHANGES, EXIT_N
 from agentlogd.archive.git.clone import Clone
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, Config
+from agentlogd.core.damage import keep_if_damaged
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.storage import JsonFormat
 from agentlogd.core.tasks import read_tasks
@@ -34,6 +35,7 @@ def installation_id() -> str:
     """Random, and made on first use. It is no part of the config, which people copy around."""
     path = paths.data_folder() / "installation.json"
     if not (installation := _INSTALLATION.load(path)):
+        keep_if_damaged(path, _INSTALLATION)
         _INSTALLATION.save(path, installation := _Installation(os.urandom(16).hex()))
     return installation.id
 

@@ -54,6 +54,11 @@ def run_once(
         print_json(_as_json(run, dry_run))
     else:
         print_text(_summary(run, dry_run))
+    if everything and not (dry_run or repo or options.output_override()):
+        from agentlogd.history import redact_index
+
+        with progress_bar("Redacting the index") as progress:
+            redact_index(config, providers, progress)
     return export_result(run.facts).exit_code
 
 

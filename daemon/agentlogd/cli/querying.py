@@ -10,6 +10,7 @@ import click
 from agentlogd.cli import options
 from agentlogd.cli.output import progress_bar, warn
 from agentlogd.core.config import load_config
+from agentlogd.core.damage import lost_index
 from agentlogd.history import Filter, History, catch_up, open_history
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,6 +47,8 @@ def query_options(function: F) -> F:
 def querying(no_sync: bool, **wanted: Any) -> Iterator[tuple[History, Filter]]:
     if not no_sync:
         sync_first()
+    elif lost := lost_index():
+        warn(str(lost))
     with open_history(options.current_config()) as history:
         yield history, Filter(**wanted).resolved()
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from agentlogd.core import paths
 from agentlogd.core.config import HOST_NAME, Config
+from agentlogd.core.damage import keep_if_damaged
 from agentlogd.core.storage import JsonFormat
 
 
@@ -28,6 +29,7 @@ def host_name(config: Config, *, remember: bool = False) -> str:
     short_name = os.uname().nodename.partition(".")[0]
     name = re.sub(r"[^A-Za-z0-9_-]", "-", short_name).strip("_-")[:63] or "localhost"
     if remember:
+        keep_if_damaged(path, _HOST)
         _HOST.save(path, _RememberedHost(name))
     return name
 

@@ -9,6 +9,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import astuple, replace
 
+from agentlogd.core.damage import keep_if_damaged
+from agentlogd.core.errors import Notice
 from agentlogd.core.storage import JsonFormat
 from agentlogd.core.units import parse_time
 from agentlogd.export.extraction import LateOutcome
@@ -121,6 +123,19 @@ def load_waitlist(folder: LogFolder, provider: str) -> Waitlist:
     stored = _WAITLIST.load_or_empty(path)
     held = {key: replace(each, record=from_raw(each.record)) for key, each in stored.held.items()}
     return Waitlist(stored.serial, {**held})
+
+
+def check_empty_waitlist(folder: LogFolder, provider: str, was_saved: bool) -> list[Notice]:
+    """Say if it is empty only because its file is damaged, which is then set aside, or gone."""
+    path = waitlist_file(folder, provider)
+    loss = "so any held call whose source has been deleted is lost; the others are read again"
+    if kept := keep_if_damaged(path, _WAITLIST):
+        next_step = f"Look for such calls in {kept.name} beside it, then delete that."
+        return [Notice("held_calls_lost", str(path), f"it was damaged, {loss}", next_step)]
+    notice = Notice(
+        "held_calls_lost", str(path), f"it is gone, {loss}", "Leave it there in future."
+    )
+    return [notice] if was_saved else []
 
 
 def save_waitlist(folder: LogFolder, provider: str, waitlist: Waitlist) -> None:

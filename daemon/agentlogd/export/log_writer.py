@@ -10,7 +10,13 @@ from agentlogd.export.cache import ProviderState, Tables
 from agentlogd.export.counters import Counters
 from agentlogd.export.day_files import DayFiles, FileState
 from agentlogd.export.extraction import Extract
-from agentlogd.export.held import Held, is_pending, load_waitlist, save_waitlist
+from agentlogd.export.held import (
+    Held,
+    check_empty_waitlist,
+    is_pending,
+    load_waitlist,
+    save_waitlist,
+)
 from agentlogd.export.recovery import Recovery
 from agentlogd.export.report import PassReport
 from agentlogd.export.running_totals import largest, minus, plus, tokens_in, with_total
@@ -63,6 +69,9 @@ class LogWriter:
         """Take in whatever happened to the log and its state since the last commit."""
         recovery = Recovery(self.days, self.tables, self.counts, self.report, tick)
         on_disk = self.days.on_disk()
+        if not (self.waitlist.serial or self.days.read_only):
+            was_saved = self.state.held_serial > 0
+            self.report.notices += check_empty_waitlist(self._folder, self._provider, was_saved)
         if not on_disk:
             self.note_log_is_current()
         if self.tables.state() is None or on_disk != self.tables.files():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from agentlogd.core import projects
 from agentlogd.core.config import Config
+from agentlogd.core.damage import kept_damaged_files
 from agentlogd.core.errors import AgentlogdError, explain
 from agentlogd.core.host_identity import host_name, own_names
 from agentlogd.core.text import one_line
@@ -329,6 +330,8 @@ def _find_leftovers(
     if others := _other_logs(sessions, cleaned):
         step = "Run this command again with --output for each."
         found.append(Leftover("logs that were written by `--once --repo`.", others, [step]))
+    if kept := kept_damaged_files(*(LogFolder(log).kept for log in cleaned), with_index=True):
+        found.append(Leftover("damaged files that were kept.", [*map(str, kept)], ["Delete them."]))
     if repositories := [str(repo.path) for repo in config.repos]:
         step = "Run `agentlogd audit` there again, and see whether git has an earlier report."
         found.append(Leftover("the audit's reports, which quote commands.", repositories, [step]))

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, MINUTE, Config
+from agentlogd.core.damage import kept_damaged_files, lost_index
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.tables import Figure, HtmlCell, Styled
@@ -201,7 +202,7 @@ class Concern(Struct):
 
 
 def find_concerns(status: Status) -> list[Concern]:
-    concerns = [*_of_daemon(status), *_of_forgets(status)]
+    concerns = [*_of_daemon(status), *_of_forgets(status), *_of_damage(status)]
     for name, agent in status.providers.items():
         if agent.state != "off":
             concerns += _of_agent(status, name, agent)
@@ -272,6 +273,18 @@ def _of_forgets(status: Status) -> Iterator[Concern]:
             "Unless it is still running, run it again in the same way; it says what stops it.",
             [f"--output {run.output}"] * bool(is_elsewhere)
             + [*map(paths.abbreviated, run.not_cleaned)],
+        )
+
+
+def _of_damage(status: Status) -> Iterator[Concern]:
+    if lost := lost_index():
+        problem = "The index was lost, and with it the sessions that agents have deleted"
+        yield Concern(problem, lost.next_step, [paths.abbreviated(lost.path)])
+    if kept := kept_damaged_files(LogFolder(status.output).kept):
+        yield Concern(
+            f"{format_count(len(kept), 'damaged file')} had to be set aside and begun anew",
+            "Take from each what you miss, then delete it.",
+            [*map(paths.abbreviated, kept)],
         )
 
 

@@ -9,7 +9,7 @@ The command line and `agentlogd.api` only present what these functions return:
 """
 
 from agentlogd import keep_moved_names
-from agentlogd.history.database import index_file
+from agentlogd.core.damage import index_file
 from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts
 from agentlogd.history.excerpt import load_excerpt
 from agentlogd.history.model import (
@@ -27,8 +27,15 @@ from agentlogd.history.model import (
     UsageTable,
 )
 from agentlogd.history.queries import GROUPINGS, History, match_session_id, open_history, sum_usage
+from agentlogd.history.repair import back_up_index, check_index, repair_index
 from agentlogd.history.search import find_sessions
-from agentlogd.history.update import catch_up, index_other_host, update_index
+from agentlogd.history.update import (
+    catch_up,
+    index_other_host,
+    index_own_archive,
+    redact_index,
+    update_index,
+)
 
 __all__ = [
     "GROUPINGS",
@@ -46,16 +53,21 @@ __all__ = [
     "Transcripts",
     "UsageRow",
     "UsageTable",
+    "back_up_index",
     "catch_up",
+    "check_index",
     "drop_host",
     "erasing",
     "find_sessions",
     "index_file",
     "index_other_host",
+    "index_own_archive",
     "indexed_hosts",
     "load_excerpt",
     "match_session_id",
     "open_history",
+    "redact_index",
+    "repair_index",
     "sum_usage",
     "update_index",
 ]

@@ -7,11 +7,9 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Struct
 
-from agentlogd.core.text import one_line
-from agentlogd.history.queries import StoredStep, load_steps
+from agentlogd.history.queries import StoredStep, as_title, load_steps
 from agentlogd.history.search import SEPARATOR, searchable
 
-MAX_TITLE_CHARACTERS = 120
 PAGE_CHARACTERS = 256 << 10
 
 
@@ -46,7 +44,7 @@ def _summarise(database: sqlite3.Connection, session: int) -> None:
     own = [step for step in steps if not step.subagent]
     subagent = bool(given_subagent or (steps and not own))
     prompt = next((step.text for step in own or steps if step.role == "user"), "")
-    title = one_line((given_title or prompt)[: MAX_TITLE_CHARACTERS * 8], MAX_TITLE_CHARACTERS)
+    title = as_title(given_title or prompt)
     times = [steps[0].ts, steps[-1].ts] if steps else [first_spent, last_spent]
     times = sorted(filter(None, [given_start, *times])) or [None]
     statuses = [step.status for step in steps if step.role == "call"]
@@ -73,11 +71,7 @@ def _paginate(steps: list[StoredStep], subagent: bool, title: str | None) -> lis
     pages = [page := SearchPage(subagent, searchable(title or ""))]
     size = 0
     for step in steps:
-        text = step.text
-        if step.query or step.files or step.subject or step.skill_name:
-            parts = (text, step.query, step.skill_name, step.files, step.subject)
-            text = " ".join(filter(None, parts))
-        if not text:
+        if not (text := step.searched_text):
             continue
         if size > PAGE_CHARACTERS:
             pages.append(page := SearchPage(subagent))

@@ -2,22 +2,24 @@
 
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from agentlogd.core.damage import index_file
 from agentlogd.core.errors import LockedError
 from agentlogd.history.database import (
     THIS_MACHINE,
-    index_file,
     reading_index,
     save_setting,
     setting,
     writing_index,
 )
 from agentlogd.history.derived import summarise_stale
-from agentlogd.history.queries import changed_texts, origins
+from agentlogd.history.queries import origins, sessions_changed_by
 from agentlogd.history.schema import TEXTS
 from agentlogd.history.writer import id_of_key
+from agentlogd.privacy.forgotten import Forgotten
+from agentlogd.privacy.verdict import Privacy
 from agentlogd_exporters.events import Origin
 
 WAIT_SECONDS = 600.0
@@ -51,19 +53,39 @@ class Eraser:
 
     remove_feed = remove_host  # Its name in the first release.
 
-    def redact(self, redact: Callable[[str], str]) -> None:
+    def redact(self, redact: Callable[[str], str], providers: Sequence[str] = ()) -> None:
+        """In the sessions of these agents, or of all."""
+        database = self._database
+        database.create_function("redact", 1, redact)
+        sessions = database.execute("SELECT id, provider FROM sessions")
+        spared = {row for row, provider in sessions if providers and provider not in providers}
         for table, (session, *columns) in TEXTS.items():
             for column in columns:
-                changes = changed_texts(self._database, table, session, column, redact)
-                rows = [(new, old, row) for row, old, new in changes]
-                self._database.executemany(
-                    f"UPDATE OR REPLACE {table} SET {column} = ?"
-                    f" WHERE {column} = ? AND {session} = ?",
-                    rows,
-                )
-                for *_, row in rows:
-                    self._database.execute("INSERT OR IGNORE INTO stale VALUES (?)", (row,))
+                changed = set(sessions_changed_by(redact, database, table, column)) - spared
+                for statement in (
+                    f"UPDATE OR REPLACE {table} SET {column} = redact({column})"
+                    f" WHERE {session} = ? AND {column} > ''",
+                    "INSERT OR IGNORE INTO stale VALUES (?)",
+                ):
+                    database.executemany(statement, [(row,) for row in changed])
+                if changed:
                     self._note_traces()
+
+    def forget_again(self, forgotten: Forgotten) -> None:
+        """For an index that is older than the last `forget`."""
+        excludes = Privacy([], [], forgotten).excludes
+        self.remove(lambda host, origin: excludes(origin))
+        ends = self._database.execute("SELECT id, host, ended_at FROM sessions WHERE ended_at > ''")
+        self._remove_rows({row for row, host, end in ends if end <= forgotten.host_until(host)})
+        if forgotten.secrets:
+            self.redact(forgotten.redact)
+
+    def drop_derived(self) -> None:
+        """Have all made anew that can be, since no check finds every damage to it."""
+        for table in ("words", "pages", "settings"):
+            self._database.execute(f"DELETE FROM {table}")
+        self._database.execute("INSERT OR IGNORE INTO stale SELECT id FROM sessions")
+        self.drop_checkpoints()
 
     def drop_checkpoints(self) -> None:
         """They are masked, but can hold a folder or a title. Everything is then read again."""

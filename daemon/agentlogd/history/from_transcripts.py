@@ -149,6 +149,6 @@ class TranscriptIndexer:
         )
         for position, title, start, subagent in prose.facts:
             origin = prose.origins[position]
-            if start or not is_wary or writer.knows(provider, origin.session_id):
+            if start or not is_wary or writer.find_session(provider, origin.session_id):
                 session = sessions.get(position) or writer.session(provider, origin)
                 writer.add_facts(session, origin, title, start, subagent)

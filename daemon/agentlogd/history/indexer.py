@@ -1,13 +1,14 @@
 """One update of the index: read what has changed, then derive what a query needs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
 from agentlogd.core.config import Config
+from agentlogd.core.damage import note_index_is_filled
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.progress import Progress
@@ -19,8 +20,8 @@ from agentlogd.history.erasure import Eraser
 from agentlogd.history.from_log import LogIndexer
 from agentlogd.history.from_transcripts import TranscriptIndexer
 from agentlogd.history.model import Transcripts
+from agentlogd.history.patterns import note_patterns
 from agentlogd.history.writer import IndexWriter
-from agentlogd.log.record import make_id
 from agentlogd.privacy.learning import learn_exclusions
 from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd.sources.listing import list_sources
@@ -56,8 +57,10 @@ class Indexer:
 
     def log_indexers(self, output: Path) -> list[LogIndexer]:
         privacy = self._selection.privacy
-        # The export has applied the built-in rules, but perhaps not all of the user's.
-        redact = bool(self._config.redact_patterns or privacy.forgotten.secrets)
+        # The export has applied the built-in rules, but perhaps not all of the user's. The
+        # archive's logs may have been written under older rules.
+        is_archived = output != self._config.output
+        redact = is_archived or bool(self._config.redact_patterns or privacy.forgotten.secrets)
         return [
             LogIndexer(self.writer, load_agent(provider), output, privacy, redact)
             for provider in PROVIDERS
@@ -118,6 +121,14 @@ class Indexer:
             self.writer.commit_now_and_then()
             self._progress(max(total - left(), 0) * READING_SHARE // total, 1000)
 
+    def redact_anew(self, providers: Sequence[str]) -> None:
+        """Apply the present rules to what is stored, and have the sources read again."""
+        eraser = Eraser(self.writer.database)
+        eraser.redact(self._selection.privacy.redact, providers)
+        eraser.drop_checkpoints()
+        note_patterns(self.writer.database, self._config.redact_patterns, not providers)
+        self.writer.redacts_anew = True
+
     def claim_unchosen_name(self) -> None:
         """Sessions from before the user chose a name for this machine belong under that name."""
         unchosen = host_name(msgspec.structs.replace(self._config, host=None))
@@ -139,6 +150,8 @@ class Indexer:
             " WHERE feed = ? AND started_at IS NOT NULL AND NOT is_memory",
             (writer.machine,),
         ).fetchone()
+        if counts[0]:
+            note_index_is_filled()
         result = TaskResult(
             warnings=writer.warnings[:MAX_WARNINGS],
             figures=dict(zip(("sessions", "messages", "calls"), map(int, counts), strict=True)),
@@ -154,10 +167,7 @@ class Indexer:
         if setting(database, "selection") != self._selection.signature:
             database.execute("DELETE FROM checkpoints")  # What was left out may now be wanted.
             save_setting(database, "selection", self._selection.signature)
-        patterns = make_id("", "patterns", repr(self._config.redact_patterns)).hex()
-        if self._config.redact_patterns and setting(database, "patterns") != patterns:
-            Eraser(database).redact(self._selection.privacy.redact)
-        save_setting(database, "patterns", patterns)
+        note_patterns(database, self._config.redact_patterns)
 
 
 def _in_turns(logs: list[LogIndexer], transcripts: list[TranscriptIndexer]) -> Iterator[None]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, starmap
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -16,11 +16,15 @@ from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.text import one_line
 from agentlogd.history.database import reading_index
 from agentlogd.history.model import CallStep, Filter, MessageStep, Session, Step, Tokens, UsageRow
+from agentlogd.history.patterns import masking, unapplied_patterns
 from agentlogd.history.schema import TEXTS
 from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters.events import Origin
 
+S = TypeVar("S", bound=Struct)
+
 MAX_CANDIDATES = 8
+MAX_TITLE_CHARACTERS = 120
 EVERYTHING = Filter()
 IN_PERIOD = "ended_at >= :since AND started_at < :until"
 SESSION_COLUMNS = (
@@ -77,6 +81,14 @@ class StoredStep(Struct, gc=False):
     ended_at: str | None
     branch: str | None
 
+    @property
+    def searched_text(self) -> str:
+        if not (self.query or self.files or self.subject or self.skill_name):
+            return self.text or ""
+        return " ".join(
+            filter(None, (self.text, self.query, self.skill_name, self.files, self.subject))
+        )
+
     def numbered(self, number: int) -> Step:
         subagent = bool(self.subagent)
         if self.role != "call":
@@ -102,10 +114,16 @@ class StoredStep(Struct, gc=False):
 
 
 class History:
-    """One view of the index, without the sessions that are excluded or forgotten by now."""
+    """One view of the index, without the sessions that are excluded or forgotten by now.
 
-    def __init__(self, database: sqlite3.Connection, privacy: Privacy) -> None:
+    Stored text may still match the `unapplied` patterns, so whatever is given out is masked first.
+    """
+
+    def __init__(
+        self, database: sqlite3.Connection, privacy: Privacy, unapplied: Sequence[str] = ()
+    ) -> None:
         self.database = database
+        self.mask = masking(unapplied) if unapplied else None
         database.execute("CREATE TEMP TABLE hidden (session INTEGER PRIMARY KEY)")
         if privacy.excludes_projects or privacy.forgotten.sessions:
             rows = {(row,) for row, _, origin in origins(database) if privacy.excludes(origin)}
@@ -152,12 +170,12 @@ class History:
             "SELECT id FROM sessions WHERE session_id = ? AND provider = ? AND id NOT IN hidden",
             (session.session_id, session.provider),
         )
-        return load_steps(self.database, [row for (row,) in rows])
+        steps = load_steps(self.database, [row for (row,) in rows])
+        return [self._masked(step, TEXTS["steps"][1:]) for step in steps] if self.mask else steps
 
     def session(self, rows: list[int]) -> Session:
         """The session that has these rows, one for each host. The fullest speaks for them all."""
-        query = f"SELECT {SESSION_COLUMNS} FROM sessions WHERE id = ?"
-        twins = [_session(self.database.execute(query, (row,)).fetchone()) for row in rows]
+        twins = [*map(self._load_session, rows)]
         fullest = min(twins, key=lambda twin: (-twin.calls - twin.messages, twin.host))
         if all(twin.fingerprint == fullest.fingerprint for twin in twins):
             return fullest
@@ -194,18 +212,45 @@ class History:
         """The sessions, hidden or not, with any text that `redact` would change."""
         rows = {
             row
-            for table, (session, *columns) in TEXTS.items()
+            for table, (_, *columns) in TEXTS.items()
             for column in columns
-            for row, *_ in changed_texts(self.database, table, session, column, redact)
+            for row in sessions_changed_by(redact, self.database, table, column)
         }
         return [self.session([row]) for row in sorted(rows)]
+
+    def given_title(self, row: int) -> str:
+        """The agent's title of the session in this row, whole."""
+        query = "SELECT ifnull(given_title, '') FROM sessions WHERE id = ?"
+        title: str = self.database.execute(query, (row,)).fetchone()[0]
+        return self.mask(title) if self.mask else title
+
+    def _load_session(self, row: int) -> Session:
+        query = f"SELECT {SESSION_COLUMNS} FROM sessions WHERE id = ?"
+        session = _session(self.database.execute(query, (row,)).fetchone())
+        if self.mask and session.title:
+            # The stored title may have been cut in the middle of a match.
+            query = (
+                "SELECT text FROM steps WHERE session = ? AND role = 'user'"
+                " ORDER BY subagent, ts, id"
+            )
+            prompts = (self.mask(text) for (text,) in self.database.execute(query, (row,)))
+            title = as_title(self.given_title(row) or next(prompts, ""))
+            session = msgspec.structs.replace(session, title=title)
+        return self._masked(session, ("project", "repo", "cwd", "model"))
+
+    def _masked(self, row: S, fields: Iterable[str]) -> S:
+        if not self.mask:
+            return row
+        texts = {name: self.mask(text) for name in fields if (text := getattr(row, name))}
+        return msgspec.structs.replace(row, **texts)
 
 
 @contextmanager
 def open_history(config: Config) -> Iterator[History]:
     """The index as it is now; it does not catch up. Raises AgentlogdError."""
     with reading_index() as database:
-        yield History(database, load_privacy(config))
+        unapplied = unapplied_patterns(database, config.redact_patterns)
+        yield History(database, load_privacy(config), unapplied)
 
 
 def sum_usage(history: History, by: str, wanted: Filter) -> list[UsageRow]:
@@ -215,13 +260,14 @@ def sum_usage(history: History, by: str, wanted: Filter) -> list[UsageRow]:
     has_other_hosts = database.execute("SELECT count(*) > 1 FROM feeds").fetchone()[0]
     sums = ", ".join(f"total(usage.{kind})" for kind in Tokens.__struct_fields__)
     found = database.execute(
-        f"WITH chosen AS MATERIALIZED (SELECT id FROM sessions WHERE {condition})"
+        f"WITH chosen AS (SELECT id FROM sessions WHERE {condition})"
         f" SELECT {GROUPINGS[by]}, {sums} FROM usage CROSS JOIN sessions ON sessions.id = session"
         " WHERE +session IN chosen AND ts >= :since AND ts < :until"
         f" {ONCE_ACROSS_HOSTS if has_other_hosts else ''} GROUP BY 1 ORDER BY 1",
         values,
     )
-    rows = [UsageRow(key, Tokens(*map(int, counts))) for key, *counts in found]
+    mask = history.mask if history.mask and by in ("model", "project") else str
+    rows = [UsageRow(key and mask(key), Tokens(*map(int, counts))) for key, *counts in found]
     return rows if by == "day" else sorted(rows, key=lambda row: -row.tokens.total)
 
 
@@ -261,6 +307,10 @@ def match_session_id(prefix: str, session_ids: Iterable[str]) -> str:
         problem = f"{one_line(prefix)!r} is ambiguous: {len(matches)} sessions begin with it"
         raise UsageError(f"{problem} ({some}{more})", "Give more of the id.")
     return matches[0]
+
+
+def as_title(text: str) -> str:
+    return one_line(text[: MAX_TITLE_CHARACTERS * 8], MAX_TITLE_CHARACTERS)
 
 
 def _session(row: tuple[Any, ...]) -> Session:
@@ -304,18 +354,11 @@ def _with_answers_last(steps: list[StoredStep]) -> list[StoredStep]:
     return ordered
 
 
-def changed_texts(
-    database: sqlite3.Connection,
-    table: str,
-    session: str,
-    column: str,
-    redact: Callable[[str], str],
-) -> Iterator[tuple[int, str, str]]:
-    for row, old in database.execute(
-        f"SELECT {session}, {column} FROM {table} WHERE {column} > ''"
-    ):
-        if (new := redact(old)) != old:
-            yield row, old, new
+def sessions_changed_by(
+    redact: Callable[[str], str], database: sqlite3.Connection, table: str, column: str
+) -> Iterator[int]:
+    found = database.execute(f"SELECT {TEXTS[table][0]}, {column} FROM {table} WHERE {column} > ''")
+    return (row for row, text in found if redact(text) != text)
 
 
 def origins(database: sqlite3.Connection) -> Iterator[tuple[int, str, Origin]]:

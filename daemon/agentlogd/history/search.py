@@ -62,7 +62,7 @@ def find_sessions(
         for page, row, provider, session_id in _ranked_pages(history, query, wanted, within):
             if (key := (provider, session_id)) in hits:
                 continue
-            if hit := _best_hit(history, query, page, history.session([row]), wanted):
+            if hit := _best_hit(history, query, page, row, wanted):
                 hits[key] = hit
             if len(hits) >= offset + limit:
                 return list(hits.values())[offset : offset + limit]
@@ -91,16 +91,29 @@ def _ranked_pages(
         )
 
 
-def _best_hit(
-    history: History, query: str, page: int, session: Session, wanted: Filter
-) -> Hit | None:
+def _best_hit(history: History, query: str, page: int, row: int, wanted: Filter) -> Hit | None:
     """The step with the most different words of the query; at a tie, the first that was said."""
-    title, said, done, keys = _marked_page(history.database, query, page)
+    session = history.session([row])
+    steps = {step.key: (number, step) for number, step in enumerate(history.steps(session), 1)}
+    stored = history.database.execute("SELECT * FROM words WHERE rowid = ?", (page,))
+    title, said, done, packed_keys = stored.fetchone()
+    try:
+        keys = msgspec.msgpack.decode(packed_keys, type=tuple[list[int], list[int]])
+    except msgspec.DecodeError:
+        raise sqlite3.DatabaseError("a searched page is garbled") from None
+    if history.mask:  # What is hidden is not found either.
+        title = title and searchable(history.given_title(row))
+        said, done = (
+            SEPARATOR.join(
+                searchable(steps[k][1].searched_text) if k in steps else "" for k in some
+            )
+            for some in keys
+        )
+    title, said, done = _marked(history.database, query, title, said, done)
     found: list[tuple[int | None, str]] = []
-    for texts, their_keys in zip((said, done), msgspec.msgpack.decode(keys), strict=True):
+    for texts, their_keys in zip((said, done), keys, strict=True):
         found += zip(their_keys, texts.split(SEPARATOR), strict=False)
     found = [(key, text) for key, text in [*found, (None, title)] if MARK_START in text]
-    steps = {step.key: (number, step) for number, step in enumerate(history.steps(session), 1)}
     for key, text in sorted(found, key=lambda item: -_variety(item[1])):
         if key is None:
             return Hit(session, session.started_at, "title", 1, session.subagent, *_snippet(text))
@@ -113,18 +126,16 @@ def _best_hit(
     return None
 
 
-def _marked_page(
-    database: sqlite3.Connection, query: str, page: int
-) -> tuple[str, str, str, bytes]:
+def _marked(database: sqlite3.Connection, query: str, *texts: str) -> tuple[str, ...]:
     """In a table of its own, since FTS5 would look up a prefix in the whole index again."""
     database.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.hit USING {WORDS_TABLE}")
-    row = database.execute("INSERT INTO hit SELECT * FROM words WHERE rowid = ?", (page,)).lastrowid
+    row = database.execute("INSERT INTO hit VALUES (?, ?, ?, NULL)", texts).lastrowid
     marked = ", ".join(f"highlight(hit, {column}, :start, :end)" for column in range(3))
-    found: tuple[str, str, str, bytes] = database.execute(
-        f"SELECT {marked}, steps FROM hit WHERE hit MATCH :query AND rowid = :row",
+    found = database.execute(
+        f"SELECT {marked} FROM hit WHERE hit MATCH :query AND rowid = :row",
         {"query": query, "row": row, "start": MARK_START, "end": MARK_END},
-    ).fetchone()
-    return found
+    )
+    return found.fetchone() or texts
 
 
 def _variety(marked: str) -> int:

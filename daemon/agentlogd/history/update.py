@@ -3,17 +3,19 @@
 The machinery is imported on use, since a search with `--no-sync` must start fast.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from agentlogd.core.config import Config
+from agentlogd.core.damage import index_file, lost_index
 from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.progress import Progress, ProgressBar, ignore_progress, no_progress_bar
 from agentlogd.core.tasks import TaskResult, run_task
-from agentlogd.history.database import THIS_MACHINE
+from agentlogd.history.database import THIS_MACHINE, require_fit_sqlite
 from agentlogd.history.model import Transcripts
 
 WAIT_SECONDS = 120.0
@@ -29,7 +31,7 @@ def catch_up(
 ) -> list[str]:
     """Export and index what is new, ahead of a query. `output` is a log other than the usual one.
 
-    What is indexed is of use even if this fails, so it raises nothing, and returns warnings.
+    What is indexed is of use even if this fails, so a failure is returned as a warning.
     """
     from agentlogd.export.exporter import ExportOptions
     from agentlogd.export.once import export_once
@@ -43,6 +45,7 @@ def catch_up(
         warnings.append(f"the newest calls may be missing: {explain(error)}")
     if not index:
         return warnings
+    require_fit_sqlite()
     config = replace(config, output=output or config.output)
     try:
         with progress_bar("Indexing") as progress:
@@ -57,6 +60,8 @@ def catch_up(
         )
     except (AgentlogdError, OSError) as error:
         warnings.append(f"the newest sessions may be missing: {explain(error)}")
+    with suppress(AgentlogdError, OSError):  # The update has met the same fault.
+        warnings += [str(lost)] if (lost := lost_index()) else []
     return warnings
 
 
@@ -73,6 +78,24 @@ def update_index(
         return indexer.finish()
 
 
+def redact_index(
+    config: Config, providers: Sequence[str] = (), progress: Progress = ignore_progress
+) -> None:
+    """Bring stored text under the present rules and patterns, for good. Raises AgentlogdError.
+
+    Where a source still exists, what earlier rules have wrongly taken comes back.
+    """
+    if not index_file().exists():
+        return
+    from agentlogd.history.indexer import indexing
+
+    with indexing(config, THIS_MACHINE, host_name(config), WAIT_SECONDS, progress) as indexer:
+        indexer.redact_anew(providers)
+        if config.index.enabled:
+            indexer.read(indexer.log_indexers(config.output), indexer.own_transcript_indexers())
+        indexer.finish()
+
+
 def index_other_host(
     config: Config, host: str, log_folder: Path, transcripts: Iterable[Transcripts]
 ) -> TaskResult:
@@ -80,9 +103,25 @@ def index_other_host(
 
     Raises AgentlogdError if the index cannot be used. Unreadable files are warnings in the result.
     """
+    return _index_archived(config, host, host, log_folder, transcripts)
+
+
+def index_own_archive(
+    config: Config, log_folder: Path, transcripts: Iterable[Transcripts]
+) -> TaskResult:
+    """As `index_other_host`, for the archive's copy of this machine. Update the index after it."""
+    return _index_archived(config, THIS_MACHINE, host_name(config), log_folder, transcripts)
+
+
+def _index_archived(
+    config: Config, alias: str, host: str, log_folder: Path, transcripts: Iterable[Transcripts]
+) -> TaskResult:
     from agentlogd.history.indexer import indexing
 
-    with indexing(config, host, host, WAIT_SECONDS, ignore_progress) as indexer:
+    with indexing(config, alias, host, WAIT_SECONDS, ignore_progress) as indexer:
+        if alias == THIS_MACHINE:
+            # Its own files are newer, so the next update must read them again.
+            indexer.writer.drop_checkpoints()
         indexer.read(indexer.log_indexers(log_folder), [])
         for some in transcripts:
             indexer.read_archived(some)

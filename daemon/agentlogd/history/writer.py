@@ -65,6 +65,8 @@ class IndexWriter:
         self.alias = alias
         self.host = host
         self.warnings: list[str] = []
+        # Whether a message with anything redacted is taken anew, since the rules may have erred.
+        self.redacts_anew = False
         database.execute("INSERT OR IGNORE INTO feeds (name) VALUES (?)", (alias,))
         query = "SELECT id FROM feeds WHERE name = ?"
         self.machine: int = database.execute(query, (alias,)).fetchone()[0]
@@ -76,6 +78,10 @@ class IndexWriter:
             self.database, replace(agent, name=f"{self.machine}/{agent.name}/{part}")
         )
 
+    def drop_checkpoints(self) -> None:
+        statement = "DELETE FROM checkpoints WHERE provider GLOB ?"
+        self.database.execute(statement, (f"{self.machine}/*",))
+
     def commit_now_and_then(self) -> None:
         """Call where the rows and the checkpoints agree."""
         if time.monotonic() - self._committed_at > COMMIT_SECONDS:
@@ -85,9 +91,11 @@ class IndexWriter:
     def cannot_read(self, path: str, reason: str) -> None:
         self.warnings.append(f"{path.encode(errors='replace').decode()}: cannot be read: {reason}")
 
-    def knows(self, provider: str, session_id: str) -> bool:
-        query = "SELECT 1 FROM sessions WHERE session_id = ? AND provider = ? AND feed = ?"
-        return bool(self.database.execute(query, (session_id, provider, self.machine)).fetchone())
+    def find_session(self, provider: str, session_id: str) -> int:
+        """Its row, or 0."""
+        query = "SELECT id FROM sessions WHERE session_id = ? AND provider = ? AND feed = ?"
+        found = self.database.execute(query, (session_id, provider, self.machine)).fetchone()
+        return int(found[0]) if found else 0
 
     def session(self, provider: str, origin: StoredOrigin, host: str | None = None) -> int:
         """The row of a session that is about to change. The first value of each fact stands.
@@ -95,7 +103,7 @@ class IndexWriter:
         Only the log, which names the `host`, can correct what the first folder is called.
         """
         renames = "?10 IS NOT NULL AND cwd = excluded.cwd"
-        row: int = self.database.execute(
+        self.database.execute(
             "INSERT INTO sessions"
             " (feed, provider, host, session_id, cwd, project, repo, model, parent_session_id)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session_id, provider, feed)"
@@ -103,13 +111,13 @@ class IndexWriter:
             f" project = iif(project IS NULL OR {renames}, excluded.project, project),"
             f" repo = iif(repo IS NULL OR {renames}, excluded.repo, repo),"
             " model = ifnull(model, excluded.model),"
-            " parent_session_id = ifnull(parent_session_id, excluded.parent_session_id)"
-            " RETURNING id",
+            " parent_session_id = ifnull(parent_session_id, excluded.parent_session_id)",
             (
                 *(self.machine, provider, host or self.host, origin.session_id, origin.cwd),
                 *(origin.project, origin.repo, origin.model, origin.parent_session_id, host),
             ),
-        ).fetchone()[0]
+        )
+        row = self.find_session(provider, origin.session_id)
         self.database.execute("INSERT OR IGNORE INTO stale VALUES (?)", (row,))
         if origin.cwd or origin.project_hash:
             where = (row, origin.cwd or "", origin.project_hash or "")
@@ -140,7 +148,9 @@ class IndexWriter:
             f" VALUES (?, ?, ?, ?, ?, ?, ?, {self.machine}) ON CONFLICT (key, feed) DO UPDATE"
             " SET session = excluded.session, ts = excluded.ts, subagent = excluded.subagent,"
             " text = excluded.text, copied = excluded.copied"
-            " WHERE copied > excluded.copied OR (role = 'memory' AND text != excluded.text)",
+            " WHERE copied > excluded.copied OR (role = 'memory' AND text != excluded.text)"
+            + " OR (session = excluded.session AND instr(text, '[REDACTED:'))"
+            * self.redacts_anew,
             rows,
         )
         # Not every agent says what a session was copied from, and `forget` has to know.

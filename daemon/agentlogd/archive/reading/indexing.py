@@ -45,18 +45,29 @@ def index_clone(config: Config) -> TaskResult:
 def index_under_lock(config: Config) -> TaskResult:
     result = TaskResult()
     for host, folder in layout.other_hosts(config).items():
-        transcripts = (
-            history.Transcripts(
-                root.agent.name,
-                [history.ArchivedFile(name, _stamp(root, name)) for name in root.files],
-                partial(_materialised, root, config.archive.path / STAGE),
-                root.path.name,
-            )
-            for root in mirrored_roots(folder)
+        indexed = history.index_other_host(
+            config, host, folder / layout.LOG, _transcripts(config, folder)
         )
-        indexed = history.index_other_host(config, host, folder / layout.LOG, transcripts)
         result.warnings += indexed.warnings
     return result
+
+
+def index_own_host(config: Config) -> TaskResult:
+    """Give the index what the archive has of this host, for sessions that it has lost."""
+    if not (folder := layout.host_folders(config).get(config.host or "")):
+        return TaskResult()
+    with archive_lock():
+        return history.index_own_archive(config, folder / layout.LOG, _transcripts(config, folder))
+
+
+def _transcripts(config: Config, host_folder: Path) -> Iterator[history.Transcripts]:
+    for root in mirrored_roots(host_folder):
+        yield history.Transcripts(
+            root.agent.name,
+            [history.ArchivedFile(name, _stamp(root, name)) for name in root.files],
+            partial(_materialised, root, config.archive.path / STAGE),
+            root.path.name,
+        )
 
 
 def drop_other_hosts() -> None:

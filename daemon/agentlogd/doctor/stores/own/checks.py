@@ -4,24 +4,29 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from agentlogd import __version__
 from agentlogd.core import paths
 from agentlogd.core.config import Config
+from agentlogd.core.damage import kept_damaged_files, lost_index
 from agentlogd.core.errors import NewerFormatError, UsageError
 from agentlogd.core.paths import matching
 from agentlogd.core.tasks import latest_file, read_tasks
 from agentlogd.core.units import format_size
+from agentlogd.doctor.databases import query
 from agentlogd.doctor.findings import Area, Fix, StoreReport, shell, some
 from agentlogd.doctor.permissions import check_modes
 from agentlogd.doctor.processes import describe, lock_holders, open_descriptors
 from agentlogd.doctor.scope import Scope
 from agentlogd.doctor.stores.own.log import check_log
+from agentlogd.history import check_index, index_file
 from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.service import Overrides, ServiceState, service_state
 from agentlogd.sources.recent_files import MAX_WATCHED_FOLDERS
 from agentlogd_exporters import load_agent
+from agentlogd_exporters.agent import BusyError, UnreadableError
 from agentlogd_exporters.discovery import discover
 
 WATCH_LIMIT_FILE = Path("/proc/sys/fs/inotify/max_user_watches")
@@ -64,6 +69,30 @@ DISK_SPACE_LOW = Area.DATA.warning(
     Fix.DATA,
     "Free some space. Old day files may be gzipped, and stay part of the log.",
 )
+INDEX_DAMAGED = Area.DATA.error(
+    "index_damaged",
+    "the index is damaged",
+    Fix.APPROVAL,
+    "Repair it. That keeps this file, and takes what is lost from the agents and the archive.",
+)
+INDEX_LOST = Area.DATA.error(
+    "index_lost",
+    "the index has vanished or was emptied, with the sessions that agents have deleted",
+    Fix.APPROVAL,
+    "Put back a backup if you have one. Either way, repair it.",
+)
+DAMAGED_FILE_KEPT = Area.DATA.warning(
+    "damaged_file_kept",
+    "a file that cannot be rebuilt was damaged, and was set aside here",
+    Fix.APPROVAL,
+    "Take from it what you miss, then delete it.",
+)
+PATTERN_NOT_APPLIED = Area.PRIVACY.info(
+    "pattern_not_applied",
+    "what a redaction pattern matches in older sessions is hidden, but may still be stored",
+    Fix.APPROVAL,
+    "Look at some sessions to see that the pattern is right, then apply it for good.",
+)
 
 
 def check_store(scope: Scope) -> Iterator[StoreReport]:
@@ -76,8 +105,11 @@ def check_store(scope: Scope) -> Iterator[StoreReport]:
     try:
         _check_tasks(found, config)
         check_log(found, folder, _export_command(scope))
+        _check_index(found, scope)
     except NewerFormatError as error:
         found.flag(NEWER_FORMAT, found.home, detail=error.problem)
+    for path in kept_damaged_files(folder.kept):
+        found.flag(DAMAGED_FILE_KEPT, path)
     private = matching(paths.data_folder(), "history.db")
     check_modes(found, [], private, {folder.path: matching(folder.path, "*/*.jsonl*")})
     yield found
@@ -138,6 +170,21 @@ def _check_tasks(report: StoreReport, config: Config) -> None:
             if result.failed and config.schedules(name) and name != "doctor"
         ]
         report.flag(TASK_FAILING, latest_file(), len(failing), some(failing, most=6))
+
+
+def _check_index(report: StoreReport, scope: Scope) -> None:
+    path, repair = index_file(), [shell(*scope.program, "index", "--repair")]
+    with report.checking(path, "the index: that it is there, and SQLite's integrity check"):
+        report.flag(INDEX_LOST, path, bool(lost_index()), commands=repair)
+        try:
+            unapplied = query(path, partial(check_index, scope.config)) if path.exists() else 0
+        except BusyError:
+            raise
+        except UnreadableError as error:
+            report.flag(INDEX_DAMAGED, path, 1, str(error), repair)
+        else:
+            apply = [shell(*scope.program, "--once", "--all")]
+            report.flag(PATTERN_NOT_APPLIED, path, unapplied, commands=apply)
 
 
 def _check_watches(report: StoreReport, config: Config, daemons: list[int]) -> None:
