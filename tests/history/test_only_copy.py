@@ -173,3 +173,13 @@ def test_held_calls_that_are_damaged_or_gone_are_reported_and_read_again(home, c
         kept.unlink()
         content = None
     assert content is None and "damaged" not in concerns(home)
+
+
+def test_other_files_that_cannot_be_rebuilt_are_not_replaced_in_silence(home):
+    session = chat(home.agent("pi"), "walrus", commands=["ls"])
+    home.run("forget", "--session", session.id, "--yes")
+    (home.data / "host.json").write_text("{")
+    home.run("--once")
+    assert "damaged file" in concerns(home)
+    os.truncate(home.data / "forgotten-ids-v1", 20)
+    assert "forgotten-ids-v1 is damaged" in home.run("index", code=1).stderr

@@ -1,5 +1,6 @@
 """Damage to what cannot be rebuilt. It is kept and reported, never replaced in silence."""
 
+import os
 import time
 from pathlib import Path
 
@@ -15,7 +16,7 @@ DAMAGED = ".damaged-"
 
 
 def name_for_damaged(path: Path) -> Path:
-    return Path(f"{path}{DAMAGED}{time.strftime('%Y%m%dT%H%M%S')}.{time.time_ns() % 10**9:09}")
+    return Path(f"{path}{DAMAGED}{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(2).hex()}")
 
 
 def keep_if_damaged(path: Path, kind: JsonFormat[T]) -> Path | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from agentlogd.core.config import Config
-from agentlogd.core.damage import index_file, name_for_damaged
+from agentlogd.core.damage import DAMAGED, index_file, name_for_damaged
 from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import FILE_MODE, private_opener, sync
@@ -111,7 +111,8 @@ def _is_sound(path: Path) -> bool:
 
 def _replace_by_salvage(path: Path, host: str) -> Path:
     """The damaged file stays in place until the new one is whole, so this can be run again."""
-    new, kept = Path(f"{path}.salvage"), name_for_damaged(path)
+    # If a kill leaves the new one behind, its name has `forget` point it out.
+    new, kept = Path(f"{path}{DAMAGED}salvage"), name_for_damaged(path)
     try:
         os.close(private_opener(str(new), os.O_CREAT | os.O_WRONLY | os.O_TRUNC))
         with explaining(new), closing(sqlite3.connect(new)) as database:

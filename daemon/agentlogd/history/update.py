@@ -15,7 +15,7 @@ from agentlogd.core.errors import AgentlogdError, LockedError, explain
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.progress import Progress, ProgressBar, ignore_progress, no_progress_bar
 from agentlogd.core.tasks import TaskResult, run_task
-from agentlogd.history.database import THIS_MACHINE, require_fit_sqlite
+from agentlogd.history.database import THIS_MACHINE, DamagedIndexError, require_fit_sqlite
 from agentlogd.history.model import Transcripts
 
 WAIT_SECONDS = 120.0
@@ -57,6 +57,10 @@ def catch_up(
     except LockedError:
         warnings.append(
             "the index is being updated by another run, so some sessions may be missing."
+        )
+    except DamagedIndexError:
+        warnings.append(
+            "the index is damaged and cannot be updated; run `agentlogd index --repair`."
         )
     except (AgentlogdError, OSError) as error:
         warnings.append(f"the newest sessions may be missing: {explain(error)}")

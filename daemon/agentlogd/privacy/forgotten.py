@@ -9,8 +9,9 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from agentlogd.core import paths
+from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.storage import JsonFormat, write_file
-from agentlogd.log.record import split_ids
+from agentlogd.log.record import ID_BYTES, split_ids
 
 MIN_SECRET_LENGTH = 6
 SKETCH_BITS = 16
@@ -166,7 +167,12 @@ def forgotten_ids() -> set[bytes]:
     """Of the records and messages that were removed. A fork made later holds them again."""
     if not (forgotten_file().exists() and _ids_file().exists()):
         return set()
-    return set(split_ids(_ids_file().read_bytes()))
+    if len(data := _ids_file().read_bytes()) % ID_BYTES:
+        raise AgentlogdError(
+            f"{_ids_file()} is damaged, and without it a fork could bring back what was forgotten",
+            "Restore it from a backup, or delete it to accept that.",
+        )
+    return set(split_ids(data))
 
 
 def add_forgotten_ids(ids: Iterable[bytes]) -> None:
