@@ -6,7 +6,7 @@ import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any, BinaryIO, Protocol, TypeVar, cast
 
@@ -28,6 +28,11 @@ T = TypeVar("T")
 MAX_LINE_BYTES = 128 << 20
 MAX_DOCUMENT_BYTES = 1 << 30
 MAX_SMALL_FILE_BYTES = 4 << 20
+# What a `.zst` may expand to: so many times its size, but always the least and never over the most.
+MAX_EXPANSION = 200
+LEAST_EXPANDED_BYTES, MOST_EXPANDED_BYTES = 64 << 20, 4 << 30
+LEAST_EXPANDED_LINES = 100_000  # Or one for each of its bytes: no real record takes less.
+MAX_COMPRESSED_SLICE_BYTES = 256 << 20
 CHUNK_BYTES = 1 << 20
 BUFFER_BYTES = 64 << 10
 FINGERPRINT_BYTES = 512
@@ -78,6 +83,21 @@ def read_object(path: str) -> dict[str, Any]:
     return load_object(read_small_file(path))
 
 
+def refuse_expansion(file: BinaryIO) -> None:
+    """Raises UnreadableError if a `.zst` holds more than a session could. It keeps nothing."""
+    size = os.fstat(file.fileno()).st_size
+    bytes_left = min(max(MAX_EXPANSION * size, LEAST_EXPANDED_BYTES), MOST_EXPANDED_BYTES)
+    lines_left = max(size, LEAST_EXPANDED_LINES)
+    # Damage is for the reader to find, after the records before it.
+    with suppress(EOFError, zstd.ZstdError), zstd.open(file) as plain:
+        while chunk := plain.read1(CHUNK_BYTES):
+            bytes_left -= len(chunk)
+            lines_left -= chunk.count(b"\n")
+            if bytes_left < 0 or lines_left < 0:
+                raise UnreadableError("it expands too far; if it is a real session, decompress it")
+    file.seek(0)
+
+
 class Tail:
     """A JSONL file, open at the place where the last read stopped.
 
@@ -87,12 +107,14 @@ class Tail:
     def __init__(self, file: BinaryIO, compressed: bool, last: Position, reading: Reading) -> None:
         self._descriptor = file.fileno()
         self._compressed = compressed
-        self._file = cast(io.BufferedReader, zstd.open(file) if compressed else file)
         self._reading = reading
         self.offset = last.offset
         if last.offset and self.position() != last:
             self.offset = 0
         self.from_start = self.offset == 0
+        if compressed and self.from_start:
+            refuse_expansion(file)
+        self._file = cast(io.BufferedReader, zstd.open(file) if compressed else file)
         self._file.seek(self.offset)
 
     def position(self) -> Position:
@@ -124,8 +146,8 @@ class Tail:
 
     def _runs_of_lines(self, budget_bytes: int) -> Iterator[Iterable[bytes]]:
         if self._compressed:
-            # Getting back here means decompressing again; doubling keeps the total linear.
-            budget_bytes = max(budget_bytes, self.offset)
+            # Getting back here means decompressing again; doubling keeps the total low.
+            budget_bytes = max(budget_bytes, min(self.offset, MAX_COMPRESSED_SLICE_BYTES))
         stop = self.offset + budget_bytes
         while self.offset < stop:
             # Lines that lie whole in the buffer need no step in Python for each.
