@@ -61,7 +61,7 @@ def idle(home: Path, sessions: int, seconds: float) -> Iterator[Row]:
         at_start = daemon.cpu_times()
         time.sleep(seconds)
         steady = (sum(daemon.cpu_times()[:4]) - sum(at_start[:4])) / seconds
-        resident = resident_bytes(daemon)
+        resident, threads = resident_bytes(daemon), daemon.num_threads()
         descriptors = Path(f"/proc/{daemon.pid}/fdinfo").iterdir()
         watches = sum(path.read_text().count("inotify wd:") for path in descriptors)
     daily = at_start.children_user + at_start.children_system
@@ -70,10 +70,10 @@ def idle(home: Path, sessions: int, seconds: float) -> Iterator[Row]:
     yield Row(
         f"Idle daemon, {sessions:,} sessions, over {seconds:.0f} s",
         f"{share:.2%} of a core, with {hourly:.1f} s an hour and {daily:.0f} s a day for tasks;"
-        f" {resident / MB:.0f} MB resident; {watches} watches",
+        f" {resident / MB:.0f} MB resident; {watches} watches; {threads} threads",
         f"{folders:,} folders",
-        "0.5%; 80 MB; a few hundred",
-        share < 0.005 and resident < 80 * MB and watches <= 400,
+        "0.25%; 50 MB; a few hundred; 20",
+        share < 0.0025 and resident < 50 * MB and watches <= 400 and threads <= 20,
     )
 
 

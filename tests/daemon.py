@@ -11,13 +11,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.home import PROGRAM, wait_for
 
+ANY_PORT = "127.0.0.1:0"
 NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Daemon:
-    def __init__(self, home, *words, prefix=()):
+    def __init__(self, home, *words, prefix=(), listen=ANY_PORT):
         self.home = home
-        command = [*prefix, PROGRAM, "--listen", "127.0.0.1:0", *words]
+        command = [*prefix, PROGRAM, *(("--listen", listen) if listen else ()), *words]
         self.process = subprocess.Popen(command, env=home.env, cwd=home.path)
         self.address = None
 
@@ -57,8 +58,8 @@ class Daemon:
 
 
 @contextmanager
-def running(home, *words, prefix=()):
-    daemon = Daemon(home, *words, prefix=prefix)
+def running(home, *words, **options):
+    daemon = Daemon(home, *words, **options)
     try:
         daemon.wait_until_up()
         yield daemon

@@ -79,6 +79,15 @@ groups:
           summary: "The {{ $labels.task }} task on {{ $labels.instance }} keeps failing. `agentlogd status` there has the next step."
           runbook_url: docs/runbook.md#agentlogdtaskfailing
 
+      - alert: AgentlogdConfigRefused
+        expr: agentlogd_config_refused == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its config file, and sends nothing until it is mended. `agentlogd status` there says why."
+          runbook_url: docs/runbook.md#agentlogdconfigrefused
+
       - alert: AgentlogdArchiveSyncStale
         # Before a first success the timestamp is 0, and only the staleness gives the age.
         expr: |

@@ -111,6 +111,17 @@ tests:
           - { labels: '{alertname="AgentlogdTaskFailing", task="index"}', value: 1 }
           - { labels: '{alertname="AgentlogdExtractorBacklogNotDraining", store="gormes", profile="stuck"}', value: 1 }
 
+  - name: a config that stays broken
+    interval: 5m
+    input_series:
+      - { series: 'agentlogd_config_refused{instance="broken"}', values: 1x6 }
+      - { series: 'agentlogd_config_refused{instance="mended"}', values: 1 1 0x4 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="AgentlogdConfigRefused", instance="broken"}', value: 1 }
+
   - name: an archive that is not synced, and sessions that wait for the wiki
     interval: 5m
     input_series:

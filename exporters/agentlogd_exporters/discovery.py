@@ -6,7 +6,7 @@ Paths are strings here: a sweep visits tens of thousands, and `pathlib` would tr
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -135,19 +135,27 @@ def discover_path(
     return walk.listing
 
 
-def still_holds(listing: Listing) -> bool:
-    """Whether a new listing would be the same, in two thirds of the time that making one takes."""
+def still_holds(listing: Listing, quiet_folders: Container[str] = ()) -> bool:
+    """Whether a new listing would be the same, in two thirds of the time that making one takes.
+
+    The caller vouches that no file in `quiet_folders` was made or written to.
+    """
     if listing.unreadable or any(map(os.path.exists, listing.missing)):
         return False
     try:
         for folder, stamp in listing.folders.items():
-            names = hash((*os.listdir(folder),))
-            if names != listing.names[folder] or folder_stamp(folder) != stamp:
+            if folder_stamp(folder) != stamp:
+                return False
+            if (
+                folder not in quiet_folders
+                and hash((*os.listdir(folder),)) != listing.names[folder]
+            ):
                 return False
         return all(
             source.stamp == _file_stamp(os.stat(source.path))
             or (source.is_database and source == stat_source(source.root, source.path, True))
             for source in listing.sources
+            if source.is_database or source.path.rpartition("/")[0] not in quiet_folders
         )
     except OSError:
         return False

@@ -6,6 +6,7 @@ import os
 import pkgutil
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from agentlogd import __version__
 from agentlogd.cli import commands, options
 from agentlogd.cli.output import say
-from agentlogd.core.config import Address, parse_listen
+from agentlogd.core.config import Address, Config, parse_listen
 from agentlogd.core.errors import AgentlogdError, explain
 
 PRIVATE_UMASK = 0o077
@@ -72,6 +73,9 @@ def agentlogd(context: click.Context, /, once: bool, listen: Any, **given: Any) 
 
     With no command, run the daemon in the foreground.
     """
+    if os.path.expanduser("~") == "~":
+        problem = "there is no home folder: HOME is not set, and this user has no account"
+        raise AgentlogdError(problem, "Set HOME to the folder that holds the agents' files.")
     if context.invoked_subcommand:
         hint = f"does not go before the command {context.invoked_subcommand}"
         _refuse(context, ("once", "listen", *given), hint)
@@ -88,13 +92,17 @@ def _run_daemon(
     listen: Address | str | None, providers: tuple[str, ...], settle_after: float | None
 ) -> NoReturn:
     from agentlogd.runtime import daemon
+    from agentlogd.runtime.live_config import LiveConfig
 
-    config = options.current_config()
-    if listen is not None:
-        config = replace(config, listen=listen if isinstance(listen, Address) else None)
-    if settle_after is not None:
-        config = replace(config, settle_after=settle_after)
-    daemon.run(config, providers)
+    overrides = options.given_overrides()
+
+    def load() -> Config:
+        config = overrides.load()
+        if listen is not None:
+            config = replace(config, listen=listen if isinstance(listen, Address) else None)
+        return config if settle_after is None else replace(config, settle_after=settle_after)
+
+    daemon.run(LiveConfig(overrides.file, load), providers)
 
 
 def _refuse(context: click.Context, names: tuple[str, ...], reason: str) -> None:
@@ -110,6 +118,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if find_spec("fcntl") is None:
+            raise AgentlogdError(
+                "only Linux and macOS are supported, since its locks need fcntl",
+                "On Windows, run it in WSL.",
+            )
         agentlogd(prog_name="agentlogd")
     except (AgentlogdError, OSError) as error:
         failure = explain(error)

@@ -237,6 +237,10 @@ class Overrides:
         return cls(path("--config"), path("--output"))
 
     @property
+    def file(self) -> Path:
+        return self.config_file or paths.config_file()
+
+    @property
     def words(self) -> list[str]:
         given = (("--config", self.config_file), ("--output", self.output))
         return [word for option, path in given if path for word in (option, str(path))]

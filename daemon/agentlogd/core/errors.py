@@ -4,6 +4,9 @@ import errno
 import os
 import traceback
 from dataclasses import dataclass
+from pathlib import Path
+
+from agentlogd.core import paths
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2
@@ -49,6 +52,8 @@ def explain(error: Exception, path: object = None) -> AgentlogdError:
         return AgentlogdError(
             f"a bug in agentlogd: {type(error).__name__}{where}", "Please report it."
         )
+    if trouble := _trouble_with_home(error):
+        return trouble
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         next_step = "Free some disk space; nothing is lost meanwhile."
     elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
@@ -61,6 +66,27 @@ def explain(error: Exception, path: object = None) -> AgentlogdError:
     path = error.filename or path
     problem = error.strerror or str(error)
     return AgentlogdError(f"cannot use {path}: {problem}" if path else problem, next_step)
+
+
+def _trouble_with_home(error: OSError) -> AgentlogdError | None:
+    """If one of agentlogd's own folders is out of reach because the whole home is."""
+    home = os.path.expanduser("~")
+    if not isinstance(error.filename, str | Path) or not os.path.isabs(home):
+        return None
+    failed = Path(error.filename)
+    own = (paths.data_folder(), paths.state_folder(), paths.config_file().parent)
+    if not any(
+        folder.is_relative_to(home) and (failed in folder.parents or failed.is_relative_to(folder))
+        for folder in own
+    ):
+        return None
+    elsewhere = "XDG_DATA_HOME and XDG_STATE_HOME to folders that can be written."
+    if not os.path.isdir(home):
+        return AgentlogdError(f"there is no home folder at {home}", f"Set HOME, or {elsewhere}")
+    if error.errno in (errno.EACCES, errno.EROFS) and not os.access(home, os.W_OK):
+        problem = f"the home folder {home} is read-only, so {failed} cannot be written"
+        return AgentlogdError(problem, f"Run this outside any sandbox, or set {elsewhere}")
+    return None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class Task(NamedTuple):
     # The export has none: the daemon's worker does it.
     function: str | None = None
     is_check: bool = False  # Exit code 1 is then its report, and no fault of its own.
+    sends: bool = False  # Off this machine, which only a config that is up to date may allow.
 
 
 TASKS = {
@@ -51,12 +52,14 @@ TASKS = {
         is_on=lambda config: bool(config.archive.remote),
         interval=lambda config: config.archive.interval,
         function="agentlogd.wiki:sync_archive",
+        sends=True,
     ),
     "wiki": Task(
         "agentlogd wiki ingest",
         is_on=lambda config: bool(config.archive.remote) and config.archive.ingest,
         interval=lambda config: config.wiki.interval,
         function="agentlogd.wiki:scheduled_ingest",
+        sends=True,
     ),
     "doctor": Task(
         "agentlogd doctor",

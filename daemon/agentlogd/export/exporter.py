@@ -4,7 +4,7 @@ import itertools
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,8 +97,10 @@ class Exporter:
         for queue in self.queues:
             queue.notice(path)
 
-    def request_sweep(self) -> None:
+    def request_sweep(self, quiet_folders: Container[str] = ()) -> None:
+        """No file in `quiet_folders` has been written to since the last request."""
         for queue in self.queues:
+            queue.files.quiet_folders = () if queue.has_work else quiet_folders
             queue.wants_sweep = True
 
     def next_retry(self) -> float | None:

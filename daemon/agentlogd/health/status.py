@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentlogd.core import paths
-from agentlogd.core.config import HOUR, MINUTE, Config
+from agentlogd.core.config import HOUR, MINUTE, Config, Overrides
 from agentlogd.core.damage import kept_damaged_files, lost_index
-from agentlogd.core.errors import EXIT_FAILED
+from agentlogd.core.errors import EXIT_FAILED, UsageError
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.tables import Figure, HtmlCell, Styled
 from agentlogd.core.tasks import TASKS, TaskResult, read_tasks
 from agentlogd.core.units import format_count, format_duration, format_size, format_time, parse_time
+from agentlogd.health.config_note import KEEPS_OLD_CONFIG, ConfigNote, config_note
 from agentlogd.health.heartbeat import PROBLEM_KINDS
 from agentlogd.health.hosts import HostHealth, host_health
 from agentlogd.health.stats import AgentStats, read_stats
@@ -98,6 +100,7 @@ class Status(Struct):
     activity: list[Hour]
     unfinished_forgets: list[ForgetStatus] = []
     exclusions_without_folder: list[str] = []
+    refused_config: ConfigNote | None = None
 
     def age(self, moment: str) -> float:
         return parse_time(self.checked_at) - parse_time(moment)
@@ -108,7 +111,8 @@ class Status(Struct):
 
 def read_status(config: Config) -> Status:
     daemon, stats, results = running_daemon(config.output), read_stats(config.output), read_tasks()
-    host = host_name(config)
+    host, note = host_name(config), config_note()
+    is_refused = note and note.problem and note.output == str(config.output)
     return Status(
         host=host,
         checked_at=format_time(time.time()),
@@ -126,7 +130,22 @@ def read_status(config: Config) -> Status:
             for run in load_unfinished()
         ],
         exclusions_without_folder=entries_without_folder(config.exclude_projects),
+        refused_config=note if is_refused else None,
     )
+
+
+def config_of_daemon(overrides: Overrides) -> Config:
+    """The config, with the output of a daemon that has not taken it up. Raises UsageError."""
+    note = config_note()
+    if note is None or note.file != str(overrides.file):
+        return overrides.load()
+    try:
+        config = overrides.load()
+    except UsageError as error:
+        raise UsageError(
+            error.problem, f"{error.next_step} Until then {KEEPS_OLD_CONFIG}."
+        ) from None
+    return overrides.apply(replace(config, output=Path(note.output))) if note.problem else config
 
 
 def _state(daemon: RunningDaemon | None, output: Path) -> Answer | Literal["stopped"]:
@@ -245,6 +264,12 @@ def all_clear(status: Status) -> str:
 def _of_daemon(status: Status) -> Iterator[Concern]:
     manager = status.service and MANAGERS[status.service.kind]
     restart = f"run `{manager.restart_command}`" if manager else "restart the daemon"
+    if note := status.refused_config:
+        yield Concern(
+            f"The config file cannot be used, so {KEEPS_OLD_CONFIG}",
+            "Mend the file; the daemon then takes it up by itself.",
+            [note.problem, note.next_step],
+        )
     if status.state == "stuck":
         next_step = f"Check for a hung disk or network mount, then {restart}."
         yield Concern("The export makes no progress", next_step)

@@ -16,12 +16,14 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 import agentlogd
 from agentlogd import __version__
-from agentlogd.core.config import Config
+from agentlogd.core.config import Address
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.units import format_time
+from agentlogd.health.config_note import KEEPS_OLD_CONFIG, note_config
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.running_daemon import RunningDaemon, announce, withdraw
 from agentlogd.runtime import journal
+from agentlogd.runtime.live_config import LiveConfig, LoadedConfig
 from agentlogd.runtime.metrics import Collector
 from agentlogd.runtime.scheduler import Clock, Scheduler
 from agentlogd.runtime.server import Reply, Routes, Server
@@ -37,15 +39,15 @@ SWITCH_SECONDS = 0.001
 MANAGER_VARIABLE = "AGENTLOGD_SERVICE"
 
 
-def run(config: Config, providers: Sequence[str]) -> NoReturn:
+def run(live: LiveConfig, providers: Sequence[str]) -> NoReturn:
     """Raises AgentlogdError if the daemon cannot start. Otherwise it ends the process itself."""
     stop_requests = _stop_requests()
     sys.setswitchinterval(SWITCH_SECONDS)
     with ExitStack() as locks:
-        locks.enter_context(LogFolder(config.output).daemon_lock())
+        locks.enter_context(LogFolder(live.config.output).daemon_lock())
         journal.start(to_stderr=service_manager() != "launchd")
         try:
-            daemon = _Daemon(config, providers, locks)
+            daemon = _Daemon(live, providers, locks)
         except AgentlogdError as error:
             journal.error("start_failed", problem=error.problem, next_step=error.next_step)
             raise
@@ -61,38 +63,36 @@ def run(config: Config, providers: Sequence[str]) -> NoReturn:
 
 
 class _Daemon:
-    def __init__(self, config: Config, providers: Sequence[str], locks: ExitStack) -> None:
-        self._folder = LogFolder(config.output)
+    def __init__(self, live: LiveConfig, providers: Sequence[str], locks: ExitStack) -> None:
+        self._live = live
         self._locks = locks
+        self._folder = LogFolder(live.config.output)
+        self._started_at = format_time(time.time())
         self._notifier = Notifier()
         self._package = InstalledPackage()
         self._clock = Clock()
         self._clock_jumps = 0
-        self._worker = Worker(config, providers, self._clock.asleep_since)
-        collector = Collector(config)
-        self._scheduler = Scheduler(config, self._worker, collector)
-        routes = _routes(config, self._worker, collector)
-        self._server = Server(config.listen, routes) if config.listen else None
-        address = str(self._server.address) if self._server else None
-        now = format_time(time.time())
-        self._note = RunningDaemon(os.getpid(), __version__, now, address, service_manager())
+        self._worker = Worker(live, providers, self._clock.asleep_since)
+        self._collector = Collector(live.config)
+        self._scheduler = Scheduler(live.loaded, live, self._worker, self._collector)
+        self._server: Server | None = None
+        self._listen(live.config.listen)
         self.check_seconds = min(
             CHECK_SECONDS, self._notifier.watchdog_seconds / 3 or CHECK_SECONDS
         )
 
     def start(self) -> None:
-        output, address = self._folder.path, self._note.address
-        journal.info("started", version=__version__, pid=os.getpid(), output=output, listen=address)
-        with suppress(OSError):  # On a full disk, the daemon should start and say so.
-            announce(output, self._note)
+        places = {"output": self._folder.path, "listen": self._address}
+        journal.info("started", version=__version__, pid=os.getpid(), **places)
+        self._announce()
         self._worker.start()
         self._scheduler.start()
-        if self._server:
-            self._server.start()
         self._notifier.send("READY=1")
 
     def check(self) -> str | None:
         """Look after the other threads. Returns a reason to exit, for a fresh start."""
+        if self._live.refresh(self._adopt):
+            self._tell_of_config()
         if self._worker.is_stuck:
             next_step = "Check for a hung disk or network mount, then restart the daemon."
             journal.error("stuck", problem="the export makes no progress", next_step=next_step)
@@ -113,12 +113,71 @@ class _Daemon:
         with suppress(OSError):
             withdraw(self._folder.path)
 
+    @property
+    def _address(self) -> str | None:
+        return str(self._server.address) if self._server else None
+
+    def _announce(self) -> None:
+        note = RunningDaemon(
+            os.getpid(), __version__, self._started_at, self._address, service_manager()
+        )
+        with suppress(OSError):  # On a full disk, the daemon should go on and say so.
+            announce(self._folder.path, note)
+            note_config(self._live.loaded.file, self._folder.path, self._live.refusal)
+
     def _claim_again(self) -> None:
         """The output folder was deleted, and the lock with it; or the disk was full."""
         with suppress(OSError):
             if not self._folder.daemon_is_running():
                 self._locks.enter_context(self._folder.daemon_lock())
-            announce(self._folder.path, self._note)
+            self._announce()
+
+    def _adopt(self, loaded: LoadedConfig) -> None:
+        """Raises AgentlogdError, with all left as it was, if its output or port cannot be had."""
+        config, before = loaded.config, self._live.config
+        scheduler = Scheduler(loaded, self._live, self._worker, self._collector)
+        with ExitStack() as locks:
+            if is_moving := os.path.realpath(config.output) != os.path.realpath(before.output):
+                locks.enter_context(LogFolder(config.output).daemon_lock())
+            if config.listen != before.listen:
+                self._listen_instead(config.listen, before.listen)
+            if is_moving:
+                with suppress(OSError):
+                    withdraw(self._folder.path)
+                self._locks.close()
+                self._locks.push(locks.pop_all())
+        self._folder, self._collector.config = LogFolder(config.output), config
+        self._scheduler.stop()
+        self._scheduler = scheduler
+        scheduler.start()
+
+    def _tell_of_config(self) -> None:
+        refusal = self._live.refusal
+        self._collector.is_config_refused = refusal is not None
+        self._announce()
+        if refusal:
+            problem = f"{refusal.problem}, so {KEEPS_OLD_CONFIG}"
+            journal.error("config_refused", problem=problem, next_step=refusal.next_step)
+        else:
+            journal.recovered("config_refused")
+            journal.info("config_changed", output=self._folder.path, listen=self._address)
+
+    def _listen(self, address: Address | None) -> None:
+        if self._server:
+            self._server.close()
+            self._server = None
+        if address:
+            self._server = Server(address, _routes(self._live, self._worker, self._collector))
+            self._server.start()
+
+    def _listen_instead(self, address: Address | None, before: Address | None) -> None:
+        """The old one is given up first, since the two may share their port."""
+        in_use = self._server.address if self._server else before
+        try:
+            self._listen(address)
+        except AgentlogdError:
+            self._listen(in_use)
+            raise
 
 
 def _stop_requests() -> int:
@@ -132,11 +191,11 @@ def _stop_requests() -> int:
     return reading
 
 
-def _routes(config: Config, worker: Worker, collector: Collector) -> Routes:
+def _routes(live: LiveConfig, worker: Worker, collector: Collector) -> Routes:
     def page() -> Reply:
         from agentlogd.health.status import status_page
 
-        return Reply(status_page(config).encode(), "text/html; charset=utf-8")
+        return Reply(status_page(live.config).encode(), "text/html; charset=utf-8")
 
     def metrics() -> Reply:
         return Reply(collector.exposition(), CONTENT_TYPE_PLAIN_0_0_4)

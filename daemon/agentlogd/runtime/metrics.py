@@ -1,7 +1,7 @@
 """The Prometheus metrics, made at each scrape from stored stats."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, product
 from pathlib import Path
@@ -20,6 +20,7 @@ from agentlogd.core.config import Config
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import write_file
 from agentlogd.core.tasks import TaskResult, scheduled_results
+from agentlogd.core.text import one_line
 from agentlogd.core.units import time_or_zero
 from agentlogd.export.counters import LAG_BUCKETS
 from agentlogd.health.heartbeat import PROBLEM_KINDS, heartbeat_file, read_heartbeat
@@ -32,10 +33,12 @@ PREFIX = "agentlogd_"
 SKIP_REASONS = ("malformed", "oversize", "unknown_type", "unknown_file")
 # node_exporter usually runs as another user.
 TEXTFILE_MODE = 0o644
+MAX_LABEL_CHARACTERS = 200
 
 # Each metric's labels and meaning. A name that ends in `_total` is a counter; the rest are gauges.
 METRICS = {
     "build_info": ("version", "The version that is running."),
+    "config_refused": ("", "Whether the config file cannot be used, so that nothing is sent."),
     "last_success_timestamp_seconds": ("task provider", "When a task last left nothing undone."),
     "sync_staleness_seconds": ("task provider", "Age of a task's last success."),
     "extractor_backlog_files": ("provider", "Sources seen and not yet exported."),
@@ -69,8 +72,8 @@ Sample = tuple[str, Sequence[str], float]  # A metric's name, the values of its 
 
 class Collector:
     def __init__(self, config: Config) -> None:
-        self._config = config
-        self._host = host_name(config)
+        self.config = config
+        self.is_config_refused = False
         self._started_at = time.time()
         self._extractor_backlogs: dict[tuple[str, str], int] = {}
         self._registry = CollectorRegistry()
@@ -80,19 +83,20 @@ class Collector:
         return generate_latest(self._registry)
 
     def refresh_extractor_backlogs(self) -> None:
-        self._extractor_backlogs = doctor.extractor_backlogs(self._config)
+        self._extractor_backlogs = doctor.extractor_backlogs(self.config)
 
     def collect(self) -> Iterator[Metric]:
         # An agent that is not installed, or a task that is off, has no series to raise an alarm.
-        stats = enabled_stats(self._config)
+        stats = enabled_stats(self.config)
         stats = {name: known for name, known in stats.items() if known.installed or known.calls}
-        yield from _families(self._samples(stats, scheduled_results(self._config)))
+        yield from _families(self._samples(stats, scheduled_results(self.config)))
         yield _lag_histogram(stats.values())
 
     def _samples(
         self, stats: dict[str, AgentStats], tasks: dict[str, TaskResult]
     ) -> Iterator[Sample]:
         yield "build_info", [__version__], 1
+        yield "config_refused", [], self.is_config_refused
         for provider, known in stats.items():
             began_at = known.first_seen or self._started_at
             yield from _freshness(["export", provider], known.last_success or 0, began_at)
@@ -107,12 +111,12 @@ class Collector:
 
     def _host_samples(self) -> Iterator[Sample]:
         beats = {}
-        for host in host_health(self._config):
+        for host in host_health(self.config):
             beats[host.host] = host.heartbeat
             if host.expected:
                 yield "host_max_silence_seconds", [host.host], host.longest_silence
-        if own := read_heartbeat(heartbeat_file(self._host)):
-            beats[self._host] = own
+        if own := read_heartbeat(heartbeat_file(name := host_name(self.config))):
+            beats[name] = own
         for alias, beat in beats.items():
             yield "host_heartbeat_timestamp_seconds", [alias], time_of(beat)
             if beat:
@@ -172,10 +176,10 @@ def _task_samples(tasks: dict[str, TaskResult]) -> Iterator[Sample]:
 
 
 def _families(samples: Iterable[Sample]) -> Iterator[Metric]:
-    values: dict[str, dict[tuple[str, ...], float]] = {name: {} for name in METRICS}
+    values: dict[str, dict[tuple[str, ...], float]] = {name: defaultdict(float) for name in METRICS}
     for name, labels, value in samples:
-        # One lone surrogate, as from a folder's name, would spoil the whole scrape.
-        values[name][(*(label.encode(errors="replace").decode() for label in labels),)] = value
+        # A label may come from a transcript. Those that are alike once printable add up.
+        values[name][(*(one_line(label, MAX_LABEL_CHARACTERS) for label in labels),)] += value
     for name, (label_names, meaning) in METRICS.items():
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
         family = kind(PREFIX + name, meaning, labels=label_names.split())

@@ -11,15 +11,17 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from apscheduler.events import EVENT_JOB_ERROR, JobExecutionEvent
+from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from agentlogd.core.config import HOUR, MINUTE, Config
+from agentlogd.core.config import HOUR, MINUTE
 from agentlogd.core.errors import EXIT_LOCKED, AgentlogdError, explain
 from agentlogd.core.processes import end_process_group, own_module_command
 from agentlogd.core.tasks import TASKS, TaskResult, failure, read_tasks, record_task
 from agentlogd.core.units import time_or_zero
 from agentlogd.health.heartbeat import renew_heartbeat
 from agentlogd.runtime import journal
+from agentlogd.runtime.live_config import LiveConfig, LoadedConfig
 from agentlogd.runtime.metrics import Collector
 from agentlogd.runtime.worker import Worker
 
@@ -33,12 +35,20 @@ REMEMBERED_SLEEPS = 1000
 
 
 class Scheduler:
-    def __init__(self, config: Config, worker: Worker, collector: Collector) -> None:
+    """For one config. Another config gets another scheduler."""
+
+    def __init__(
+        self, loaded: LoadedConfig, live: LiveConfig, worker: Worker, collector: Collector
+    ) -> None:
+        config = loaded.config
+        self._live = live
         self._worker = worker
         self._indexed_slices = -1
         self._indexed_at = time.monotonic()
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
+            # One for each task, which waits for its process, and one for the short jobs.
+            executors={"default": ThreadPoolExecutor(len(TASKS))},
             job_defaults={"misfire_grace_time": None, "coalesce": True},
         )
         self._scheduler.add_listener(_log_error, EVENT_JOB_ERROR)
@@ -50,7 +60,7 @@ class Scheduler:
             collector.refresh_extractor_backlogs, id="extractor", seconds=MINUTE, next_run_time=soon
         )
         self._tasks = [
-            ScheduledTask(name, config, self._index_has_work if name == "index" else self._is_calm)
+            ScheduledTask(name, loaded, self._index_has_work if name == "index" else self._is_calm)
             for name, task in TASKS.items()
             if task.function and task.is_on(config)
         ]
@@ -72,7 +82,7 @@ class Scheduler:
             job.modify(next_run_time=datetime.now(UTC))
 
     def _is_calm(self) -> bool:
-        return not self._worker.is_importing
+        return not (self._worker.is_importing or self._live.has_news())
 
     def _index_has_work(self) -> bool:
         """The hourly run is for what an `--once` has read in the daemon's place."""
@@ -91,10 +101,10 @@ def _log_error(event: JobExecutionEvent) -> None:
 class ScheduledTask:
     """Due by the wall clock and the last recorded run, so neither sleep nor a restart delays it."""
 
-    def __init__(self, name: str, config: Config, has_work: Callable[[], bool]) -> None:
+    def __init__(self, name: str, loaded: LoadedConfig, has_work: Callable[[], bool]) -> None:
         self.name = name
-        self.interval = TASKS[name].interval(config)
-        self._config = config
+        self.interval = TASKS[name].interval(loaded.config)
+        self._loaded = loaded
         self._has_work = has_work
         self._process: subprocess.Popen[bytes] | None = None
         self._stopping = threading.Event()
@@ -103,8 +113,12 @@ class ScheduledTask:
     def run_if_due(self) -> None:
         # A run that seems to lie in the future was made before the clock was set back.
         is_due = not 0 <= time.time() - self._finished_at < self._pause
-        if is_due and not self._stopping.is_set() and self._has_work():
+        if is_due and self._may_run() and self._has_work():
             self._run()
+
+    def _may_run(self) -> bool:
+        is_held_back = TASKS[self.name].sends and self._loaded.is_outdated()
+        return not (is_held_back or self._stopping.is_set())
 
     def stop(self) -> None:
         self._stopping.set()
@@ -141,8 +155,10 @@ class ScheduledTask:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+        if self._stopping.is_set():  # `stop` came too early to see it.
+            process.terminate()
         try:
-            process.communicate(pickle.dumps((self.name, self._config)), TIME_LIMIT_SECONDS)
+            process.communicate(pickle.dumps((self.name, self._loaded)), TIME_LIMIT_SECONDS)
         except subprocess.TimeoutExpired:
             end_process_group(process)
         self._process = None

@@ -2,9 +2,12 @@
 
 import socket
 import threading
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from io import BytesIO
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
 
@@ -14,6 +17,12 @@ from agentlogd.runtime import journal
 
 PLAIN_TEXT = "text/plain; charset=utf-8"
 REQUEST_TIMEOUT_SECONDS = 10
+MAX_REQUEST_BYTES = 64 << 10
+# Each takes a thread and a descriptor, and the export must never run out of either.
+MAX_CONNECTIONS = 8
+# While all are taken, a client that has not sent its request by then makes room for the next.
+CROWDED_TIMEOUT_SECONDS = 0.05
+SHUTDOWN_POLL_SECONDS = 2.0
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -29,6 +38,18 @@ Routes = Mapping[str, Callable[[], Reply]]
 class _Handler(BaseHTTPRequestHandler):
     server: "Server"
     timeout = REQUEST_TIMEOUT_SECONDS
+
+    def handle(self) -> None:
+        """Take in the whole request first, so that its size has a limit."""
+        request = b""
+        while not request.endswith((b"\n\r\n", b"\n\n")):
+            if not (line := self.rfile.readline(MAX_REQUEST_BYTES - len(request))):
+                return
+            request += line
+        self.server.silent_since.pop(self.request, None)
+        with self.rfile:
+            self.rfile = BytesIO(request)
+            super().handle()
 
     def do_HEAD(self) -> None:
         self._send_headers()
@@ -69,10 +90,12 @@ class Server(ThreadingTCPServer):
 
     allow_reuse_address = True
     daemon_threads = True
-    request_queue_size = 64
+    request_queue_size = 512
 
     def __init__(self, address: Address, routes: Routes) -> None:
         self.routes = routes
+        self.silent_since: dict[socket.socket, float] = {}  # Those whose request has not come yet.
+        self._places = threading.Semaphore(MAX_CONNECTIONS)
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         try:
             super().__init__(address, _Handler)
@@ -85,8 +108,27 @@ class Server(ThreadingTCPServer):
         self.address = Address(address.host, self.server_address[1])
 
     def start(self) -> None:
-        # It ends with the process, so it need never wake to look for a shutdown request.
-        threading.Thread(target=self.serve_forever, args=(3600,), name="http", daemon=True).start()
+        threading.Thread(
+            target=self.serve_forever, args=(SHUTDOWN_POLL_SECONDS,), name="http", daemon=True
+        ).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        while not self._places.acquire(timeout=CROWDED_TIMEOUT_SECONDS):
+            for connection, since in self.silent_since.copy().items():
+                if time.monotonic() - since >= CROWDED_TIMEOUT_SECONDS:
+                    with suppress(OSError):
+                        connection.shutdown(socket.SHUT_RDWR)
+        self.silent_since[request] = time.monotonic()
+        super().process_request(request, client_address)
+
+    def close_request(self, request: Any) -> None:
+        self.silent_since.pop(request, None)
+        super().close_request(request)
+        self._places.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that hangs up is no event either."""

@@ -1,29 +1,33 @@
 """Finding what has changed, by file events and by polling.
 
-Events are only hints. The folders in use are watched, and none of them recursively.
+Events are only hints, and only the folders in use are watched. watchdog's `Observer` starts a
+thread for each watch, so on Linux its inotify reader is used directly, which serves them all.
 """
 
 import errno
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
 from watchdog import events
-from watchdog.observers import Observer
-from watchdog.observers.api import ObservedWatch
 
 from agentlogd.core.config import Config
 from agentlogd.runtime import journal
 from agentlogd.sources.recent_files import MAX_WATCHED_FOLDERS, RecentFiles
 
-# watchdog starts a thread for each. Hundreds at once would keep live sessions waiting.
-WATCHES_AT_A_TIME = 16
+if TYPE_CHECKING:
+    from watchdog.observers.inotify_c import InotifyEvent
+
 POLLS_PER_THOROUGH_POLL = 20
-# The same filter for every watch, since watches of one folder share a mask. It leaves out the
-# events that our own reads cause.
-EVENTS: list[type[events.FileSystemEvent]] = [
+SWEEPS_PER_THOROUGH_SWEEP = 4
+# Where there is no inotify. Each has a thread.
+MAX_WATCHED_TREES = 6
+# Not the events that our own reads cause.
+TREE_EVENTS: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
     events.FileModifiedEvent,
     events.FileMovedEvent,
@@ -34,64 +38,110 @@ EVENTS: list[type[events.FileSystemEvent]] = [
 ]
 
 
-class _Handler(events.FileSystemEventHandler):
-    """Does nothing that can fail: an exception here would end the observer's thread."""
+@dataclass
+class _Watch:
+    """Hears of one folder, in watchdog's thread. An exception here would end that thread."""
 
-    def __init__(self, watcher: "Watcher", folder: str) -> None:
-        self._watcher = watcher
-        self._folder = folder
+    folder: str
+    inode: int
+    on_change: Callable[[str], None]
+    on_lost: Callable[[], None]
+    remove: Callable[[], None] = lambda: None
+    is_deleted: bool = False
+
+    def on_event(self, event: "InotifyEvent") -> None:
+        if event.name:
+            self.on_change(f"{self.folder}/{os.fsdecode(event.name)}")
+
+    def on_watch_deleted(self, wd: int) -> None:
+        self.is_deleted = True
+
+    def on_queue_overflow(self) -> None:
+        """A watch of one folder has nothing to repair."""
+
+    def on_events_lost(self) -> None:
+        self.on_lost()
+
+
+class _TreeHandler(events.FileSystemEventHandler):
+    def __init__(self, watch: _Watch) -> None:
+        self._watch = watch
         # Events name the real path, and the readers know the one under their root.
-        self.real_folder = os.path.realpath(folder)
-        self.is_deleted = False
+        self.real_folder = os.path.realpath(watch.folder)
 
     def dispatch(self, event: events.FileSystemEvent) -> None:
-        path = os.fsdecode(event.dest_path or event.src_path)
+        watch, path = self._watch, os.fsdecode(event.dest_path or event.src_path)
         if isinstance(event, events.EventsLostEvent):
-            self._watcher.on_lost()
+            watch.on_lost()
         elif isinstance(event, events.DirDeletedEvent):
-            self.is_deleted = self.is_deleted or path == self.real_folder
+            watch.is_deleted = watch.is_deleted or path == self.real_folder
         else:
-            self._watcher.on_change(self._folder + path.removeprefix(self.real_folder))
+            watch.on_change(watch.folder + path.removeprefix(self.real_folder))
 
 
-class Watcher:
-    """Only the worker's thread calls `watch_only`. The callbacks run in the observer's."""
+class _Events(Protocol):
+    sees_every_write: bool
 
-    def __init__(self, on_change: Callable[[str], None], on_lost: Callable[[], None]) -> None:
-        self.on_change = on_change
-        self.on_lost = on_lost
-        # inotify reports every write. FSEvents reports none to a file that is held open.
-        self.sees_every_write = sys.platform == "linux"
+    def choose(self, folders: Mapping[str, int]) -> Iterable[str]:
+        """Those that need a watch, for all to be covered. The latest come first."""
+
+    def add(self, watch: _Watch) -> None:
+        """Raises OSError or RuntimeError."""
+
+    def close(self) -> None: ...
+
+
+class _Inotify:
+    sees_every_write = True
+
+    def __init__(self) -> None:
+        from watchdog.observers.inotify_c import InotifyFD
+
+        self._reader = InotifyFD()
+        self._reader.start()
+
+    def choose(self, folders: Mapping[str, int]) -> Iterable[str]:
+        return folders
+
+    def add(self, watch: _Watch) -> None:
+        from watchdog.observers.inotify_c import CallbackId, InotifyConstants, Mask
+
+        mask = (
+            InotifyConstants.IN_CREATE | InotifyConstants.IN_MODIFY | InotifyConstants.IN_MOVED_TO
+        )
+        key = CallbackId(id(watch))
+        descriptor = self._reader.add_callback(os.fsencode(watch.folder), Mask(mask), watch, key)
+        watch.remove = lambda: self._reader.remove_callbacks([(descriptor, key)])
+
+    def close(self) -> None:
+        self._reader.stop()
+
+
+class _Trees:
+    """On macOS a watch hears of its whole tree in any case, so each root gets one."""
+
+    sees_every_write = False  # FSEvents reports none to a file that is held open.
+
+    def __init__(self) -> None:
+        from watchdog.observers import Observer
+
         self._observer = Observer()
         self._observer.start()  # While empty, so that one missing folder cannot abort it.
-        self._watches: dict[str, tuple[int, _Handler, ObservedWatch]] = {}
 
-    def watch_only(self, inodes: Mapping[str, int]) -> bool:
-        """Watch these folders, each given with its inode. Call again while any watch was added."""
-        for folder, (inode, handler, watch) in [*self._watches.items()]:
-            if inodes.get(folder) != inode or handler.is_deleted:
-                del self._watches[folder]
-                with suppress(KeyError, OSError):
-                    self._observer.unschedule(watch)
-        added = 0
-        for folder in (folder for folder in inodes if folder not in self._watches):
-            handler = _Handler(self, folder)
-            try:
-                watch = self._observer.schedule(handler, handler.real_folder, event_filter=EVENTS)
-            except (OSError, RuntimeError) as error:
-                if getattr(error, "errno", None) in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
-                    continue
-                self.sees_every_write = False
-                journal.warning(
-                    "polling_only",
-                    problem=f"cannot watch any more folders: {getattr(error, 'strerror', error)}",
-                    next_step="Nothing is lost. For quicker exports, raise the fs.inotify limits.",
-                )
-                break
-            self._watches[folder] = (inodes[folder], handler, watch)
-            if (added := added + 1) == WATCHES_AT_A_TIME:
-                break
-        return added > 0
+    def choose(self, folders: Mapping[str, int]) -> Iterable[str]:
+        return [each for each in folders if os.path.dirname(each) not in folders][
+            :MAX_WATCHED_TREES
+        ]
+
+    def add(self, watch: _Watch) -> None:
+        handler = _TreeHandler(watch)
+        scheduled = self._observer.schedule(
+            handler, handler.real_folder, recursive=True, event_filter=TREE_EVENTS
+        )
+        watch.remove = lambda: self._observer.unschedule(scheduled)
+
+    def close(self) -> None:
+        self._observer.stop()
 
 
 class ChangedPaths:
@@ -106,20 +156,35 @@ class ChangedPaths:
     ) -> None:
         self.poll_at = time.monotonic() + config.poll_interval
         self._agents = agents
-        self._interval = config.poll_interval
+        self._config = config
         self._wake = wake
-        self._watcher = Watcher(self._add, on_lost) if config.watch else None
+        self._on_lost = on_lost
         self._paths: set[str] = set()
-        self._rounds = 0
+        self._polls = self._sweeps = 0
+        self._events: _Events | None = None
+        self._watches: dict[str, _Watch] = {}
+        self._in_use: dict[str, int] = {}  # The inode of each folder that is to be watched.
+        self._quiet: set[str] = set()  # Watched since the last sweep, and with no event.
+        self._sees_every_write = False
 
     def take(self) -> list[str]:
         if time.monotonic() >= self.poll_at:
-            self._paths.update(self._poll())
+            for path in self._poll():
+                self._add(path)
         return [self._paths.pop() for _ in range(len(self._paths))]
+
+    def quiet_folders(self) -> set[str]:
+        """Those whose files the next sweep may pass over.
+
+        Now and then none, since no event tells of a write through a link or from another machine.
+        """
+        quiet, self._quiet = self._quiet, set(self._watches if self._sees_every_write else ())
+        self._sweeps += 1
+        return quiet if self._sweeps % SWEEPS_PER_THOROUGH_SWEEP else set()
 
     def renew_watches(self) -> None:
         """Watch the folders that were used last."""
-        if self._watcher is None:
+        if not self._config.watch:
             return
         ranked = [
             (used_at, folder, stamp.inode)
@@ -128,23 +193,63 @@ class ChangedPaths:
             if (stamp := agent.folders.get(folder))
         ]
         ranked.sort(key=lambda row: row[0], reverse=True)
-        inodes = {folder: inode for _, folder, inode in ranked[:MAX_WATCHED_FOLDERS]}
-        if self._watcher.watch_only(inodes):
-            # What was written before a watch began raised no event: poll now, and thoroughly.
-            self.poll_at, self._rounds = 0, -1
+        self._in_use = {folder: inode for _, folder, inode in ranked[:MAX_WATCHED_FOLDERS]}
+        try:
+            self._events = self._events or (_Inotify() if sys.platform == "linux" else _Trees())
+            self._watch_only(self._events)
+        except (OSError, RuntimeError) as error:
+            self._sees_every_write = False
+            journal.warning(
+                "polling_only",
+                problem=f"cannot watch any more folders: {getattr(error, 'strerror', error)}",
+                next_step="Nothing is lost. For quicker exports, raise the fs.inotify limits.",
+            )
+        else:
+            self._sees_every_write = self._events.sees_every_write
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+        self._events, self._watches = None, {}
+
+    def _watch_only(self, source: _Events) -> None:
+        wanted = {folder: self._in_use[folder] for folder in source.choose(self._in_use)}
+        for folder, watch in [*self._watches.items()]:
+            if wanted.get(folder) != watch.inode or watch.is_deleted:
+                del self._watches[folder]
+                self._quiet.discard(folder)
+                with suppress(KeyError, OSError):
+                    watch.remove()
+        for folder in [folder for folder in wanted if folder not in self._watches]:
+            watch = _Watch(folder, wanted[folder], self._hear, self._lose_events)
+            try:
+                source.add(watch)
+            except OSError as error:
+                if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
+                    continue
+                raise
+            self._watches[folder] = watch
+            # What was written before the watch began raised no event: poll now, and thoroughly.
+            self.poll_at, self._polls = 0, -1
+
+    def _hear(self, path: str) -> None:
+        if os.path.dirname(path) in self._in_use:
+            self._add(path)
+            self._wake()
 
     def _add(self, path: str) -> None:
         self._paths.add(path)
-        self._wake()
+        self._quiet.discard(os.path.dirname(path))
+
+    def _lose_events(self) -> None:
+        self._quiet = set()
+        self._on_lost()
 
     def _poll(self) -> list[str]:
         # Where watches see every write, only a new root needs more than every fourth interval.
-        pace = 2 if self._watcher and self._watcher.sees_every_write else 1
-        self.poll_at = time.monotonic() + pace * self._interval
-        self._rounds += 1
-        polls, is_between = divmod(self._rounds, pace)
+        pace = 2 if self._sees_every_write else 1
+        self.poll_at = time.monotonic() + pace * self._config.poll_interval
+        self._polls += 1
+        polls, is_between = divmod(self._polls, pace)
         due = (agent for agent in self._agents if not is_between or agent.has_new_root())
-        paths = [path for agent in due for path in agent.poll(polls % POLLS_PER_THOROUGH_POLL == 0)]
-        if self._rounds == 0:
-            self.renew_watches()  # They are added a few at a time.
-        return paths
+        return [path for agent in due for path in agent.poll(polls % POLLS_PER_THOROUGH_POLL == 0)]

@@ -15,6 +15,7 @@ from agentlogd.export.report import PassReport
 from agentlogd.health.heartbeat import renew_heartbeat
 from agentlogd.health.stats import enabled_stats, export_result
 from agentlogd.runtime import journal
+from agentlogd.runtime.live_config import LiveConfig
 from agentlogd.runtime.watcher import ChangedPaths
 
 SLICE_SECONDS = 0.15
@@ -29,10 +30,10 @@ MAX_NOTICES_PER_PASS = 20
 
 class Worker:
     def __init__(
-        self, config: Config, providers: Sequence[str], asleep_since: Callable[[float], float]
+        self, live: LiveConfig, providers: Sequence[str], asleep_since: Callable[[float], float]
     ) -> None:
         self.slices_read = 0  # When it rises, the index has work.
-        self._config = config
+        self._live = live
         self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
         self._wake = threading.Event()
         self._stopping = threading.Event()
@@ -42,11 +43,10 @@ class Worker:
         self._has_caught_up = False
         self._is_recorded = False  # Whether `latest.json` tells of the last sweep or failure.
         self._pass_log = _PassLog()
-        options = ExportOptions(providers, None, False, LOCK_WAIT_SECONDS, self._tick, asleep_since)
-        self._exporter = Exporter(config, options)
-        self._changed = ChangedPaths(
-            self._exporter.recent_files, config, self._wake.set, self.request_sweep
+        self._options = ExportOptions(
+            providers, None, False, LOCK_WAIT_SECONDS, self._tick, asleep_since
         )
+        self._set_up(live.config)
 
     def start(self) -> None:
         self._thread.start()
@@ -68,29 +68,52 @@ class Worker:
     @property
     def is_importing(self) -> bool:
         """Whether other tasks had better wait. A failing export must not keep them waiting."""
-        return (self._exporter.has_backlog or not self._has_caught_up) and not self._failures
+        is_behind = self._exporter.has_backlog or not self._has_caught_up
+        return is_behind and not self._failures
 
     def _run(self) -> None:
         with self._surviving():
-            self._exporter.look_around()
-            self._changed.renew_watches()
+            self._look_around()
         while not self._stopping.is_set():
             self._wake.clear()
             self._tick()
             with self._surviving():
                 self._gather()
-                if (seconds := self._seconds_until_work()) > 0:
+                # After gathering: a session begun after an exclusion must not get ahead of it.
+                if self._live.has_news():
+                    self._stopping.wait(PAUSE_SECONDS)
+                elif self._live.config is not self._config:
+                    self._start_over()
+                elif (seconds := self._seconds_until_work()) > 0:
                     self._wait(seconds)
                 else:
                     self._export()
         self._pass_log.flush(self._exporter.backlog_bytes())
         self._exporter.close()
 
+    def _set_up(self, config: Config) -> None:
+        self._exporter = Exporter(config, self._options)
+        recent = self._exporter.recent_files
+        self._changed = ChangedPaths(recent, config, self._wake.set, self.request_sweep)
+        self._config = config
+
+    def _look_around(self) -> None:
+        self._exporter.look_around()
+        self._changed.renew_watches()
+
+    def _start_over(self) -> None:
+        """With the new config. What waited to be read is found again by the first sweep."""
+        self._exporter.close()
+        self._changed.close()
+        self._has_caught_up = self._is_recorded = False
+        self._set_up(self._live.config)
+        self._look_around()
+
     def _gather(self) -> None:
         if self._sweep_wanted.is_set():
             self._sweep_wanted.clear()
             self._is_recorded = False
-            self._exporter.request_sweep()
+            self._exporter.request_sweep(self._changed.quiet_folders())
         for path in (paths := self._changed.take()):
             self._exporter.notice(path)
         if paths and not self._exporter.has_work:

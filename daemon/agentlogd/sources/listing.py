@@ -1,7 +1,7 @@
 """Finding all of an agent's sources, under all its roots."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from agentlogd.core.config import Config, expand_root
@@ -34,6 +34,7 @@ class AgentFiles:
         self.roots = config.roots(agent)
         self.listing: Listing | None = None
         self.empty_roots: list[str] = []  # Those of the config that hold no source.
+        self.quiet_folders: Container[str] = ()  # The next listing need not look at their files.
         self._agent = agent
         self._config = config
         self._was_installed = False
@@ -41,7 +42,8 @@ class AgentFiles:
     def list_all(self) -> Listing:
         """The very same listing as before, for as long as nothing in it has changed."""
         roots = self._config.roots(self._agent)  # A wildcard may match others by now.
-        if not (self.listing and roots == self.roots and still_holds(self.listing)):
+        quiet, self.quiet_folders = self.quiet_folders, ()
+        if not (self.listing and roots == self.roots and still_holds(self.listing, quiet)):
             self.roots, self.listing = roots, list_sources(self._agent, roots)
             self._was_installed = self.is_installed()
             used = set(map(os.path.realpath, {source.root for source in self.listing.sources}))

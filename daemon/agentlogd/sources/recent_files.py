@@ -2,7 +2,6 @@
 
 import heapq
 import os
-import sys
 import time
 from collections.abc import Iterable
 from operator import attrgetter
@@ -11,8 +10,7 @@ from pathlib import Path
 from agentlogd_exporters.discovery import FolderStamp, Listing, Source, folder_stamp, stat_source
 
 RECENT_SOURCES = 128
-# A year of daily folders. On macOS each watch is an event stream, of which the system has few.
-MAX_WATCHED_FOLDERS = 400 if sys.platform == "linux" else 50
+MAX_WATCHED_FOLDERS = 400  # A year of daily folders.
 # Every poll looks at the latest few, and at more of them if they were written to within the hour.
 ALWAYS_POLLED = 2
 BUSY_POLLED = 16

@@ -77,7 +77,7 @@ def init(remote: str, host: str, ingest: bool, yes: bool, as_json: bool, **flags
         print_text(
             f"This host is now {host}. Its clone is {paths.abbreviated(config.archive.path)}.\n"
             "Run `agentlogd archive sync` to send the sessions.\n"
-            "If the daemon is running, restart it: from then on it syncs by itself."
+            "A daemon that is running syncs by itself from now on."
         )
 
 

@@ -43,7 +43,7 @@ def command() -> None:
 def install(kind: str, force: bool, as_json: bool) -> None:
     """Install and start the service, and wait until it answers.
 
-    Run it again after changing the config, PATH or an agent's variable.
+    Run it again after changing PATH or an agent's variable.
     """
     manager, overrides, before = MANAGERS[kind], given_overrides(), service_state()
     config, definition = overrides.load(), installation.current_definition(overrides)

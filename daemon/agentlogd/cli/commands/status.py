@@ -17,6 +17,7 @@ from agentlogd.health.status import (
     Concern,
     Status,
     all_clear,
+    config_of_daemon,
     find_concerns,
     find_notes,
     read_status,
@@ -38,7 +39,7 @@ TASK_STYLES = {"ok": "green", "findings": "yellow", "incomplete": "red", "failed
 @options.json_option
 def command(as_json: bool) -> None:
     """Show the daemon, each agent and each task. Exits 1 if something needs attention."""
-    status = read_status(overrides_in_force().load())
+    status = read_status(config_of_daemon(overrides_in_force()))
     concerns, notes = find_concerns(status), find_notes(status)
     if as_json:
         verdict = {"ok": not concerns, "concerns": concerns, "notes": notes}
@@ -59,7 +60,7 @@ def _daemon(status: Status) -> Iterator[Paragraph]:
         about = f", version {daemon.version}, pid {daemon.pid}, started {started}"
         about += f" by {daemon.manager}" if daemon.manager else ""
     yield Paragraph([("Daemon   ", "bold"), DAEMON_STATES[status.state], (about, "")])
-    facts = {
+    places = {
         "Service": paths.abbreviated(status.service.path) if status.service else "not installed",
         "Page": daemon and daemon.address and f"http://{daemon.address}/",
         "Log": paths.abbreviated(status.output),
@@ -67,7 +68,7 @@ def _daemon(status: Status) -> Iterator[Paragraph]:
             f"{name} {status.ago(host.last_heartbeat)}" for name, host in status.hosts.items()
         ),
     }
-    for label, value in facts.items():
+    for label, value in places.items():
         if value:
             yield Paragraph([(f"{label:<9}", "bold"), (value, "")], wrap=False)
 
