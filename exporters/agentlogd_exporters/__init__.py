@@ -6,7 +6,16 @@ from agentlogd_exporters.agent import Agent
 
 # Each name is a module of this package that defines AGENT. It is also the config key, the log
 # folder and the metric label.
-PROVIDERS = ("codex", "gemini", "hermes", "claude", "pi", "cursor")
+PROVIDERS = (
+    "codex",
+    "gemini",
+    "hermes",
+    "claude",
+    "pi",
+    "cursor",
+    "opencode",
+    "kilo",
+)
 
 
 def load_agent(provider: str) -> Agent:

@@ -25,6 +25,8 @@ class StoredSession(Struct, array_like=True, gc=False):
     # Differs whenever the session may have changed.
     stamp: str
     origin: Origin
+    # Of a session that has moved. It is archived only if these are allowed too.
+    earlier_origins: list[Origin] = []
 
 
 class Capture(Protocol):

@@ -24,7 +24,7 @@ SESSIONS_PER_TRANSACTION = 500
 # All that a definition from someone else's archive may do: no SELECT, ATTACH or trigger.
 ALLOWED_ACTIONS = frozenset(
     {
-        *(sqlite3.SQLITE_CREATE_TABLE, sqlite3.SQLITE_CREATE_INDEX),
+        *(sqlite3.SQLITE_CREATE_TABLE, sqlite3.SQLITE_CREATE_INDEX, sqlite3.SQLITE_REINDEX),
         *(sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_READ),
     }
 )
@@ -46,8 +46,8 @@ class TableCapture:
 
     # The first has a row for each session, under `id`. What grows should come last.
     tables: Mapping[str, CapturedTable]
-    # For an open database, how to find a session's origin. None if it has no sessions yet.
-    origins: Callable[[sqlite3.Connection], Callable[[str], Origin | None] | None]
+    # For an open database, how to find a session's origins. None if it has no sessions yet.
+    origins: Callable[[sqlite3.Connection], Callable[[str], list[Origin]] | None]
     # What the reader needs of a rebuilt database, as what follows CREATE INDEX.
     indexes: tuple[str, ...] = ()
     # For an open database, what differs from `tables` in its generation. None leaves a table out.
@@ -58,7 +58,7 @@ class TableCapture:
         row_id = 0
         while True:
             with read_database(source.path) as connection:
-                if not (origin_of := self.origins(connection)):
+                if not (origins_of := self.origins(connection)):
                     return found
                 following = Table(connection, next(iter(self.tables))).rows_after(row_id, "id")
                 rows = list(islice(following, SESSIONS_PER_TRANSACTION))
@@ -68,9 +68,10 @@ class TableCapture:
                     if table.stamp
                 ]
                 for _, name in rows:
-                    if text(name) and (origin := origin_of(name)):
+                    if text(name) and (origins := origins_of(name)):
                         state = [connection.execute(q, (name,)).fetchall() for q in stamping]
-                        found.append(StoredSession(name, str(digest(state)), origin))
+                        stamp = str(digest(state))
+                        found.append(StoredSession(name, stamp, origins[0], origins[1:]))
             if len(rows) < SESSIONS_PER_TRANSACTION:
                 return found
             row_id = rows[-1][0]
@@ -120,6 +121,15 @@ def new_database(path: Path) -> Iterator[sqlite3.Connection]:
         connection.execute("COMMIT")
 
 
+def define(connection: sqlite3.Connection, definition: Any) -> None:
+    """Make a table or an index after a captured definition. Anything else does nothing."""
+    connection.set_authorizer(_authorize)
+    with suppress(sqlite3.DatabaseError, *SHAPE_ERRORS):
+        if definition.startswith("CREATE "):
+            connection.execute(definition)
+    connection.set_authorizer(None)
+
+
 class _Loader:
     def __init__(self, connection: sqlite3.Connection, tables: Mapping[str, CapturedTable]) -> None:
         self._connection = connection
@@ -139,10 +149,7 @@ class _Loader:
 
     def _define(self, definitions: dict[str, str]) -> None:
         for table in (self._tables.keys() & definitions.keys()) - self._columns.keys():
-            self._connection.set_authorizer(_authorize)
-            with suppress(sqlite3.DatabaseError):
-                self._connection.execute(definitions[table])
-            self._connection.set_authorizer(None)
+            define(self._connection, definitions[table])
             if found := columns(self._connection, table):
                 self._columns[table] = found
 

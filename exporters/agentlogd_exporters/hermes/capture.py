@@ -25,13 +25,13 @@ TABLES = {
 }
 
 
-def _origins(connection: sqlite3.Connection) -> Callable[[str], Origin | None] | None:
+def _origins(connection: sqlite3.Connection) -> Callable[[str], list[Origin]] | None:
     store = Store(connection)
 
-    def origin_of(name: str) -> Origin | None:
-        return session.origin if (session := store.session(name)) else None
+    def origins_of(name: str) -> list[Origin]:
+        return [session.origin] if (session := store.session(name)) else []
 
-    return None if store.is_empty else origin_of
+    return None if store.is_empty else origins_of
 
 
 def _older_tables(connection: sqlite3.Connection) -> dict[str, CapturedTable | None]:

@@ -134,7 +134,7 @@ class CandidateFinder:
                 continue
             file = self.state.files.setdefault(path, FileState())
             if file.read_at != session.stamp:
-                self._add_origins(file, [session.origin])
+                self._add_origins(file, [session.origin, *session.earlier_origins])
                 file.read_at = session.stamp
             yield Candidate(path, agent.name, "stored session", source, session.stamp, session.name)
 
