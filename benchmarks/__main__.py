@@ -30,6 +30,7 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     "huge": lambda: chain(
         export.huge_rollout(scaled(2_000_000_000)), export.huge_database(scaled(1_000_000))
     ),
+    "opencode": lambda: export.huge_opencode_database(scaled(1_000_000)),
     "many": many_sessions,
     "audit": lambda: audit.measure_audit(scaled(1_000_000)),
     "archive": lambda: archive.nothing_new(scaled(15_000), calls=1),

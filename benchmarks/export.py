@@ -26,6 +26,7 @@ from benchmarks.harness import (
 )
 from benchmarks.history import make_history
 from benchmarks.history.codex import codex_call, codex_path, write_codex
+from benchmarks.history.opencode import OpenCodeDatabase
 from benchmarks.history.sessions import make_session, make_text
 from benchmarks.history.writing import jsonl
 
@@ -34,20 +35,21 @@ SCREENSHOT_BYTES = 3_000_000
 CALLS_PER_HERMES_SESSION = 100
 # What the interpreter reads to start up does not count: the meter covers only the second export.
 COUNT_READ_BYTES = """
-import psutil
+import psutil, time
 from agentlogd.core.config import Config
 from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.runs import export_once
 export_once(Config(), ExportOptions())
 input('ready\\n')
-before = psutil.Process().io_counters().read_chars
+before, started = psutil.Process().io_counters().read_chars, time.process_time()
 calls = sum(report.calls for report in export_once(Config(), ExportOptions()).reports.values())
-print(calls, psutil.Process().io_counters().read_chars - before)
+print(calls, psutil.Process().io_counters().read_chars - before, time.process_time() - started)
 """
 
 
 def first_export(home: Path, expected: dict[str, int], watch_memory: bool = False) -> Cost:
-    shutil.rmtree(home / ".local", ignore_errors=True)
+    for own in (".local/share/agentlogd", ".local/state/agentlogd"):
+        shutil.rmtree(home / own, ignore_errors=True)
     os.sync()
     cost = agentlogd(home, "--once", "--json", watch_memory=watch_memory)
     exported = json.loads(cost.stdout)["providers"]
@@ -158,7 +160,48 @@ def huge_database(messages: int) -> Iterator[Row]:
         yield _appended_call(f"a Hermes database of {messages:,} messages", home, path, append)
 
 
+def huge_opencode_database(parts: int) -> Iterator[Row]:
+    """And one of a tenth of the size, to show that neither time nor memory grows with it."""
+    measured = []
+    for size in (parts // 10, parts):
+        with scratch_home() as home:
+            database = OpenCodeDatabase(home)
+            first = first_export(home, {"opencode": database.fill(size)}, watch_memory=True)
+            calls, _, cpu_seconds = _meter(home, database.add_call)
+            database.add_call()
+            peak = agentlogd(home, "--once", watch_memory=True).peak_bytes
+            measured.append((cpu_seconds, peak, database.path.stat().st_size))
+    (small_cpu, small_peak, _), (cpu_seconds, peak, file_size) = measured
+    name = f"an OpenCode database of {parts:,} parts ({file_size / MB:,.0f} MB)"
+    yield Row(
+        f"One call added to {name}",
+        f"{cpu_seconds:.3f} s of CPU; {peak / MB:.0f} MB resident",
+        f"a tenth of it: {small_cpu:.3f} s; {small_peak / MB:.0f} MB",
+        "0.1 s; a tenth more memory",
+        calls == 1 and cpu_seconds < 0.1 and peak < 1.1 * small_peak,
+    )
+    yield Row(
+        "First export of that database",
+        f"{first.cpu_seconds:.0f} s of CPU; {first.peak_bytes / MB:.0f} MB over all processes",
+        "",
+        "300 MB",
+        first.peak_bytes < 300 * MB,
+    )
+
+
 def _appended_call(name: str, home: Path, path: Path, append: Callable[[], None]) -> Row:
+    calls, read, _ = _meter(home, append)
+    return Row(
+        f"One call appended to {name}",
+        f"{read / 1e3:.0f} kB read",
+        f"the file: {path.stat().st_size / MB:,.0f} MB",
+        "1 MB",
+        calls == 1 and read < MB,
+    )
+
+
+def _meter(home: Path, append: Callable[[], None]) -> tuple[float, ...]:
+    """The calls, the bytes read and the CPU seconds of the export that follows `append`."""
     pipe = subprocess.PIPE
     command = [sys.executable, "-c", COUNT_READ_BYTES]
     with subprocess.Popen(
@@ -167,11 +210,4 @@ def _appended_call(name: str, home: Path, path: Path, append: Callable[[], None]
         assert meter.stdout
         meter.stdout.readline()
         append()
-        calls, read = map(int, meter.communicate("\n")[0].split())
-    return Row(
-        f"One call appended to {name}",
-        f"{read / 1e3:.0f} kB read",
-        f"the file: {path.stat().st_size / MB:,.0f} MB",
-        "1 MB",
-        calls == 1 and read < MB,
-    )
+        return tuple(map(float, meter.communicate("\n")[0].split()))

@@ -116,6 +116,12 @@ def _source(root: str, path: str, info: os.stat_result, is_database: bool) -> So
 
 def discover(layout: Layout, root: str, *, sidecars: bool = False) -> Listing:
     """List everything of the agent's under `root`. A root that does not exist is empty."""
+    try:
+        os.stat(root)
+    except FileNotFoundError:  # An agent that is not installed is spared compiling its layout.
+        return Listing(missing=[root])
+    except OSError:
+        pass  # The walk reports it.
     walk = _Walk(layout, root, sidecars, {})
     walk.enter(root, ())
     return walk.listing

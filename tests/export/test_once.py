@@ -10,6 +10,7 @@ import pytest
 
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.record import make_id
+from agentlogd_exporters import PROVIDERS
 from tests.home import PROGRAM, snapshot
 
 
@@ -26,6 +27,15 @@ def git(folder, *words):
 def test_with_no_agent_it_says_where_it_looked(home):
     summary = home.run("--once").stdout
     assert "~/.codex" in summary and "~/.hermes" in summary and "No agent was found" in summary
+
+
+def test_the_agents_that_are_absent_share_one_line(home):
+    agent = home.agent("opencode")
+    agent.run(agent.start(), "ls")
+    assert home.run("--once").stdout.splitlines()[:-1] == [
+        "opencode  1 new call in 1 file",
+        f"Not found: {', '.join(name for name in PROVIDERS if name != 'opencode')}",
+    ]
 
 
 def test_a_record_has_the_documented_keys_and_its_files_are_private(home, codex):

@@ -16,6 +16,7 @@ from agentlogd.health.status import all_clear, find_concerns, read_status
 from agentlogd.log import running_daemon as probe
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.running_daemon import RunningDaemon
+from agentlogd_exporters import PROVIDERS
 from tests.daemon import running
 from tests.home import snapshot, wait_for
 
@@ -34,7 +35,8 @@ def test_a_new_home_is_told_to_install_and_nothing_is_created(home):
     (home.path / ".codex").mkdir()
     screen = home.run("status", code=1).stdout
     assert "not running" in screen and "agentlogd service install" in screen
-    assert "~/.codex" in screen and "never" in screen and "not found" in screen
+    assert "~/.codex" in screen and "never" in screen
+    assert f"\nNot found: {', '.join(name for name in PROVIDERS if name != 'codex')}\n" in screen
     assert [*home.path.iterdir()] == [home.path / ".codex"]
 
 

@@ -101,7 +101,8 @@ def test_no_secret_is_stored_not_even_in_a_held_call(home, agent):
     export(agent.provider)
 
     assert "login [REDACTED:github_token]" in home.commands()
-    assert not any(SECRET.encode() in data for data in snapshot(home.path / ".local").values())
+    stored = snapshot(home.data) | snapshot(home.state)
+    assert not any(SECRET.encode() in data for data in stored.values())
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)

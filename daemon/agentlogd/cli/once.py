@@ -88,12 +88,20 @@ def _as_json(run: Run, dry_run: bool) -> dict[str, object]:
 
 
 def _summary(run: Run, dry_run: bool) -> str:
+    found = {name: stats for name, stats in run.facts.items() if stats.installed}
+    width = max(map(len, found), default=0) + 2
     lines = [
-        f"{name:<8}{_describe(report, run.facts[name])}" for name, report in run.reports.items()
+        f"{name:<{width}}{_describe(report, found[name])}"
+        for name, report in run.reports.items()
+        if name in found
     ]
+    if absent := [name for name in run.reports if name not in found]:
+        # Where each was looked for matters only to someone whose agents are all missed.
+        named = absent if found else [f"{name} ({_roots(run.facts[name])})" for name in absent]
+        lines.append(f"Not found: {', '.join(named)}")
     where = paths.abbreviated(run.output)
     calls = format_count(sum(report.calls for report in run.reports.values()), "call")
-    if not any(stats.installed for stats in run.facts.values()):
+    if not found:
         lines.append(
             "No agent was found. If one keeps its files elsewhere, set `roots` in the config."
         )
@@ -104,9 +112,11 @@ def _summary(run: Run, dry_run: bool) -> str:
     return "\n".join(lines)
 
 
+def _roots(stats: AgentStats) -> str:
+    return ", ".join(map(paths.abbreviated, stats.roots))
+
+
 def _describe(report: PassReport, stats: AgentStats) -> str:
-    if not stats.installed:
-        return f"not found in {', '.join(map(paths.abbreviated, stats.roots))}"
     asides = {
         "written as pending": report.pending,
         "held for a result": stats.held_calls,

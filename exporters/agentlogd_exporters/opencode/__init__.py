@@ -55,7 +55,8 @@ def agent_named(name: str, title: str) -> Agent:
 
 
 def _layout(name: str, chosen_database: str) -> Layout:
-    databases = rf"{name}[^/]*\.db" + (f"|{re.escape(chosen_database)}" if chosen_database else "")
+    databases = rf"(?:opencode|{name})[^/]*\.db"  # Kilo goes on in one of the old name.
+    databases += f"|{re.escape(chosen_database)}" if chosen_database else ""
     leaves = f"{_SESSIONS}|{_MESSAGES}|{_PARTS}"
     return Layout(
         folders=rf"storage|{_TREE}|project(?:/[^/]+(?:/storage)?)?"

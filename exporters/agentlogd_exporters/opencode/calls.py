@@ -45,8 +45,11 @@ REASONS: dict[str, Reason] = {
     "The user dismissed": "declined",
     "The user has specified a rule which prevents": "blocked",
 }
-# Kilo writes this into a fork's copy, while the original goes on.
+# Kilo writes these into a fork's copy, while the original goes on.
+STILL_PENDING = "Task was still pending when this session was forked"
 STILL_RUNNING = "Task was still running when this session was forked"
+# Kilo's `background_process` completes with these titles when it did nothing.
+PROCESS_FAILURES = ("Invalid background process input", "Background process not found")
 INNER_STATUSES: dict[str, Status] = {"running": "pending", "completed": "success", "error": "error"}
 
 _NO_METADATA = Metadata()
@@ -54,7 +57,11 @@ _NO_METADATA = Metadata()
 
 def has_whole_arguments(state: ToolState) -> bool:
     """A response can break off in the middle of a call, which then never ran."""
-    if state.status == "pending" or state.raw is not UNSET:
+    if (
+        state.status == "pending"
+        or state.raw is not UNSET
+        or _error(state).startswith(STILL_PENDING)
+    ):
         return False
     # Up to 1.3.2, an abort drops `raw`.
     was_cut_off = not state.input and _error(state).startswith(ABORTED)
@@ -154,8 +161,10 @@ def _of_completed(call: ToolCall, state: ToolState, message: StoredMessage) -> O
     match call.tool:
         case "Bash":
             return _of_command(call.key, output, metadata)
-        case "UserInput" if metadata.dismissed:
+        case _ if metadata.dismissed is True:
             return stopped(call.key, "declined")
+        case "background_process" if state.title in PROCESS_FAILURES:
+            return Outcome(call.key, "error", error=error_text(output))
         case "execute" if metadata.error is True:
             return stopped(call.key, "interrupted")
         case "Task" if _has_empty_result(output):

@@ -128,9 +128,8 @@ class _TableReader:
         watched = dict(progress.watched)
         spent = self._take_slice(cursor, self._reading)
         if start < cursor.row_id < end:
-            self._reading.remaining_bytes += (
-                spent * (end - cursor.row_id) // (cursor.row_id - start)
-            )
+            row_bytes = spent // (cursor.row_id - start) + 1
+            self._reading.remaining_bytes += row_bytes * (end - cursor.row_id)
             if Kind.CALLS in self._request.kinds:
                 self._read_ahead(cursor.row_id, end)
         else:
@@ -212,7 +211,7 @@ def _load(store: Store, message_id: str, last_old_row: int, skips: Reading) -> L
 
 def _load_next(store: Store, name: str, last_old_row: int, skips: Reading) -> LoadedMessage | None:
     query = "SELECT session_id, type, CAST(data AS BLOB) FROM session_message WHERE id = ?"
-    session_id, role, data = store.execute(query, (name,)).fetchone() or (None, None, None)
+    session_id, role, data = store.execute(query, (name,)).fetchone() or ("", "", b"")
     if role not in ("user", "assistant"):  # The rest is bookkeeping, of ordinary sessions too.
         return None
     message, parts = from_next_engine(role, loads(data))

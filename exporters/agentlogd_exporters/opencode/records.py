@@ -47,6 +47,7 @@ class ToolState(Struct, gc=False):
     status: Any = None
     input: Any = None
     raw: Any = UNSET  # It is there for as long as the arguments have not arrived whole.
+    title: Any = None
     output: Any = None
     error: Any = None
     metadata: Metadata | None = None

@@ -50,9 +50,8 @@ class Store:
 
     def _original_id(self, session: Session, row_id: int) -> str | None:
         query = "SELECT max(time_created) FROM message WHERE session_id = ? AND time_created < ?"
-        if not (
-            self._has_messages and count(last := self._one(query, session.id, session.created))
-        ):
+        last = self._one(query, session.id, session.created) if self._has_messages else None
+        if not count(last):
             return None
         # It is mostly one of the sessions just before, and a later one only after an import.
         for test, order in (("<", "DESC"), (">", "ASC")):

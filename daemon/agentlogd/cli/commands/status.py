@@ -75,10 +75,15 @@ def _daemon(status: Status) -> Iterator[Paragraph]:
 
 def _agents(status: Status) -> Iterator[Paragraph]:
     header = ("Agent", "Calls", "Last success", "Backlog", "Held", "Skipped", "Looks in")
-    rows = [(name, *_cells(status, agent)) for name, agent in status.providers.items()]
-    styles = ["" if agent.state == "found" else "dim" for agent in status.providers.values()]
+    # One that has calls in the log has gone missing, and keeps its row.
+    absent = [n for n, a in status.providers.items() if a.state == "not found" and not a.calls]
+    listed = {name: agent for name, agent in status.providers.items() if name not in absent}
+    rows = [(name, *_cells(status, agent)) for name, agent in listed.items()]
+    styles = ["" if agent.state == "found" else "dim" for agent in listed.values()]
     for line, style in zip(format_table(header, rows).split("\n"), ["bold", *styles], strict=True):
         yield Paragraph([(line, style)], wrap=False)
+    if absent:
+        yield Paragraph([(f"Not found: {', '.join(absent)}", "dim")], wrap=False)
 
 
 def _cells(status: Status, agent: AgentStatus) -> tuple[str | int, ...]:
