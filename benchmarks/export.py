@@ -38,7 +38,7 @@ COUNT_READ_BYTES = """
 import psutil, time
 from agentlogd.core.config import Config
 from agentlogd.export.exporter import ExportOptions
-from agentlogd.export.runs import export_once
+from agentlogd.export.once import export_once
 export_once(Config(), ExportOptions())
 input('ready\\n')
 before, started = psutil.Process().io_counters().read_chars, time.process_time()
