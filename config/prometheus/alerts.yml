@@ -120,6 +120,16 @@ groups:
           summary: "The memory extractor of {{ $labels.store }} ({{ $labels.profile }}) on {{ $labels.instance }} is not catching up. Run `agentlogd doctor` there."
           runbook_url: docs/runbook.md#agentlogdextractorbacklognotdraining
 
+      - alert: AgentlogdDoctorErrors
+        # While there is an error, doctor runs every 15 minutes. So a second run has confirmed it.
+        expr: agentlogd_doctor_findings{severity="error"} > 0
+        for: 20m
+        labels:
+          severity: critical
+        annotations:
+          summary: "doctor finds errors in {{ $labels.store }} on {{ $labels.instance }}. Run `agentlogd doctor --store {{ $labels.store }}` there."
+          runbook_url: docs/runbook.md#agentlogddoctorerrors
+
   # Every host of an archive reports on all of them, so these are merged by `host`.
   - name: agentlogd-hosts
     rules:

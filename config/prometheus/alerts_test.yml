@@ -18,7 +18,8 @@ tests:
       - { series: 'agentlogd_skipped_records_total{provider="codex", reason="unknown_type"}', values: 7x720 }
       - { series: 'agentlogd_skipped_records_total{provider="codex", reason="malformed"}', values: 0+1x720 }
       - { series: 'agentlogd_task_failing{task="doctor"}', values: 0x720 }
-      - { series: 'agentlogd_doctor_findings{store="gormes", severity="error"}', values: 3x720 }
+      - { series: 'agentlogd_doctor_findings{store="gormes", severity="error"}', values: 0x720 }
+      - { series: 'agentlogd_doctor_findings{store="gormes", severity="warning"}', values: 3x720 }
       - { series: 'agentlogd_extractor_backlog_turns{store="gormes", profile="default"}', values: 0x720 }
       - { series: agentlogd_wiki_backlog_oldest_timestamp_seconds, values: 0x720 }
       - { series: 'agentlogd_host_heartbeat_timestamp_seconds{host="a"}', values: 0+300x720 }
@@ -121,6 +122,21 @@ tests:
         eval_time: 30m
         exp_samples:
           - { labels: '{alertname="AgentlogdConfigRefused", instance="broken"}', value: 1 }
+
+  - name: an error that doctor finds fires until it is repaired, but not if one run alone saw it
+    interval: 5m
+    input_series:
+      - { series: 'agentlogd_doctor_findings{instance="server", store="gormes", severity="error"}', values: 1x8 0x4 }
+      - { series: 'agentlogd_doctor_findings{instance="server", store="leashd", severity="error"}', values: 0 0 0 1 1 1 1 0x6 }
+    alert_rule_test:
+      - alertname: AgentlogdDoctorErrors
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: server, store: gormes, severity: critical }
+            exp_annotations:
+              summary: doctor finds errors in gormes on server. Run `agentlogd doctor --store gormes` there.
+              runbook_url: docs/runbook.md#agentlogddoctorerrors
+      - { alertname: AgentlogdDoctorErrors, eval_time: 1h, exp_alerts: [] }
 
   - name: an archive that is not synced, and sessions that wait for the wiki
     interval: 5m

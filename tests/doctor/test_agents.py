@@ -23,19 +23,19 @@ def open_home():
         yield InProcessHome(Home(Path(folder)))
 
 
-def test_a_closed_folder_excuses_loose_modes_but_not_those_of_keys(open_home):
+def test_a_loose_mode_is_a_warning_only_if_others_can_reach_the_file(open_home):
     gormes = Gormes(open_home.path / ".gormes")
     audio = [write(gormes.path / f"cache/audio/{name}.ogg", "") for name in "ab"]
     for path in (gormes.path / ".env", gormes.memory, *audio):
         path.chmod(0o644)
-    assert problems(open_home) == {"secret_exposed": 1}
+    assert problems(open_home) == {}
     shielded = [f for f in examine(open_home)["findings"] if f["code"] == "loose_mode_shielded"]
-    assert [found["count"] for found in shielded] == [1, 2]
+    assert [found["count"] for found in shielded] == [1, 1, 2]
     for folder in (gormes.path, gormes.path / "cache", gormes.path / "cache/audio"):
         folder.chmod(0o711)
     assert problems(open_home) == {"secret_exposed": 1, "loose_mode": 3}
     open_home.path.chmod(0o700)
-    assert problems(open_home) == {"secret_exposed": 1}
+    assert problems(open_home) == {}
 
 
 def test_an_agents_open_transcripts_are_one_finding_and_its_keys_another(open_home):
@@ -99,3 +99,9 @@ def test_a_large_wal_is_reported(home):
     wal = Path(f"{home.agent('hermes').start().path}-wal")
     os.truncate(write(wal, ""), 65 << 20)
     assert problems(home) == {"wal_large": 1}
+
+
+@pytest.mark.parametrize("store", ["gormes", "leashd", "ox", "codex"])
+def test_a_store_that_is_asked_for_and_not_there_is_an_error(home, store):
+    assert problems(home) == {}
+    assert problems(home, "--store", store) == {"store_not_found": 1}

@@ -11,6 +11,7 @@ import pytest
 from agentlogd.core.config import Config
 from agentlogd.doctor import extractor_backlogs, processes
 from agentlogd.doctor.processes import start_ticks
+from tests.audit.project import Project
 from tests.doctor.staging import (
     DEAD_PID,
     PRIVATE,
@@ -23,7 +24,7 @@ from tests.doctor.staging import (
     problems,
     write,
 )
-from tests.home import wait_for
+from tests.home import PROGRAM, snapshot, wait_for
 
 ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -213,3 +214,50 @@ def test_a_backup_made_by_the_plan_is_not_taken_for_a_home(home, gormes):
     subprocess.run(" && ".join(step["commands"]), shell=True, check=True)
     report = examine(home, "--store", "gormes", gormes.path)
     assert (len(report["stores"]), report["findings"]) == (1, [])
+
+
+def test_since_leaves_out_old_failures_and_unfinished_turns(home, gormes):
+    failed = {"status": "failed"}
+    append_lines(gormes.path / "tools/audit.jsonl", failed | {"timestamp": "2025-03-01T10:00:00Z"})
+    runs = gormes.path / "subagents/runs.jsonl"
+    append_lines(runs, failed | {"finished_at": "2025-03-01T10:00:00.123456789Z"})
+    gormes.add_turns({"memory_sync_status": "pending", "ts_unix": 1_740_000_000})
+    assert problems(home) == {"failed_records": 2, "pending_turns": 1}
+    assert problems(home, "--since", "2025-03-02") == {}
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_the_plan_changes_rows_only_while_the_gateway_is_down(home, gormes, spawn, is_live):
+    pid = spawn("pass", "gormes").pid if is_live else DEAD_PID
+    gormes.gateway("running", pid, start_ticks(pid))
+    gormes.add_turns({}, {"extracted": 2, "ts_unix": 2})
+    steps = examine(home, "--store", "gormes")["repair_plan"]["approval"]
+    repairs = ["duplicate_turns", "dead_letters"]
+    expected = (
+        ["stop_gateway", *repairs, "start_gateway"] if is_live else [*repairs, "gateway_stale"]
+    )
+    assert [step["finding"] for step in steps] == expected
+    assert steps[-1]["commands"] == [f"env GORMES_HOME={gormes.path} gormes gateway"]
+
+
+def test_the_binary_and_a_checkout_of_gormes_are_described(home, gormes):
+    checkout = Project(home, "src/agent")
+    checkout.git("switch", "-c", "fix-memory")
+    checkout.write({"src/app.py": "changed", "bin/gormes": ""})
+    (home.path / ".local/bin").mkdir(parents=True)
+    (home.path / ".local/bin/gormes").symlink_to(checkout.root / "bin/gormes")
+
+    def summary():
+        return examine(home, "--store", "gormes", checkout.root / "src")["stores"][0]["summary"]
+
+    assert summary()["binary"] == "~/.local/bin/gormes (a link to ~/src/agent/bin/gormes)"
+    assert "checkout" not in summary()
+    checkout.commit({"go.mod": "module example.invalid/gormes-agent\n"})
+    before = snapshot(checkout.root)
+    assert summary()["checkout"] == "~/src/agent, on branch fix-memory; has built bin/gormes"
+    assert summary()["changed"] == "2 files: src/app.py, bin/gormes"
+    assert snapshot(checkout.root) == before
+    inside = subprocess.run(
+        [PROGRAM, "doctor"], cwd=checkout.root, env=home.env, capture_output=True
+    )
+    assert b"fix-memory" in inside.stdout

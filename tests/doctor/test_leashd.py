@@ -1,5 +1,7 @@
 import pytest
 
+from agentlogd.core.config import Config
+from agentlogd.doctor import run_doctor
 from agentlogd.doctor.stores.leashd.files import approved_directories
 from tests.doctor.staging import DEAD_PID, PRIVATE, Leashd, append_lines, examine, problems, write
 
@@ -153,3 +155,36 @@ def test_an_unknown_or_ambiguous_session_is_refused(home, leashd):
     take_turn(leashd, "r1", 0.25, session_id="aaaa-0")
     assert "no session zzz" in home.run("doctor", "--session", "zzz", code=1).stderr
     assert "2 sessions start with" in home.run("doctor", "--session", "aaaa", code=1).stderr
+
+
+def test_since_leaves_out_old_events_but_not_how_things_stand(home, leashd):
+    then = {"timestamp": "2025-03-01T10:00:00+00:00"}
+    append_lines(leashd.project / ".leashd/audit.jsonl", '{"torn')
+    leashd.audit("tool_attempt", decision="deny", **then)
+    leashd.audit("tool_ran_ungated", **then)
+    leashd.log("request_started", "lost", **then)
+    leashd.log("request_failed", "failed", **then)
+    leashd.say("user", created_at=then["timestamp"])
+    assert len(problems(home)) == 6
+    assert "add --since" in home.run("doctor", code=1).stdout
+    assert "6 events from before" in home.run("doctor", "--since", "7d").stdout
+    assert not run_doctor(Config()).exit_code
+    leashd.audit("tool_attempt", decision="deny")
+    leashd.audit("tool_attempt", decision="deny", timestamp=None)
+    write(leashd.folder / "leashd.pid", str(DEAD_PID))
+    assert problems(home, "--since", "7d") == {"policy_denied": 2, "stale_pid": 1}
+
+
+def test_recent_sessions_take_in_those_that_a_chat_has_left(home, leashd):
+    leashd.log("session_reset", "r0", session_id="aaaa-0", working_directory="/srv/old")
+    for request in ("r1", "r2"):
+        leashd.log("request_started", request, user_id="41")
+        leashd.log("request_completed", request, cost_usd=0.25, session_id="aaaa-0")
+    row = {"session_id": "bbbb", "user_id": "42", "chat_id": "web:7", "total_cost": 1.5}
+    leashd.add_session(**row, working_directory=str(leashd.project), last_used="2025-03-01")
+    keys = ("session", "user", "chat", "directory", "cost_usd")
+    assert [[row[key] for key in keys] for row in totals(home)["recent_sessions"][:2]] == [
+        ["aaaa-0", "41", "c", "/srv/old", 0.5],
+        ["bbbb", "42", "web:7", str(leashd.project), 1.5],
+    ]
+    assert "user 42, chat web:7, in ~/projects/shop" in home.run("doctor").stdout

@@ -18,6 +18,7 @@ from agentlogd.log.folder import LogFolder
 from agentlogd.log.running_daemon import RunningDaemon
 from agentlogd_exporters import PROVIDERS
 from tests.daemon import running
+from tests.doctor.staging import Gormes
 from tests.home import snapshot, wait_for
 
 QUIET = "host = 'laptop'\nindex.enabled = false\ndoctor.enabled = false\n"
@@ -115,7 +116,12 @@ def test_the_screen_has_the_details_that_the_page_must_not(home):
 @pytest.mark.parametrize(
     ("task", "result", "expected"),
     [
-        ("doctor", TaskResult(exit_code=1), []),
+        ("doctor", TaskResult(exit_code=1, figures={"ox/warning": 2, "ox/error": 0}), []),
+        (
+            "doctor",
+            TaskResult(exit_code=1, figures={"ox/error": 2}),
+            ["Doctor found 2 errors in ox"],
+        ),
         ("doctor", TaskResult(exit_code=1, failed=True), ["The doctor task failed"]),
         ("index", TaskResult(exit_code=1), ["The index task left work undone"]),
         ("archive", TaskResult(exit_code=5, failed=True), []),  # It is off.
@@ -154,3 +160,12 @@ def test_other_hosts_need_attention_when_silent_or_ailing_but_not_when_retired(h
         "Host silent is silent (last heartbeat: 4d ago)",
         "Host unseen is silent (last heartbeat: never)",
     ]
+
+
+def test_a_corrupt_memory_of_gormes_needs_attention_and_has_a_series(home):
+    Gormes(home.path / ".gormes").memory.write_bytes(b"not a database" * 1000)
+    home.configure("index.enabled = false")
+    with running(home) as daemon:
+        wait_for(lambda: daemon.metric("doctor_findings", store="gormes", severity="error"), 60)
+        assert "Doctor found 1 error in gormes" in home.run("status", code=1).stdout
+        assert "Needs attention" in daemon.get("/")[1]

@@ -47,7 +47,7 @@ def test_empty_titles_are_systemic_only_over_half_of_the_scored_sessions(team, h
 def test_an_old_ledger_is_found_once_beside_a_project_under_a_path(team, home):
     (team.add("2026-04-01T10-00-dev-Ox1") / "raw.jsonl").write_text("")
     team.ledger.rename(home.path / "shop_sageox_ledger")
-    assert findings(home, code=0) == []
+    assert [code for _, code in findings(home)] == ["store_not_found"]
     assert findings(home, home.path) == [("2026-04-01T10-00-dev-Ox1", "raw_empty")]
 
 

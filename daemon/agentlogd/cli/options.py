@@ -27,6 +27,7 @@ class Parsed(click.ParamType[Any]):
             self.fail(str(error), param, ctx)
 
 
+MOMENT = Parsed("when", parse_since)
 DURATION = Parsed("duration", parse_duration)
 PATH = Parsed("path", paths.absolute)
 
@@ -55,7 +56,7 @@ provider_option = click.option(
 # Both give a `ts`. A period runs from `since` up to, but not including, `until`.
 since_option = click.option(
     "--since",
-    type=Parsed("when", parse_since),
+    type=MOMENT,
     help="From this local date or time, or this long ago (7d).",
 )
 until_option = click.option(

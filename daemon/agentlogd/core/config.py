@@ -149,6 +149,7 @@ class DoctorConfig(Struct, frozen=True):
     enabled: bool = True
     interval: Interval = DAY
     paths: Annotated[list[Path], _PATHS] = []
+    since: Interval = 7 * DAY
 
 
 class Config(Struct, frozen=True):

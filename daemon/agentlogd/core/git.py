@@ -20,6 +20,14 @@ NEVER_PROMPT = {
     "GIT_OPTIONAL_LOCKS": "0",
     "LC_ALL": "C",
 }
+# An LFS filter would make content look like its pointer, and write objects while it does.
+NO_HELPERS = {
+    "filter.lfs.clean": "",
+    "filter.lfs.process": "",
+    "filter.lfs.required": "false",
+    "core.fsmonitor": "false",
+}
+NO_FETCHES = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
 
 class GitError(AgentlogdError):
@@ -48,6 +56,16 @@ def run_git(
         problem = f"git {words[0]} failed in {folder}: {complaint(done)}"
         raise GitError(problem, "Run `git status` there to see its state.")
     return done
+
+
+def uncommitted_files(folder: Path, *within: str) -> list[str]:
+    """The changed and untracked files, from the root. Writes and fetches nothing."""
+    variables = NO_FETCHES | {"GIT_CONFIG_COUNT": str(len(NO_HELPERS))}
+    for number, (key, value) in enumerate(NO_HELPERS.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    words = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", *within)
+    lines = os.fsdecode(run_git(folder, *words, variables=variables).stdout).split("\0")
+    return [line[3:] for line in lines if line]
 
 
 def complaint(done: CompletedProcess[bytes]) -> str:

@@ -88,6 +88,12 @@ class TaskResult(Struct):
     last_success_at: str | None = None
     failures: int = 0
 
+    @property
+    def errors_found(self) -> dict[str, int]:
+        """Doctor's findings of the severity `error`, by store."""
+        counts = ((key.partition("/"), int(count)) for key, count in self.figures.items())
+        return {store: n for (store, _, severity), n in counts if n and severity == "error"}
+
 
 class _Latest(Struct):
     tasks: dict[str, TaskResult] = {}

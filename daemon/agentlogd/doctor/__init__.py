@@ -3,8 +3,11 @@
 The daemon imports this, so each function imports what it needs when it is called.
 """
 
+import time
+
 from agentlogd.core.config import Config
 from agentlogd.core.tasks import TaskResult
+from agentlogd.core.units import format_time
 
 __all__ = ["extractor_backlogs", "run_doctor"]
 
@@ -14,7 +17,8 @@ def run_doctor(config: Config) -> TaskResult:
     from agentlogd.doctor.examination import as_task_result, examine
     from agentlogd.doctor.scope import Scope
 
-    return as_task_result(examine(Scope(config, tuple(config.doctor.paths))))
+    since = format_time(max(time.time() - config.doctor.since, 0))
+    return as_task_result(examine(Scope(config, tuple(config.doctor.paths), since=since)))
 
 
 def extractor_backlogs(config: Config) -> dict[tuple[str, str], int]:

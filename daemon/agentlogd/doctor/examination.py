@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.paths import abbreviated
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
-from agentlogd.doctor.findings import Area, Finding, Fix, Severity, StoreReport
+from agentlogd.doctor.findings import Area, Finding, Fix, PlanStep, Severity, StoreReport
 from agentlogd.doctor.scope import Scope
 from agentlogd.doctor.stores import agents, ox
 from agentlogd.doctor.stores.gormes import checks as gormes
@@ -37,7 +39,13 @@ AUDIT_FAILED = Area.RUNTIME.error(
     "This is a fault of agentlogd. Please report it, with the name of the store and of the error.",
 )
 
-FINDING_KEYS = ("store", "code", "severity", "concern", "path", "count", "message")
+STORE_NOT_FOUND = Area.RUNTIME.error(
+    "store_not_found",
+    "the store that was asked for is not here",
+    Fix.CODE,
+    "Give its folder as PATH. If it is an agent, see that the config enables it.",
+)
+
 PLAN_HEADINGS = {
     Fix.CODE: "Code and settings",
     Fix.DATA: "Data",
@@ -51,14 +59,27 @@ WIDTH = 100
 class Examination:
     stores: list[str]  # Those that were looked for.
     reports: list[StoreReport]
+    absent: list[StoreReport]  # Of the stores that were asked for by name, and not found.
 
     @property
     def findings(self) -> list[Finding]:
         """The worst first."""
         return sorted(
-            (finding for report in self.reports for finding in report.findings),
+            (finding for report in (*self.reports, *self.absent) for finding in report.findings),
             key=lambda found: ([*Severity].index(found.severity), [*Area].index(found.concern)),
         )
+
+    def plan(self, fix: Fix) -> list[PlanStep]:
+        """What stops a program, then the repairs with the worst first, then what starts one."""
+        merged: dict[tuple[str, str, str], PlanStep] = {}
+        for step in (step for report in (*self.reports, *self.absent) for step in report.steps):
+            if step.fix == fix:
+                key = step.store, step.finding, step.action
+                whole = merged.setdefault(key, replace(step, paths=[], commands=[]))
+                whole.paths += step.paths
+                whole.commands += step.commands
+        rank = {(found.store, found.code): n for n, found in enumerate(self.findings)}
+        return sorted(merged.values(), key=lambda x: (x.stage, rank.get((x.store, x.finding), 0)))
 
     @property
     def problems(self) -> list[Finding]:
@@ -67,9 +88,16 @@ class Examination:
 
 def examine(scope: Scope, only: Sequence[str] = ()) -> Examination:
     stores = [store for store in STORES if store in only or not only]
-    examination = Examination(
-        stores, [report for name in stores for report in _reports(name, scope)]
-    )
+    reports = [report for name in stores for report in _reports(name, scope)]
+    found = {report.store for report in reports}
+    absent = [StoreReport(name, Path.home()) for name in dict.fromkeys(only) if name not in found]
+    for report in absent:
+        report.flag(STORE_NOT_FOUND, report.home, detail=report.store)
+    for report in reports:
+        if report.older_events:
+            events = format_count(report.older_events, "event")
+            report.summary["left out"] = f"{events} from before {scope.since}"
+    examination = Examination(stores, reports, absent)
     redact = Redactor(scope.config.redact_patterns, []).redact
     for finding in examination.findings:
         finding.message = redact(finding.message)
@@ -87,41 +115,23 @@ def _reports(store: str, scope: Scope) -> Iterable[StoreReport]:
 
 
 def as_json(examination: Examination) -> dict[str, object]:
-    findings = examination.findings
     return {
         "stores": [
             {key: getattr(report, key) for key in ("store", "home", "summary", "counts", "checks")}
             for report in examination.reports
         ],
-        "findings": [{key: getattr(found, key) for key in FINDING_KEYS} for found in findings],
-        "repair_plan": {fix.value: _steps(findings, fix) for fix in Fix},
+        "findings": examination.findings,
+        "repair_plan": {fix.value: [*map(_step_as_json, examination.plan(fix))] for fix in Fix},
     }
 
 
-def _steps(findings: list[Finding], fix: Fix) -> list[dict[str, object]]:
-    return [
-        {
-            "store": group[0].store,
-            "finding": group[0].code,
-            "paths": [finding.path for finding in group],
-            "action": group[0].advice,
-            "commands": _commands(group),
-        }
-        for group in _alike(findings, fix)
-    ]
+def _step_as_json(step: PlanStep) -> dict[str, object]:
+    fields = {key: getattr(step, key) for key in ("store", "finding", "paths", "action")}
+    return fields | {"commands": _distinct(step.commands)}
 
 
-def _alike(findings: list[Finding], fix: Fix) -> list[list[Finding]]:
-    """Findings that one step of the plan deals with."""
-    groups: dict[tuple[str, str, str], list[Finding]] = {}
-    for finding in findings:
-        if finding.fix == fix and finding.advice:
-            groups.setdefault((finding.store, finding.code, finding.advice), []).append(finding)
-    return list(groups.values())
-
-
-def _commands(group: list[Finding]) -> list[str]:
-    return list(dict.fromkeys(command for finding in group for command in finding.commands))
+def _distinct(commands: list[list[str]]) -> list[str]:
+    return list(dict.fromkeys(command for of_path in commands for command in of_path))
 
 
 def as_text(examination: Examination) -> str:
@@ -129,9 +139,9 @@ def as_text(examination: Examination) -> str:
         *map(_opening, examination.reports),
         _absent(examination),
         _issues(examination.findings),
-        _plan(examination.findings),
+        _plan(examination),
         _checks(examination.reports),
-        iter([verdict(examination)]),
+        _closing(examination),
     ]
     return "\n\n".join(filter(None, map("\n".join, sections)))
 
@@ -173,19 +183,24 @@ def _issues(findings: list[Finding]) -> Iterator[str]:
         yield _wrapped("      ", finding.message)
 
 
-def _plan(findings: list[Finding]) -> Iterator[str]:
-    if any(finding.advice for finding in findings):
+def _plan(examination: Examination) -> Iterator[str]:
+    if any(map(examination.plan, Fix)):
         yield "Repair plan (doctor has changed nothing)"
     for fix, heading in PLAN_HEADINGS.items():
-        if groups := _alike(findings, fix):
+        if steps := examination.plan(fix):
             yield f"  {heading}"
-        for group in groups:
-            first = group[0]
-            yield _wrapped("    ", f"{first.store} {first.code}: {first.advice}", hanging=2)
-            for command in _commands(group[:MAX_PATHS_PER_STEP]):
-                yield f"      $ {command}"
-            if _commands(group) != _commands(group[:MAX_PATHS_PER_STEP]):
+        for step in steps:
+            yield _wrapped("    ", f"{step.store} {step.finding}: {step.action}", hanging=2)
+            shown = _distinct(step.commands[:MAX_PATHS_PER_STEP])
+            yield from (f"      $ {command}" for command in shown)
+            if shown != _distinct(step.commands):
                 yield "      --json has the commands for the other paths."
+
+
+def _closing(examination: Examination) -> Iterator[str]:
+    yield verdict(examination)
+    if any(report.events and not report.since for report in examination.reports):
+        yield "Past events count however old they are. To leave out older ones, add --since 7d."
 
 
 def _checks(reports: list[StoreReport]) -> Iterator[str]:

@@ -5,17 +5,18 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from pathlib import Path
 
 from msgspec import Struct
 
 from agentlogd_exporters.agent import BusyError, UnreadableError
+from agentlogd_exporters.values import timestamp
 
 _LABEL = re.compile(r"[\w.:@+-]{1,80}", re.ASCII)
 
 
-# The members of these three are in the order in which the report gives them.
+# The members of these four are in the order in which the report gives them.
 class Severity(StrEnum):
     ERROR = "error"
     WARNING = "warning"
@@ -26,6 +27,14 @@ class Fix(StrEnum):
     CODE = "code"  # The program or its settings are at fault.
     DATA = "data"  # Look at the data or add to it. Nothing is lost and no process is disturbed.
     APPROVAL = "approval"  # It changes or removes files, or touches a process.
+
+
+class Stage(IntEnum):
+    """When a step is due among those of the plan that need approval."""
+
+    STOP = 1
+    REPAIR = 2
+    START = 3
 
 
 class Area(StrEnum):
@@ -39,8 +48,10 @@ class Area(StrEnum):
     def error(self, code: str, problem: str, fix: Fix, advice: str) -> "FindingRule":
         return FindingRule(code, Severity.ERROR, self, problem, fix, advice)
 
-    def warning(self, code: str, problem: str, fix: Fix, advice: str) -> "FindingRule":
-        return FindingRule(code, Severity.WARNING, self, problem, fix, advice)
+    def warning(
+        self, code: str, problem: str, fix: Fix, advice: str, stage: Stage = Stage.REPAIR
+    ) -> "FindingRule":
+        return FindingRule(code, Severity.WARNING, self, problem, fix, advice, stage)
 
     def info(self, code: str, problem: str, fix: Fix = Fix.DATA, advice: str = "") -> "FindingRule":
         return FindingRule(code, Severity.INFO, self, problem, fix, advice)
@@ -56,6 +67,17 @@ class FindingRule:
     problem: str
     fix: Fix = Fix.DATA
     advice: str = ""  # Without it, the finding has no step in the repair plan.
+    stage: Stage = Stage.REPAIR
+
+
+class PlanStep(Struct):
+    store: str
+    finding: str  # The code of the finding that calls for it.
+    paths: list[Path]
+    action: str
+    commands: list[list[str]]  # For each path.
+    fix: Fix
+    stage: Stage
 
 
 class Finding(Struct):
@@ -66,9 +88,6 @@ class Finding(Struct):
     path: Path
     count: int
     message: str
-    fix: Fix
-    advice: str
-    commands: list[str]
 
 
 UNREADABLE = Area.DATA.error(
@@ -98,6 +117,11 @@ class StoreReport:
     counts: dict[str, dict[str, object]] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
+    steps: list[PlanStep] = field(default_factory=list)
+    # A `ts`. What happened before it is no finding; how things stand now always is.
+    since: str | None = None
+    events: int = 0  # That are findings.
+    older_events: int = 0
 
     def flag(
         self,
@@ -111,8 +135,20 @@ class StoreReport:
         if count:
             message = f"{rule.problem}: {detail}" if detail else rule.problem
             kind = (rule.code, rule.severity, rule.concern)
-            repair = (rule.fix, rule.advice, list(commands))
-            self.findings.append(Finding(self.store, *kind, path, int(count), message, *repair))
+            self.findings.append(Finding(self.store, *kind, path, int(count), message))
+            if rule.advice:
+                self.propose(rule, path, commands)
+
+    def propose(self, rule: FindingRule, path: Path, commands: Sequence[str]) -> None:
+        what = (rule.advice, [list(commands)], rule.fix, rule.stage)
+        self.steps.append(PlanStep(self.store, rule.code, [path], *what))
+
+    def counts_event(self, time: object) -> bool:
+        """Whether a bad event is recent enough to be a finding. One with no readable time is."""
+        is_recent = self.since is None or (timestamp(time) or self.since) >= self.since
+        self.events += is_recent
+        self.older_events += not is_recent
+        return is_recent
 
     @contextmanager
     def checking(self, path: Path, check: str) -> Iterator[None]:

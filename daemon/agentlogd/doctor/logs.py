@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,18 +40,32 @@ BAD_JSON_LINES = Area.QUALITY.warning(
 
 def read_log(report: StoreReport, path: Path, check: str) -> Iterator[JsonObject]:
     """The objects of a JSONL file. Other lines, or a failure to read, become findings."""
-    bad_lines = first_bad_line = 0
+    bad_lines: list[int] = []
+    recent: list[int] = []
+    dated = 0  # A bad line takes its time from the next good one, or else from the file.
     with report.checking(path, check):
         for number, line in enumerate(_lines(path), 1):
             if not line.strip(BLANK):
                 continue
             if (record := parse_object(line)) is None:
-                bad_lines += 1
-                first_bad_line = first_bad_line or number
-            else:
-                yield record
-    report.counts.setdefault(str(path), {})["bad_lines"] = bad_lines
-    report.flag(BAD_JSON_LINES, path, bad_lines, f"the first is line {first_bad_line}")
+                bad_lines.append(number)
+                continue
+            if dated < len(bad_lines):
+                recent += [
+                    n for n in bad_lines[dated:] if report.counts_event(time_of(record, path))
+                ]
+                dated = len(bad_lines)
+            yield record
+        recent += [n for n in bad_lines[dated:] if report.counts_event(time_of({}, path))]
+    report.counts.setdefault(str(path), {})["bad_lines"] = len(bad_lines)
+    report.flag(BAD_JSON_LINES, path, len(recent), f"the first is line {min(recent, default=0)}")
+
+
+def time_of(record: JsonObject, log: Path) -> object:
+    """A line that gives no time is no younger than its file."""
+    with suppress(OSError):
+        return record.get("timestamp") or record.get("finished_at") or log.stat().st_mtime
+    return None
 
 
 def _lines(path: Path) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ GROUP_SHIFT = 3
 
 SECRET_EXPOSED = Area.PRIVACY.warning(
     "secret_exposed",
-    "its mode lets other users read or change a file of keys",
+    "other users can read or change a file of keys",
     Fix.APPROVAL,
     "Close the file to others. If anyone else uses this machine, replace the keys too.",
 )
@@ -55,10 +55,7 @@ def check_modes(
     report.checks.append("file modes")
     for rule, path, files in groups:
         loose = {file: mode for file in files if (mode := _loose_mode(file))}
-        # A mode goes with its file into copies and backups, so keys must not rely on their folder.
-        hidden = {
-            file for file in loose if rule is LOOSE_MODE and not can_enter(file.resolve().parent)
-        }
+        hidden = {file for file in loose if not can_enter(file.resolve().parent)}
         for kind, found in ((rule, loose.keys() - hidden), (LOOSE_MODE_SHIELDED, hidden)):
             modes = ", ".join(sorted({f"{loose[file]:04o}" for file in found}))
             report.flag(kind, path, len(found), f"mode {modes}", [shell("chmod", "go-rwx", path)])

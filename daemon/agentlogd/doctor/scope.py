@@ -29,6 +29,7 @@ class Scope:
     # What --config and --output named, for this run or else for the service.
     config_file: Path | None = None
     output: Path | None = None
+    since: str | None = None  # A `ts`, before which events are no findings.
 
     @property
     def program(self) -> tuple[object, ...]:

@@ -65,6 +65,7 @@ class TaskStatus(Struct):
     finished_at: str | None = None
     problem: str = ""
     next_step: str = ""
+    errors_found: dict[str, int] = {}  # By store.
 
 
 class HostStatus(Struct):
@@ -189,7 +190,8 @@ def _task(config: Config, name: str, result: TaskResult | None) -> TaskStatus:
         state = "findings"
     else:
         state = "incomplete" if result.exit_code else "ok"
-    return TaskStatus(state, result.finished_at or None, result.problem, result.next_step)
+    finished_at = result.finished_at or None
+    return TaskStatus(state, finished_at, result.problem, result.next_step, result.errors_found)
 
 
 def _host(health: HostHealth) -> HostStatus:
@@ -360,6 +362,11 @@ def _of_task(name: str, task: TaskStatus) -> Iterator[Concern]:
         yield Concern(
             f"The {name} task {'failed' if task.state == 'failed' else 'left work undone'}",
             f"Follow the task's next step, then run `{TASKS[name].command}`.",
+        )
+    for store, errors in task.errors_found.items():
+        yield Concern(
+            f"Doctor found {format_count(errors, 'error')} in {store}",
+            f"Run `agentlogd doctor --store {store}` for the findings and a repair plan.",
         )
 
 

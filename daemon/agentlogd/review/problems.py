@@ -4,24 +4,15 @@ The gravest breaks the cache-only invariant: in the ledger, a transcript is a po
 content. Otherwise the next commit stores it as a blob, and the team's pushes can be refused.
 """
 
-import os
 from enum import StrEnum
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
-from agentlogd.core.git import run_git
+from agentlogd.core.git import uncommitted_files
 from agentlogd.review.ledger import TRANSCRIPT, Raw, read_raw, session_folders
 
 MAY_CHANGE = ("summary.json", "summary.md", "meta.json")
-# An LFS filter would make content look like its pointer, and write objects while it does.
-NO_HELPERS = {
-    "filter.lfs.clean": "",
-    "filter.lfs.process": "",
-    "filter.lfs.required": "false",
-    "core.fsmonitor": "false",
-}
-NO_FETCHES = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
 
 class FailureMode(StrEnum):
@@ -118,9 +109,4 @@ def _uncommitted(ledger: Path) -> set[PurePosixPath]:
     """The changed paths below `sessions/`. Raises GitError."""
     if not (ledger / ".git").exists():
         return set()
-    variables = NO_FETCHES | {"GIT_CONFIG_COUNT": str(len(NO_HELPERS))}
-    for number, (key, value) in enumerate(NO_HELPERS.items()):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    words = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "sessions/")
-    lines = os.fsdecode(run_git(ledger, *words, variables=variables).stdout).split("\0")
-    return {PurePosixPath(line[3:]) for line in lines if "/" in line}
+    return set(map(PurePosixPath, uncommitted_files(ledger, "sessions/")))

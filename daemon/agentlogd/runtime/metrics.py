@@ -82,8 +82,10 @@ class Collector:
     def exposition(self) -> bytes:
         return generate_latest(self._registry)
 
-    def refresh_extractor_backlogs(self) -> None:
+    def refresh_extractor_backlogs(self) -> set[tuple[str, str]]:
+        """Returns the store and profile of each that could be read."""
         self._extractor_backlogs = doctor.extractor_backlogs(self.config)
+        return set(self._extractor_backlogs)
 
     def collect(self) -> Iterator[Metric]:
         # An agent that is not installed, or a task that is off, has no series to raise an alarm.

@@ -43,6 +43,8 @@ class Scheduler:
         config = loaded.config
         self._live = live
         self._worker = worker
+        self._collector = collector
+        self._extractors: set[tuple[str, str]] | None = None
         self._indexed_slices = -1
         self._indexed_at = time.monotonic()
         self._scheduler = BackgroundScheduler(
@@ -56,9 +58,7 @@ class Scheduler:
         every(worker.request_sweep, id="sweep", seconds=config.sweep_interval)
         every(partial(renew_heartbeat, config), id="heartbeat", seconds=HEARTBEAT_SECONDS)
         soon = datetime.now(UTC) + timedelta(seconds=FIRST_RUN_SECONDS)
-        every(
-            collector.refresh_extractor_backlogs, id="extractor", seconds=MINUTE, next_run_time=soon
-        )
+        every(self._watch_extractors, id="extractor", seconds=MINUTE, next_run_time=soon)
         self._tasks = [
             ScheduledTask(name, loaded, self._index_has_work if name == "index" else self._is_calm)
             for name, task in TASKS.items()
@@ -80,6 +80,13 @@ class Scheduler:
         """For when the clock has jumped. Set back by an hour, it would stall each job that long."""
         for job in self._scheduler.get_jobs():
             job.modify(next_run_time=datetime.now(UTC))
+
+    def _watch_extractors(self) -> None:
+        """A database that stops answering may be damaged, and one that answers again repaired."""
+        before, self._extractors = self._extractors, self._collector.refresh_extractor_backlogs()
+        for task in self._tasks:
+            if task.name == "doctor" and before not in (None, self._extractors):
+                task.make_due()
 
     def _is_calm(self) -> bool:
         return not (self._worker.is_importing or self._live.has_news())
@@ -108,6 +115,7 @@ class ScheduledTask:
         self._has_work = has_work
         self._process: subprocess.Popen[bytes] | None = None
         self._stopping = threading.Event()
+        self._finished_at: float = 0
         self._note(read_tasks().get(name))
 
     def run_if_due(self) -> None:
@@ -120,6 +128,9 @@ class ScheduledTask:
         is_held_back = TASKS[self.name].sends and self._loaded.is_outdated()
         return not (is_held_back or self._stopping.is_set())
 
+    def make_due(self) -> None:
+        self._finished_at = 0
+
     def stop(self) -> None:
         self._stopping.set()
         if process := self._process:
@@ -128,9 +139,9 @@ class ScheduledTask:
 
     def _note(self, result: TaskResult | None) -> None:
         self._finished_at = time_or_zero(result.finished_at) if result else 0
-        self._pause = (
-            min(self.interval, RETRY_SECONDS) if result and result.failed else self.interval
-        )
+        # What needs attention is looked at again soon, so that a repair ends the alarm.
+        is_bad = result and (result.failed or result.errors_found)
+        self._pause = min(self.interval, RETRY_SECONDS) if is_bad else self.interval
 
     def _run(self) -> None:
         before = read_tasks().get(self.name)

@@ -28,18 +28,27 @@ from agentlogd.doctor.stores.leashd.timeline import timeline
     help="Only this store. May be repeated.",
 )
 @click.option("--session", metavar="ID", help="Show the timeline of one leashd session instead.")
+@click.option(
+    "--since",
+    type=options.MOMENT,
+    help="Leave out events, such as denied calls, before this local date or time, or age (7d).",
+)
 @options.config_option
 @options.output_option
 @options.json_option
 def command(
-    paths: tuple[str, ...], stores: tuple[str, ...], session: str | None, as_json: bool
+    paths: tuple[str, ...],
+    stores: tuple[str, ...],
+    session: str | None,
+    since: str | None,
+    as_json: bool,
 ) -> None:
     """Audit the agents' live state, changing nothing.
 
     Stores are looked for in their default places and under each PATH: a Gormes home, a leashd
     checkout or a project. Exits 1 if there is a warning or worse.
     """
-    scope = _scope([*map(absolute, paths)])
+    scope = _scope([*map(absolute, paths)], since)
     if session is not None:
         if set(stores) - {"leashd"}:
             raise click.UsageError("--session works only for --store leashd.")
@@ -53,7 +62,7 @@ def command(
     click.get_current_context().exit(EXIT_FAILED if examination.problems else 0)
 
 
-def _scope(paths: list[Path]) -> Scope:
+def _scope(paths: list[Path], since: str | None) -> Scope:
     """A bad config must not stand between the operator and the audit."""
     overrides = overrides_in_force()
     try:
@@ -61,7 +70,12 @@ def _scope(paths: list[Path]) -> Scope:
     except UsageError as refusal:
         config, error = overrides.apply(Config()), refusal
     return Scope(
-        config, (*paths, *config.doctor.paths), error, overrides.config_file, overrides.output
+        config,
+        (*paths, *config.doctor.paths),
+        error,
+        overrides.config_file,
+        overrides.output,
+        since,
     )
 
 

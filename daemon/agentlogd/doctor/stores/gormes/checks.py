@@ -16,11 +16,12 @@ from agentlogd.doctor.databases import (
     wal_file,
 )
 from agentlogd.doctor.findings import Area, Fix, StoreReport, backup_command, label
-from agentlogd.doctor.logs import breakdown, error_kind, read_log
+from agentlogd.doctor.logs import breakdown, error_kind, read_log, time_of
 from agentlogd.doctor.permissions import check_entry, check_modes
 from agentlogd.doctor.processes import check_for_stuck_writer, lock_holders
 from agentlogd.doctor.scope import Scope, existing
-from agentlogd.doctor.stores.gormes.gateway import check_owner
+from agentlogd.doctor.stores.gormes.checkout import describe_checkout, find_checkout
+from agentlogd.doctor.stores.gormes.gateway import check_owner, stop_gateways_for_repairs
 from agentlogd.doctor.stores.gormes.homes import (
     INDEX,
     MEMORY,
@@ -64,17 +65,20 @@ WAL_LEFT_BEHIND = Area.DATA.warning(
     "wal_left_behind",
     "changes exist only in the write-ahead log of a database that nobody has open",
     Fix.APPROVAL,
-    "Never delete it. Back up both files, then start Gormes or checkpoint by hand.",
+    "Never delete it. Back up both files, then checkpoint it.",
 )
 
 
 def check_store(scope: Scope) -> Iterator[StoreReport]:
-    for home in find_homes(scope.folders):
-        found = StoreReport("gormes", home.path)
+    for number, home in enumerate(find_homes(scope.folders)):
+        found = StoreReport("gormes", home.path, since=scope.since)
         check_entry(found, home.path)
-        has_owner = check_owner(found, home)
+        has_owner, gateways = check_owner(found, home)
+        if not number and (checkout := find_checkout(scope.paths)):
+            describe_checkout(found, checkout)
         check_sessions(found, home)
         _check_memory(found, home.path / MEMORY, has_owner)
+        stop_gateways_for_repairs(found, gateways)
         for path in existing(home.path / name for name in JSON_LOGS):
             _check_json_log(found, path)
         for path in matching(home.path, *TEXT_LOGS):
@@ -92,7 +96,7 @@ def _check_json_log(report: StoreReport, path: Path) -> None:
         statuses[status := label(record.get("status"))] += 1
         if "event" in record:
             events[label(record["event"])] += 1
-        if status in FAILED_STATUSES:
+        if status in FAILED_STATUSES and report.counts_event(time_of(record, path)):
             errors[error_kind(record.get("error") or record.get("exit_reason"))] += 1
     counts = report.counts[str(path)]
     counts |= {"records": statuses.total(), "statuses": dict(statuses)}

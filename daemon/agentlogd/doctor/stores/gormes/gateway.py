@@ -13,7 +13,7 @@ from pathlib import Path
 
 from agentlogd.core.paths import abbreviated
 from agentlogd.core.units import parse_time
-from agentlogd.doctor.findings import Area, Fix, StoreReport, after_backup, label, shell
+from agentlogd.doctor.findings import Area, Fix, Stage, StoreReport, after_backup, label, shell
 from agentlogd.doctor.logs import JsonObject, error_kind, parse_object, read_text
 from agentlogd.doctor.processes import Process, describe, find_process, lock_holders, start_ticks
 from agentlogd.doctor.scope import existing
@@ -40,12 +40,13 @@ GATEWAY_STALE = Area.RUNTIME.warning(
     "the gateway status is out of date",
     Fix.APPROVAL,
     "Start the gateway again, or let it go on if it was suspended.",
+    Stage.START,
 )
 GATEWAY_STARTUP_FAILED = Area.RUNTIME.error(
     "gateway_startup_failed",
     "the gateway could not start",
     Fix.CODE,
-    "Read exit_reason in the state file, correct the cause, and start the gateway.",
+    "Read exit_reason in the state file and correct the cause. Start the gateway after this plan.",
 )
 PLATFORM_FAILED = Area.RUNTIME.warning(
     "platform_failed",
@@ -58,6 +59,7 @@ PID_RECORD_MISMATCH = Area.RUNTIME.warning(
     "the pid file and the state file disagree",
     Fix.APPROVAL,
     "Make sure that only one gateway uses this home. Restarting it rewrites both.",
+    Stage.START,
 )
 RELOAD_FAILED = Area.RUNTIME.warning(
     "reload_failed",
@@ -72,17 +74,31 @@ LOCK_HOLDER_MISMATCH = Area.RUNTIME.warning(
     Fix.APPROVAL,
     "No gateway can start while it is held. See what the holder is, and stop it only if it is "
     "not in use. Never delete the database to free the lock.",
+    Stage.STOP,
 )
 BINARY_OUTDATED = Area.RUNTIME.warning(
     "binary_outdated",
     "the running program is not the installed one",
     Fix.APPROVAL,
     "Restart it from the installed binary.",
+    Stage.START,
+)
+# These two are never findings, only steps of the plan.
+STOP_GATEWAY = Area.RUNTIME.warning(
+    "stop_gateway",
+    "",
+    Fix.APPROVAL,
+    "The repairs below need Gormes stopped. If a service manager runs it, stop it there instead.",
+    Stage.STOP,
+)
+START_GATEWAY = Area.RUNTIME.warning(
+    "start_gateway", "", Fix.APPROVAL, "Start it again, now that the repairs are made.", Stage.START
 )
 
 
 @dataclass(frozen=True)
 class Gateway:
+    home: Path
     state: str
     pid: int | None
     verdict: str  # In Gormes's own words: `live`, or a key of EXPLANATIONS.
@@ -92,6 +108,10 @@ class Gateway:
     @property
     def claims_to_be_up(self) -> bool:
         return self.state in UP_STATES
+
+    @property
+    def start_command(self) -> str:
+        return shell("env", f"GORMES_HOME={self.home}", "gormes", "gateway")
 
     def __str__(self) -> str:
         if self.verdict == "live":
@@ -120,6 +140,7 @@ def _check_gateway(report: StoreReport, state_file: Path) -> Gateway | None:
     verdict = _verdict(state, record, process)
     stale_code = state.get("stale_code")
     gateway = Gateway(
+        report.home,
         label(state.get("gateway_state")),
         pid,
         verdict,
@@ -135,8 +156,7 @@ def _check_gateway(report: StoreReport, state_file: Path) -> Gateway | None:
         report.flag(PID_RECORD_MISMATCH, pid_file, detail=", ".join(keys))
     if gateway.claims_to_be_up and verdict != "live":
         detail = f"{gateway.state} as pid {pid}, but {EXPLANATIONS[verdict]} ({verdict})"
-        start = shell("env", f"GORMES_HOME={report.home}", "gormes", "gateway")
-        command = shell("kill", "-CONT", pid) if gateway.process else start
+        command = shell("kill", "-CONT", pid) if gateway.process else gateway.start_command
         report.flag(GATEWAY_STALE, state_file, 1, detail, [command])
     _flag_reported_failures(report, state_file, state)
     return gateway
@@ -191,8 +211,8 @@ def _flag_reported_failures(report: StoreReport, path: Path, state: JsonObject) 
         report.flag(RELOAD_FAILED, path, detail=detail)
 
 
-def check_owner(report: StoreReport, home: Home) -> bool:
-    """Returns whether some process is at work on this home's own databases."""
+def check_owner(report: StoreReport, home: Home) -> tuple[bool, list[Gateway]]:
+    """Returns whether some process is at work on this home's own databases, and their gateways."""
     gateways = check_gateways(report, home)
     database = home.databases / SESSIONS
     report.checks.append("holder of the sessions.db lock, without taking it")
@@ -209,9 +229,19 @@ def check_owner(report: StoreReport, home: Home) -> bool:
         if partner != home:
             gateways = gateways + check_gateways(StoreReport(report.store, partner.path), partner)
     if home.databases != home.path:
-        return bool(lock_holders(home.path / SESSIONS, "FLOCK"))
+        return bool(lock_holders(home.path / SESSIONS, "FLOCK")), []
     _check_holders(report, database, holders, gateways)
-    return bool(holders) or any(gateway.process for gateway in gateways)
+    return bool(holders) or any(gateway.process for gateway in gateways), gateways
+
+
+def stop_gateways_for_repairs(report: StoreReport, gateways: list[Gateway]) -> None:
+    """Put a stop before the steps that change the databases, and a start after them."""
+    if any(step.fix is Fix.APPROVAL and step.stage is Stage.REPAIR for step in report.steps):
+        for gateway in gateways:
+            if gateway.verdict == "live":
+                wait = f"while kill -0 {gateway.pid} 2>/dev/null; do sleep 1; done"
+                report.propose(STOP_GATEWAY, gateway.home, [f"kill {gateway.pid} && {wait}"])
+                report.propose(START_GATEWAY, gateway.home, [gateway.start_command])
 
 
 def _check_holders(
@@ -243,14 +273,21 @@ def _check_binary(
     report.checks.append("installed and running binary")
     base = home.path.parent.parent if home.is_profile else home.path
     on_path = map(Path, filter(None, [shutil.which("gormes")]))
-    installed = existing([*on_path, Path.home() / ".local/bin/gormes", base / "bin/gormes"])
-    summary = ", ".join(map(abbreviated, installed)) or "not installed on this machine"
+    usual = (Path.home() / ".local/bin", base / "bin", Path.home() / "go/bin")
+    installed = existing([*on_path, *(folder / "gormes" for folder in usual)])
+    report.counts.setdefault(str(home.path), {})["binaries"] = installed
+    summary = ", ".join(map(_with_target, installed)) or "not on PATH or in its usual places"
     if running and (executable := running[0].executable):
         summary += f"; running {abbreviated(executable)}"
         if has_stale_code or (installed and _differs(running[0], executable, installed[0])):
             detail = f"pid {running[0].pid} runs {abbreviated(executable)}"
             report.flag(BINARY_OUTDATED, (installed or [executable])[0], detail=detail)
     report.summary["binary"] = summary
+
+
+def _with_target(path: Path) -> str:
+    target = f" (a link to {abbreviated(os.path.realpath(path))})" if path.is_symlink() else ""
+    return abbreviated(path) + target
 
 
 def _differs(process: Process, executable: Path, installed: Path) -> bool:

@@ -63,7 +63,7 @@ class MemoryFigures:
     dead_letters: int
     dead_letter_errors: list[str]
     skipped: int
-    pending: int
+    pending_times: list[object]
     duplicate_groups: int
     rows_in_duplicate_groups: int
     summaries: int | None  # None before the schema had them.
@@ -126,7 +126,7 @@ def read_memory(connection: sqlite3.Connection) -> MemoryFigures:
         dead_letters=len(error_kinds),
         dead_letter_errors=error_kinds,
         skipped=_count(connection, where.skipped),
-        pending=_count(connection, where.pending),
+        pending_times=[at for (at,) in ask(f"SELECT ts_unix FROM turns WHERE {where.pending}")],
         duplicate_groups=groups,
         rows_in_duplicate_groups=int(rows),
         summaries=_count(connection, table=summaries) if columns(connection, summaries) else None,
@@ -162,8 +162,10 @@ def report_memory(report: StoreReport, path: Path, memory: MemoryFigures) -> Non
     report.flag(EXTRACTOR_BACKLOG, path, memory.backlog, f"the oldest for {waited}")
     errors = Counter(memory.dead_letter_errors)
     report.flag(DEAD_LETTERS, path, memory.dead_letters, breakdown(errors), repair(QUEUE_AGAIN))
-    report.flag(PENDING_TURNS, path, memory.pending)
-    report.counts[str(path)] = asdict(memory) | {
+    report.flag(PENDING_TURNS, path, sum(map(report.counts_event, memory.pending_times)))
+    figures = asdict(memory)
+    figures["pending"] = len(figures.pop("pending_times"))
+    report.counts[str(path)] = figures | {
         "dead_letter_errors": dict(errors),
         "extra_rows": memory.extra_rows,
         "worker_health": memory.worker_health,

@@ -52,7 +52,7 @@ SOURCE_MISMATCH = Area.QUALITY.warning(
     "Check that those chats get the right history; if not, start a new session in them.",
 )
 TITLES_MISSING = Area.QUALITY.info("titles_missing", "sessions have no title")
-_REWRITE_INDEX = "Gormes rewrites the index while it runs. If it does not, restart it."
+_REWRITE_INDEX = "Gormes rewrites the index while it runs. If not, restart it after this plan."
 INDEX_STALE = Area.QUALITY.warning(
     "index_stale", "chats differ between the index and the database", Fix.DATA, _REWRITE_INDEX
 )

@@ -11,6 +11,7 @@ from agentlogd.doctor.findings import (
     Area,
     FindingRule,
     Fix,
+    Stage,
     StoreReport,
     after_backup,
     label,
@@ -29,10 +30,17 @@ from agentlogd.doctor.stores.leashd.files import (
     LeashdState,
     read_state,
 )
-from agentlogd.doctor.stores.leashd.records import PENDING, GatedCall, unanswered
+from agentlogd.doctor.stores.leashd.records import (
+    PENDING,
+    ChatSession,
+    ChatTurn,
+    GatedCall,
+    unanswered,
+)
 from agentlogd_exporters.values import timestamp
 
-RECENT_SESSIONS = 5
+RECENT_SESSIONS = 10
+SHOWN_FOLDERS = 5
 MAX_PID_DIGITS = 10
 # The system knows a process's start only to about a second.
 START_SLACK_SECONDS = 2
@@ -42,6 +50,7 @@ STALE_PID = Area.RUNTIME.warning(
     "the daemon did not stop cleanly",
     Fix.APPROVAL,
     "See the end of daemon.log for the reason, then start it again.",
+    Stage.START,
 )
 WORKING_DIRECTORY_MISSING = Area.RUNTIME.warning(
     "working_directory_missing",
@@ -166,19 +175,60 @@ def _check_sessions(state: LeashdState) -> None:
     for path, sessions in state.sessions.items():
         active = [session for session in sessions if session.is_active]
         gone = [session.directory for session in active if not os.path.isdir(session.directory)]
-        detail = ", ".join(map(abbreviated, sorted(set(gone))[:RECENT_SESSIONS]))
+        detail = ", ".join(map(abbreviated, sorted(set(gone))[:SHOWN_FOLDERS]))
         report.flag(WORKING_DIRECTORY_MISSING, path, len(gone), detail)
         report.counts[str(path)] = {"session_rows": len(sessions), "active": len(active)}
     sessions = state.all_sessions
     active_count = sum(session.is_active for session in sessions)
     report.summary["sessions"] = f"{len(sessions):,} current, {active_count:,} of them active"
-    for number, session in enumerate(sessions[:RECENT_SESSIONS], 1):
+    recent = _recent_sessions(state)
+    for number, session in enumerate(recent, 1):
         report.summary[f"recent {number}"] = (
-            f"{label(session.id)} in {abbreviated(session.directory)}, "
-            f"{format_count(session.turns, 'turn')}, ${session.cost:.2f}, {session.last_used[:10]}"
+            f"{label(session.id)}, {session.last_used[:10]}: "
+            f"user {label(session.user)}, chat {label(session.chat)}, "
+            f"in {abbreviated(session.directory) or 'a folder not on record'}, "
+            f"{format_count(session.turns, 'turn')}, ${session.cost:.2f}"
         )
+    _totals(report)["recent_sessions"] = [
+        {
+            "session": label(session.id),
+            "user": label(session.user),
+            "chat": label(session.chat),
+            "directory": session.directory or None,
+            "last_used": session.last_used or None,
+            "turns": session.turns,
+            "cost_usd": round(session.cost, 6),
+        }
+        for session in recent
+    ]
     if state.task_phases:
         report.summary["tasks"] = breakdown(state.task_phases)
+
+
+def _recent_sessions(state: LeashdState) -> list[ChatSession]:
+    """The store has only each chat's current session. Earlier ones are known by their turns."""
+    current = {session.id for session in state.all_sessions}
+    turns: dict[str, list[ChatTurn]] = defaultdict(list)
+    for turn in sorted(state.app.turns.values(), key=lambda turn: turn.started_at, reverse=True):
+        if turn.session and turn.started_in and turn.session not in current:
+            turns[turn.session].append(turn)
+    earlier = (
+        ChatSession(
+            session,
+            own[0].user,
+            own[0].chat,
+            next((turn.directory for turn in own if turn.directory), "")
+            or state.app.session_folders.get(session, ""),
+            timestamp(own[0].ended_at or own[0].started_at) or "",
+            len(own),
+            sum(turn.cost for turn in own),
+            is_active=False,
+            agent_sessions=frozenset(),
+        )
+        for session, own in turns.items()
+    )
+    sessions = (*state.all_sessions, *earlier)
+    return sorted(sessions, key=lambda session: session.last_used, reverse=True)[:RECENT_SESSIONS]
 
 
 def _check_messages(state: LeashdState, daemon: Process | None) -> None:
@@ -191,6 +241,7 @@ def _check_messages(state: LeashdState, daemon: Process | None) -> None:
     for path, messages in state.messages.items():
         superseded, last = unanswered(messages)
         prompts = superseded + [row for row in last if not _may_be_in_progress(row.time, daemon)]
+        prompts = [prompt for prompt in prompts if report.counts_event(prompt.time)]
         rows = some(str(prompt.id) for prompt in prompts)
         report.flag(UNANSWERED_MESSAGE, path, len(prompts), f"row {rows}")
         report.counts[str(path)] = {"messages": len(messages)}
@@ -214,7 +265,8 @@ def _totals(report: StoreReport) -> dict[str, object]:
 
 
 def _check_turns(state: LeashdState, daemon: Process | None) -> None:
-    for path, errors in state.app.failures.items():
+    for path, failures in state.app.failures.items():
+        errors = [error for time, error in failures if state.report.counts_event(time)]
         state.report.flag(REQUEST_FAILED, path, len(errors), breakdown(errors))
     turns = sorted(state.app.turns.values(), key=lambda turn: turn.started_at)
     newest = {turn.chat: turn for turn in turns}
@@ -223,7 +275,7 @@ def _check_turns(state: LeashdState, daemon: Process | None) -> None:
     for turn in turns:
         is_running = turn is newest[turn.chat] and _may_be_in_progress(turn.started_at, daemon)
         if turn.started_in and not turn.outcome and not is_running:
-            unfinished[turn.started_in] += 1
+            unfinished[turn.started_in] += state.report.counts_event(turn.started_at)
         if turn.cost:
             costs[label(turn.session)] += turn.cost
     for path, count in unfinished.items():
@@ -243,9 +295,9 @@ def _check_calls(state: LeashdState, daemon: Process | None) -> None:
     running = {id(call) for calls in open_calls.values() for call in calls}
     for call in state.audit.calls:
         rule = TOOL_UNFINISHED if call.lacks_result else RULE_BY_STATE.get(call.state)
-        if rule and id(call) not in running:
+        if rule and id(call) not in running and state.report.counts_event(call.time):
             flagged[rule, call.path].append(call)
-        if call.ran_ungated:
+        if call.ran_ungated and state.report.counts_event(call.time):
             flagged[TOOL_RAN_UNGATED, call.path].append(call)
     for (rule, path), calls in flagged.items():
         timeline = shell("agentlogd", "doctor", "--session", calls[-1].session, *_hint(state))

@@ -108,7 +108,9 @@ def read_state(scope: Scope) -> LeashdState | None:
     given = [path.parent if path.name == FOLDER else path for path in scope.folders]
     with suppress(OSError):  # Nothing points to an early checkout, so it may be where we are.
         given.append(Path.cwd())
-    state = LeashdState(StoreReport("leashd", Path.home() / FOLDER), daemon_folders(given))
+    state = LeashdState(
+        StoreReport("leashd", Path.home() / FOLDER, since=scope.since), daemon_folders(given)
+    )
     for folder in state.daemon_folders:
         check_entry(state.report, folder)
     configured = _configured_projects(state)

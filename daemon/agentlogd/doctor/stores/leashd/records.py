@@ -33,6 +33,7 @@ class ChatSession(NamedTuple):
     """A chat's current session."""
 
     id: str
+    user: str
     chat: str
     directory: str
     last_used: str
@@ -54,11 +55,14 @@ class ChatMessage(NamedTuple):
 
 def read_sessions(connection: sqlite3.Connection) -> tuple[list[ChatSession], Counter[str]]:
     """The sessions, and the number of task runs by phase."""
-    wanted = "session_id chat_id working_directory last_used message_count total_cost is_active"
+    wanted = """
+        session_id user_id chat_id working_directory last_used message_count total_cost is_active
+    """
     rows = _select(connection, "sessions", *wanted.split(), *AGENT_SESSION_COLUMNS)
     sessions = [
         ChatSession(
             str(session),
+            str(user),
             str(chat),
             text(directory) or "",
             timestamp(last_used) or "",
@@ -67,7 +71,7 @@ def read_sessions(connection: sqlite3.Connection) -> tuple[list[ChatSession], Co
             is_active != 0,
             frozenset(filter(None, map(text, tokens))),
         )
-        for session, chat, directory, last_used, turns, cost, is_active, *tokens in rows
+        for session, user, chat, directory, last_used, turns, cost, is_active, *tokens in rows
     ]
     has_tasks = "phase" in columns(connection, "task_runs")
     phases = connection.execute("SELECT phase FROM task_runs") if has_tasks else ()
@@ -118,6 +122,8 @@ def unanswered(messages: list[ChatMessage]) -> tuple[list[ChatMessage], list[Cha
 class ChatTurn:
     started_in: Path | None = None
     started_at: str = ""
+    user: str = ""
+    directory: str = ""  # Only some turns name it.
     chat: str = ""
     session: str | None = None
     outcome: str | None = None
@@ -129,7 +135,8 @@ class ChatTurn:
 @dataclass
 class AppLogs:
     turns: dict[str, ChatTurn] = field(default_factory=dict)  # By request id.
-    failures: dict[Path, list[str]] = field(default_factory=dict)  # The kinds of error.
+    failures: dict[Path, list[tuple[str, str]]] = field(default_factory=dict)  # Time, kind.
+    session_folders: dict[str, str] = field(default_factory=dict)  # After a /clear or a /dir.
     session_events: list[tuple[str, str, str]] = field(default_factory=list)  # Session, time, name.
     directories: dict[str, None] = field(default_factory=dict)  # Leads to further projects.
 
@@ -137,15 +144,20 @@ class AppLogs:
         event, time = label(record.get("event")), str(record.get("timestamp"))
         session = text(record.get("session_id"))
         if event == "request_failed":
-            self.failures.setdefault(path, []).append(error_kind(record.get("error")))
+            self.failures.setdefault(path, []).append((time, error_kind(record.get("error"))))
         if event in SESSION_EVENTS and session:
             self.session_events.append((session, time, event))
+            if folder := text(record.get("working_directory") or record.get("directory")):
+                self.session_folders[session] = folder
         self._note_directories(event, record)
         if not (request := text(record.get("request_id"))):
             return
         turn = self.turns.setdefault(request, ChatTurn())
+        if event == "session_paths_realigned":
+            turn.directory = text(record.get("directory")) or ""
         if event == "request_started":
             turn.started_in, turn.started_at, turn.chat = path, time, str(record.get("chat_id"))
+            turn.user = str(record.get("user_id"))
         elif event in OUTCOMES:
             if turn.outcome not in ("completed", "failed"):
                 turn.outcome, turn.ended_at = OUTCOMES[event], time

@@ -42,6 +42,7 @@ def timeline(scope: Scope, wanted: str) -> tuple[Timeline, list[Finding]]:
     steps = sorted(_steps(state, session), key=lambda step: _moment(step.ts))
     for step in steps:
         step.ts = timestamp(step.ts) or "?"
+    steps = [step for step in steps if step.ts >= (scope.since or "")]
     directory = next((row.directory for row in state.all_sessions if row.id == session), None)
     cost = sum(turn.cost for turn in state.app.turns.values() if turn.session == session)
     cost = cost or sum(message.cost for message in _messages(state, session))

@@ -16,7 +16,7 @@ from agentlogd.core.paths import matching
 from agentlogd.core.tasks import latest_file, read_tasks
 from agentlogd.core.units import format_size
 from agentlogd.doctor.databases import query
-from agentlogd.doctor.findings import Area, Fix, StoreReport, shell, some
+from agentlogd.doctor.findings import Area, Fix, Stage, StoreReport, shell, some
 from agentlogd.doctor.permissions import check_modes
 from agentlogd.doctor.processes import describe, lock_holders, open_descriptors
 from agentlogd.doctor.scope import Scope
@@ -50,6 +50,7 @@ SERVICE_STOPPED = Area.RUNTIME.warning(
     "the service is installed, but no daemon is running",
     Fix.APPROVAL,
     "See the end of agentlogd.log for the reason. Installing again starts it.",
+    Stage.START,
 )
 TASK_FAILING = Area.RUNTIME.warning(
     "task_failing",

@@ -70,6 +70,7 @@ def check_log(report: StoreReport, folder: LogFolder, export: tuple[object, ...]
         with report.checking(folder.path / provider, CHECK):
             if comparison.run():
                 report.findings += comparison.report.findings
+                report.steps += comparison.report.steps
             else:
                 unsettled.append(provider)
         records += len(comparison.seen)
