@@ -77,7 +77,29 @@ def test_reads_are_the_files_that_a_command_prints(command, reads):
     assert list(meaning_of(command).reads) == reads
 
 
-STEPS = """cat a|cat 'a b' "c"|sed -n '1,5p' src/a|nl -ba ./a|head -3|tail -n 5 b|sed -n 1,5p|cd src
+@pytest.mark.parametrize(
+    ("command", "scripts"),
+    [
+        ("./a.sh x/y; b/c", ["./a.sh", "b/c"]),
+        ("ls && bash -eu a.sh b.sh", ["a.sh"]),
+        ("bash -euo pipefail a.sh; sh -c './b.sh'", ["a.sh", "./b.sh"]),
+        ("A=1 timeout 5 'tools/a b' | tee out", ["tools/a b"]),
+        ("cd web && node --require x a.js; . ./env.sh", ["web/a.js", "web/./env.sh"]),
+        (
+            "python3 -W ignore a.py; uv run --with x b.py; uv run python c.py",
+            ["a.py", "b.py", "c.py"],
+        ),
+        ("if true; then ./a; fi", ["./a"]),
+        ("python3 -m a.b; python -c a.b; node -e a.b; perl -pe s/a/b/; bash -s a.b; sh x", []),
+        (".venv/bin/pytest a.py; target/debug/app; $DIR/a.sh; echo ./a.sh; git add a/b.sh", []),
+    ],
+)
+def test_scripts_are_the_files_that_a_command_runs(command, scripts):
+    assert list(meaning_of(command).scripts) == scripts
+
+
+STEPS = """./a.sh|bash a.sh|B=a/b t/x|env ./x|. a.sh|uv run a.py|/bin/sh a.sh|'./a'
+cat a|cat 'a b' "c"|sed -n '1,5p' src/a|nl -ba ./a|head -3|tail -n 5 b|sed -n 1,5p|cd src
 git status|git log -1 2>/dev/null|A=1 python3 -m x|uv run python a > out|rg 'a;b' x 2>&1|ls|cd
 echo "$A/${B}" $?|cat $f "$HOME/a" b"""
 plain_steps = st.sampled_from(STEPS.replace("\n", "|").split("|"))

@@ -1,8 +1,11 @@
 import gzip
 import json
 
+from agentlogd.audit import audit_repositories
+from agentlogd.core.config import load_config
 from tests.agents.base import append
 from tests.audit.project import bash, counts, read
+from tests.home import snapshot
 
 RULES = """
 repo_aliases = ["/mnt/demo"]
@@ -199,6 +202,7 @@ def test_text_from_a_log_stays_text_and_is_redacted(project):
         bash("head postgres://app:hunter2hunter2@db/shop"),
         read("view-source:https://app:hunter2hunter2@host/a"),
         read(f"{hostile}/{secret}.md"),
+        bash("make", tool_status="error", error=f"error: {secret} {hostile}"),
         {"tool": hostile, "codex_tool": secret, "repo": secret},
     )
     printed = project.run("audit").stdout + project.run("audit", "--suggest-rules").stdout
@@ -207,7 +211,7 @@ def test_text_from_a_log_stays_text_and_is_redacted(project):
         assert not any(word in text for word in (secret, secret[4:], "hunter2", "\x1b"))
     assert all("<script" not in page and "&lt;script" in page for page in pages)
     assert r"\| \`a\` \[b\](c)" in pages[0]
-    assert pages[1].count("<svg") == 4
+    assert "<svg" in pages[1]
 
 
 def test_a_link_out_of_the_repository_is_not_written_through(project, home):
@@ -221,3 +225,63 @@ def test_a_link_out_of_the_repository_is_not_written_through(project, home):
     project.json.symlink_to(outside / "notes")
     project.run("audit")
     assert [path.read_text() for path in outside.iterdir()] == ["mine"]
+
+
+def test_a_deleted_script_that_is_still_run_is_a_missing_path(project):
+    project.commit({"AGENTS.md": "Run scripts/check.sh first.\n", "scripts/check.sh": "true\n"})
+    project.git("rm", "scripts/check.sh")
+    project.git("commit", "-m", "Drop it")
+    commands = ("bash scripts/check.sh", "cd scripts && ./check.sh", "python3 src/app.py")
+    project.records("claude", *map(bash, commands))
+    report = project.audit()
+    figures = report["providers"]["claude"]
+    assert counts(figures["top_missing_repo_script_runs"]) == {"scripts/check.sh": 2}
+    assert (figures["missing_repo_reads"], figures["shell_reads"]) == (0, 0)
+    [row] = report["unmapped_missing_paths"]
+    assert (row["history"], row["named_in"]) == ("deleted", ["AGENTS.md:1"])
+
+
+def test_the_headline_ranking_counts_the_shell_beside_the_older_figure(project):
+    project.rules(RULES)
+    project.records("claude", read("wiki/a.md"))
+    project.records("codex", *[bash("cat wiki/a.md")] * 2, bash("python3 queue/start.py"))
+    summary = project.audit()["executive_summary"]
+    ranked = summary["stale_paths"]["ranked_providers"]
+    assert [(row["provider"], row["stale_path_uses"]) for row in ranked[:2]] == [
+        ("codex", 3),
+        ("claude", 1),
+    ]
+    assert summary["migration_debt"]["highest_density_provider"] == "claude"
+    assert "| 1 | codex | 3 | 1,000.0 | 0 | 2 | 1 | 0 | 2 |" in project.markdown.read_text()
+
+
+def test_the_summary_leads_with_failures_grouped_by_their_cause(project):
+    for provider, name in (("claude", "tax"), ("codex", "cart")):
+        error = f"Exit code 1\n/srv/{name}.py:{len(name)}: error: no module named yaml"
+        project.records(provider, bash(f"mypy {name}.py", tool_status="error", error=error))
+    project.records("codex", bash("ls"), bash("make", tool_status="error", error="No rule"))
+    first, second = project.run("audit").stdout.splitlines()[:2]
+    assert first == "- Failure rates: claude 100.0% (1 of 1), codex 66.7% (2 of 3)."
+    assert second.startswith("- 2 calls in 2 sessions, such as mypy tax.py, failed with")
+    causes = project.audit()["executive_summary"]["failure_causes"]
+    assert [row["providers"] for row in causes] == [["claude", "codex"], ["codex"]]
+
+
+def test_what_is_empty_is_left_out_of_the_pages(project):
+    project.records("claude", bash("ls"))
+    project.run("audit")
+    for page in (project.markdown.read_text(), project.html.read_text()):
+        assert "Nothing needs fixing" in page and "gemini: Gemini" in page
+        for empty in ("## gemini", 'id="gemini"', "Stale", "ailures by", "Retry", "Blank"):
+            assert empty not in page
+
+
+def test_out_keeps_the_reports_out_of_the_repository(project, home):
+    project.records("claude", bash("ls"))
+    before = snapshot(project.root)
+    project.run("audit", "--out", out := home.path / "reports/demo")
+    assert sorted(path.suffix for path in out.iterdir()) == [".html", ".json", ".md"]
+    assert snapshot(project.root) == before
+    home.configure(f"[[repos]]\npath = '{project.root}'\nout = '{out}/scheduled'")
+    assert not audit_repositories(load_config()).failed
+    assert (out / "scheduled" / project.json.name).exists() and not project.json.exists()

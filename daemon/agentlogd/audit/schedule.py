@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentlogd.audit.report.building import Audit, run_audit
-from agentlogd.audit.report.pages import render_all, write_outputs
-from agentlogd.audit.repository.paths import OUTPUTS, Repository
+from agentlogd.audit.report.pages import output_files, render_all, write_outputs
+from agentlogd.audit.repository.paths import Repository
 from agentlogd.audit.repository.rules import load_rules, rules_file
 from agentlogd.core import paths
 from agentlogd.core.config import Config, RepoConfig
@@ -42,7 +42,7 @@ def audit_due(config: Config) -> TaskResult:
     runs = {str(repo.path): run for repo in config.repos if (run := before.get(str(repo.path)))}
     for repo in config.repos:
         if _is_due(repo, runs.get(str(repo.path))):
-            runs[str(repo.path)] = _LastRun(time.time(), _run(config, repo), _sizes(repo.path))
+            runs[str(repo.path)] = _LastRun(time.time(), _run(config, repo), _sizes(repo))
             _SCHEDULE.save(_schedule_file(), _Schedule(repos=runs))
     return _combined([run.result for run in runs.values()])
 
@@ -65,7 +65,7 @@ def with_other_repositories(config: Config, root: Path, result: TaskResult) -> T
 
 
 def _is_due(repo: RepoConfig, last: _LastRun | None) -> bool:
-    if last is None or last.result.failed or last.sizes != _sizes(repo.path):
+    if last is None or last.result.failed or last.sizes != _sizes(repo):
         return True
     return not 0 <= time.time() - last.started_at < repo.interval * DUE_AFTER_SHARE
 
@@ -81,7 +81,7 @@ def _run(config: Config, repo: RepoConfig) -> TaskResult:
         repository = Repository(repo.path, load_rules(rules_file(repo.path, repo.rules)))
         audit = run_audit(config, repository)
         phase = "write"
-        write_outputs(repo.path, render_all(audit.report))
+        write_outputs(repo.path, repo.out, render_all(audit.report))
     except Exception as error:  # Not even a bug may keep the other repositories waiting.
         return failure(explain(error, repo.path), phase)
     notices = (str(notice) for report in run.reports.values() for notice in report.notices)
@@ -99,8 +99,8 @@ def _combined(results: list[TaskResult]) -> TaskResult:
     return replace(worst, warnings=warnings[:MAX_WARNINGS], figures=figures)
 
 
-def _sizes(repository: Path) -> list[int]:
-    files = [repository / name for name in OUTPUTS]
+def _sizes(repo: RepoConfig) -> list[int]:
+    files = output_files(repo.path, repo.out)
     return [path.stat().st_size for path in files if os.path.isfile(path)]
 
 

@@ -119,6 +119,7 @@ class RepoConfig(Struct, frozen=True):
     path: Annotated[Path, _PATH]
     rules: Annotated[Path | None, _PATH] = None
     interval: Interval = DAY
+    out: Annotated[Path | None, _PATH] = None
 
 
 class ArchiveConfig(Struct, frozen=True):

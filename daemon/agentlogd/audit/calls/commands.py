@@ -1,4 +1,4 @@
-"""What a shell command is for: its family, how it starts Python, and which files it reads."""
+"""What a shell command is for: its family, how it starts Python, and the files it reads or runs."""
 
 import posixpath
 import re
@@ -48,6 +48,22 @@ WRAPPERS = {
 }
 UV_VALUE_OPTIONS = set(_UV_VALUE_OPTIONS.split())
 SHELLS = frozenset({"bash", "sh", "zsh", "dash"})
+# Programs that run a script, besides the shells and Python, and their options that take a value.
+INTERPRETERS = SHELLS | {"source", ".", "node", "ruby", "perl", "php", "tsx", "ts-node"}
+INTERPRETER_VALUE_OPTIONS = {
+    "-o",
+    "-O",
+    "-euo",
+    "-eo",
+    "-W",
+    "-X",
+    "-I",
+    "-r",
+    "--require",
+    "--import",
+}
+# A program in one of these is built or installed. That it is absent now says nothing.
+BUILT_FOLDERS = frozenset({".venv", "venv", ".tox", "node_modules", "target", "build", "dist"})
 CHANGE_FOLDER = frozenset({"cd", "pushd", "popd"})
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
@@ -55,6 +71,13 @@ _PYTHON = re.compile(r"python3?(?:\.\d+)?")
 _SED_QUIET = re.compile(r"-[Ersuz]*n[Ersuz]*[ef]?|--quiet|--silent")
 _SED_IN_PLACE = re.compile(r"-[Enrsuz]*i|--in-place")
 _SED_SCRIPT_OPTION = re.compile(r"-[Enrsuz]*[ef]|--expression|--file")
+# With one of these, the code is in the arguments or on standard input.
+_NO_SCRIPT_OPTION = re.compile(r"-[a-zA-Z]{0,5}[cm]|-s?|--(?:eval|print|version|help|test)")
+_INLINE_CODE_OPTION = re.compile(r"-[a-zA-Z]{0,5}[eEp]")  # Not for a shell, whose -e is another.
+_OPENERS = r"\n;&|(){`!"
+_RUNNERS = "|".join(map(re.escape, sorted({*INTERPRETERS, *WRAPPERS, *KEYWORDS, "uv"})))
+# A command that is a path, runs another, or comes after an assignment.
+_MAY_RUN_SCRIPT = re.compile(rf"[{_OPENERS}][ \t]*+(?:[^\s{_OPENERS}/=]*+[/=]|(?:{_RUNNERS})\s)")
 _PATH = r"[\w./][\w./-]*+"
 _LINES = r"(?:'\d+,\d+p'|\d+,\d+p)"
 _FILTER = re.compile(rf"\| ?(?:(?:head|tail) -(?:n )?\d+|sed -n {_LINES})\Z")
@@ -72,6 +95,7 @@ class Meaning:
     # Whether success shows that every read worked, and whether failure shows that the read failed.
     reads_must_succeed: bool = False
     only_reads_one_file: bool = False
+    scripts: tuple[str, ...] = ()  # That it runs. Written like `reads`.
 
 
 def meaning_of(command: str) -> Meaning:
@@ -84,7 +108,7 @@ def _meaning_of_idiom(command: str) -> Meaning | None:
     is_filtered = pipe > 0 and _FILTER.match(command, pipe) is not None
     start = command[:pipe] if is_filtered else command
     if not _may_read_or_run_python(start):
-        plain = _PLAIN_START.match(start)
+        plain = None if _MAY_RUN_SCRIPT.search(f";{start}") else _PLAIN_START.match(start)
         if plain and plain[1] != "cd" and plain[1] not in KEYWORDS:
             return Meaning(_family_name(plain[1], plain[2]))
     elif read := _PLAIN_READ.fullmatch(start):
@@ -146,9 +170,11 @@ def _follow(
     for step in steps:
         if step.inner:
             _follow(step.inner, folder, meaning, scripts_left)
-        program, arguments = _program(step.words)
+        command, arguments = _command(step.words)
+        program = _name(command)
         # The `%` of `xargs -I % cat %` only stands for a path.
         base = None if "xargs" in step.words else folder
+        meaning.scripts += _script_paths(base, command, arguments)
         if program in READERS:
             for word in _files_printed(program, arguments):
                 if (path := _resolve(base, word)) and not path.startswith("/dev/"):
@@ -157,7 +183,7 @@ def _follow(
             target = next(iter(_operands(arguments, set())), "~" if program == "cd" else "-")
             folder = _resolve(folder, target)
         elif program == "uv":
-            meaning.runs_uv_python |= _uv_runs_python(arguments)
+            meaning.runs_uv_python |= bool(_PYTHON.fullmatch(_name(_run_by_uv(arguments)[0])))
         elif program in SHELLS:
             if scripts_left and (script := _inline_script(arguments)):
                 _follow(parse(script), base, meaning, scripts_left - 1)
@@ -165,14 +191,43 @@ def _follow(
             meaning.runs_python3 = True
 
 
-def _program(words: list[str]) -> tuple[str, list[str]]:
-    """The name of the program that really runs, and its arguments."""
+def _command(words: list[str]) -> tuple[str, list[str]]:
+    """The word for the program that really runs, and its arguments."""
     while words := _without_assignments(words):
-        name = words[0].rpartition("/")[2].strip("'\"")
+        name = _name(words[0])
         if name not in WRAPPERS or words[1:2] == ["-v"]:
-            return name, words[1:]
+            return words[0], words[1:]
         words = _after_options(words[1:], WRAPPERS[name])[name == "timeout" :]
     return "", []
+
+
+def _name(command: str) -> str:
+    return command.rpartition("/")[2].strip("'\"")
+
+
+def _script_paths(folder: str | None, command: str, arguments: list[str]) -> tuple[str, ...]:
+    paths = filter(None, (_resolve(folder, word) for word in _scripts(command, arguments)))
+    return tuple(path for path in paths if BUILT_FOLDERS.isdisjoint(path.split("/")[:-1]))
+
+
+def _scripts(command: str, arguments: list[str]) -> list[str]:
+    """The word for the file that a command runs, if there is one."""
+    program = _name(command)
+    if program == "uv":
+        if any(word.startswith(("--directory", "--package")) for word in arguments):
+            return []  # It may run in another folder.
+        command, arguments = _run_by_uv(arguments)
+        if (program := _name(command)).endswith(".py"):
+            return [command]
+    if program not in INTERPRETERS and not _PYTHON.fullmatch(program):
+        return [command] if "/" in command else []
+    operands = _after_options(arguments, INTERPRETER_VALUE_OPTIONS)
+    options = arguments[: len(arguments) - len(operands)]
+    is_inline = any(map(_NO_SCRIPT_OPTION.fullmatch, options)) or (
+        program not in SHELLS and any(map(_INLINE_CODE_OPTION.fullmatch, options))
+    )
+    # A bare word may be a subcommand, or a script that is found on PATH.
+    return [] if is_inline else [word for word in operands[:1] if "/" in word or "." in word]
 
 
 def _after_options(words: list[str], takes_value: set[str]) -> list[str]:
@@ -216,11 +271,9 @@ def _resolve(folder: str | None, word: str) -> str | None:
     return folder and posixpath.join(folder, path)
 
 
-def _uv_runs_python(arguments: list[str]) -> bool:
+def _run_by_uv(arguments: list[str]) -> tuple[str, list[str]]:
     words = _after_options(arguments, UV_VALUE_OPTIONS)
-    if words[:1] != ["run"]:
-        return False
-    return bool(_PYTHON.fullmatch(_program(_after_options(words[1:], UV_VALUE_OPTIONS))[0]))
+    return _command(_after_options(words[1:], UV_VALUE_OPTIONS) if words[:1] == ["run"] else [])
 
 
 def _inline_script(arguments: list[str]) -> str | None:

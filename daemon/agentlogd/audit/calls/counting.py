@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -15,6 +16,7 @@ from agentlogd.audit.calls.commands import Meaning, meaning_of
 from agentlogd.audit.calls.logs import PART_BYTES, Damage, Part, Reader
 from agentlogd.audit.calls.shell import CUT_MARK
 from agentlogd.audit.repository.paths import TargetKind, WorkingFolder
+from agentlogd.core.causes import cause_of
 from agentlogd.core.config import DAY, HOUR, MINUTE
 from agentlogd.core.progress import Progress
 from agentlogd.core.units import format_time, parse_time
@@ -30,11 +32,13 @@ FAILURES_OF_A_LOOP = 3
 Attempts = list[int | tuple[int, str, str]]
 
 MAX_COMMAND_CHARACTERS = 500
+MAX_ERROR_CHARACTERS = 4096
 
 # The kind and the name of its target, and its status.
 Read = tuple[TargetKind, str, str]
 
 _NO_COMMAND = Meaning()
+_cause_of = lru_cache(maxsize=4096)(cause_of)
 
 LATEST_TIME = 253_402_000_000  # The end of the year 9999.
 
@@ -107,6 +111,15 @@ class RetryLoops:
             self._failures[session] = failures
 
 
+@dataclass
+class FailureGroup:
+    """The failures that have one cause."""
+
+    example: str  # The first one's command, file or tool.
+    count: int = 0
+    sessions: set[str] = field(default_factory=set)
+
+
 class CallGroup(NamedTuple):
     """All that is counted of a call, but for its reads. Most calls share these with many others."""
 
@@ -139,6 +152,8 @@ class CallCounts:
     calls: dict[tuple[Any, ...], int] = field(default_factory=_counts)
     reads: dict[Read, int] = field(default_factory=_counts)
     shell_reads: dict[Read, int] = field(default_factory=_counts)
+    script_runs: dict[Read, int] = field(default_factory=_counts)
+    failures: dict[str, FailureGroup] = field(default_factory=dict)  # By cause.
     # A part only lists each session's attempts, since a loop may run on into the next part.
     attempts: dict[str, Attempts] = field(default_factory=lambda: defaultdict(list))
     retries: RetryLoops = field(default_factory=RetryLoops)
@@ -162,6 +177,8 @@ class CallCounts:
             meaning = self._add_command(call, place)
         elif tool == "Read":
             self._add_read(call, place)
+        if call.tool_status == "error" and call.error:
+            self._add_failure(call, call.error, place)
         special = ""
         for key, prefix in self.counted_keys:
             if value := getattr(call, key):
@@ -188,11 +205,26 @@ class CallCounts:
         _add_counts(self.calls, later.calls)
         _add_counts(self.reads, later.reads)
         _add_counts(self.shell_reads, later.shell_reads)
+        _add_counts(self.script_runs, later.script_runs)
+        for cause, more in later.failures.items():
+            group = self.failures.setdefault(cause, FailureGroup(more.example))
+            group.count += more.count
+            group.sessions |= more.sessions
         for session, attempts in later.attempts.items():
             self.retries.follow(session, attempts, self.shown)
 
     def shown(self, text: str) -> str:
         return self.redact(text.strip(), MAX_COMMAND_CHARACTERS)
+
+    def _add_failure(self, call: CallRecord, error: str, place: WorkingFolder) -> None:
+        # A secret whose digits were set aside would no longer be recognised.
+        if cause := _cause_of(self.redact(error, MAX_ERROR_CHARACTERS)):
+            if cause not in self.failures:
+                file = place.path(call.file)[1] if call.file else ""
+                example = call.cmd or f"{call.tool} {file}"
+                self.failures[cause] = FailureGroup(self.shown(example))
+            self.failures[cause].count += 1
+            self.failures[cause].sessions.add(call.session_id)
 
     def _add_read(self, call: CallRecord, place: WorkingFolder) -> None:
         if not (written := (call.file or "").strip()):
@@ -213,6 +245,9 @@ class CallCounts:
         for written in meaning.reads:
             kind, path = place.path(written)
             self.shell_reads[kind, path, _status_of_read(written, meaning, call)] += 1
+        for written in meaning.scripts:
+            kind, path = place.path(written)
+            self.script_runs[kind, path, call.tool_status] += 1
         if call.tool_status == "success":
             self.attempts[call.session_id].append(crc32(command.encode()))
         elif call.tool_status == "error":

@@ -11,7 +11,15 @@ from typing import Any, Literal, NamedTuple
 from agentlogd import archive
 from agentlogd.audit.calls.counting import Period, ProviderCounts, count_providers
 from agentlogd.audit.calls.logs import Damage, Log, Reader
-from agentlogd.audit.report.figures import TOP_PATHS, Json, change, migration_debt, provider_figures
+from agentlogd.audit.report.figures import (
+    TOP_PATHS,
+    Json,
+    change,
+    failure_causes,
+    migration_debt,
+    provider_figures,
+    stale_paths,
+)
 from agentlogd.audit.report.unmapped import unmapped_paths
 from agentlogd.audit.repository.paths import Repository
 from agentlogd.core import paths
@@ -74,7 +82,8 @@ def run_audit(
     providers: dict[str, Json] = {}
     missing: dict[str, Counter[str]] = {}
     names = list(dict.fromkeys((*OLD_PROVIDERS, *PROVIDERS)))
-    for name, count in count_providers(reader, names, period, progress).items():
+    counted = count_providers(reader, names, period, progress)
+    for name, count in counted.items():
         _warn_of_damage(count.damage, audit)
         is_listed = name in OLD_PROVIDERS or count.last_time or count.current.records
         if not (is_listed or (count.has_files and not logs[0].is_shared)):
@@ -97,7 +106,11 @@ def run_audit(
         "logs_root": str(logs[0].folder),
         "archived_hosts": [log.remote_host for log in logs if log.remote_host],
         "period": vars(period),
-        "executive_summary": {"migration_debt": migration_debt(providers)},
+        "executive_summary": {
+            "stale_paths": stale_paths(providers, missing, repository.rules),
+            "failure_causes": failure_causes({name: counted[name].current for name in providers}),
+            "migration_debt": migration_debt(providers),
+        },
         "unmapped_missing_paths": unmapped_paths(repository, missing, audit.warnings),
         "providers": providers,
     }

@@ -42,7 +42,7 @@ def activity(providers: Json) -> Chart:
         for name, figures in providers.items()
         for row in figures["activity"]
     }
-    if not days:
+    if len({day for day, _ in days}) < 2:
         return Chart("Activity over time", "calls", [], [])
     first, last = min(days)[0], max(days)[0]
     step = math.ceil((last - first + 1) / MAX_COLUMNS)
@@ -77,21 +77,23 @@ def tool_mix(providers: Json) -> Chart:
 
 def failure_rate(providers: Json) -> Chart:
     rates = {name: figures["failure_rate_pct"] for name, figures in providers.items()}
-    return _comparison("Failure rate", "of the calls with a known outcome", rates, "%")
+    return _comparison("Failure rate", "of the calls with a known outcome", rates, "{:.1f}%", 100)
 
 
-def debt(providers: Json, ranked: list[Json]) -> Chart:
-    density = {row["provider"]: row["known_migration_debt_per_1k_records"] for row in ranked}
-    values = {name: density[name] for name in providers}
-    return _comparison("Debt by provider", "stale reads per 1,000 records", values, "")
+def stale_paths(providers: Json, ranked: list[Json]) -> Chart:
+    uses = {row["provider"]: row["stale_path_uses"] for row in ranked}
+    return _comparison("Stale paths", "reads and runs", {x: uses[x] for x in providers}, "{:,}")
 
 
-def _comparison(title: str, unit: str, values: dict[str, float | None], sign: str) -> Chart:
-    top = max(filter(None, values.values()), default=1)
+def _comparison(
+    title: str, unit: str, values: dict[str, float | None], form: str, full: float = 0
+) -> Chart:
+    """A whole bar is `full`, or else the largest value. There are none if all are zero."""
+    top = max(filter(None, values.values()), default=0)
     bars = []
-    for colour, (name, value) in enumerate(values.items()):
-        shown = "not logged" if value is None else f"{value:,.1f}{sign}"
-        bars.append(Bar(name, shown, [Piece(colour, 0, (value or 0) / top * 100, shown)]))
+    for colour, (name, value) in enumerate(values.items() if top else ()):
+        shown = "not logged" if value is None else form.format(value)
+        bars.append(Bar(name, shown, [Piece(colour, 0, (value or 0) / (full or top) * 100, shown)]))
     return Chart(title, unit, bars, [])
 
 

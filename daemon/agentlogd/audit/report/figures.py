@@ -30,6 +30,7 @@ COMPARED_KEYS = (
     "retry_loops",
     "missing_repo_reads",
     "missing_repo_shell_reads",
+    "missing_repo_script_runs",
     "stale_path_reads",
     "python3_bash_calls",
     "uv_python_bash_calls",
@@ -48,14 +49,19 @@ def ratio(part: float, whole: float, scale: int = 100) -> float:
 
 
 def provider_figures(counts: CallCounts, repository: Repository) -> tuple[Json, Counter[str]]:
-    """The figures, and how often each missing path of the repository was read in any way."""
+    """The figures, and how often each missing path of the repository was read or run."""
     groups, rules = counts.groups(), repository.rules
-    lost, lost_in_shell = (
+    lost, lost_in_shell, lost_scripts = (
         {key: count for key, count in reads.items() if repository.lacks(key[:2])}
-        for reads in (counts.reads, counts.shell_reads)
+        for reads in (counts.reads, counts.shell_reads, counts.script_runs)
     )
     missing, missing_in_shell = _by_path(lost, "repo"), _by_path(lost_in_shell, "repo")
-    wanted = missing + missing_in_shell
+    missing_scripts = _by_path(lost_scripts, "repo")
+    wanted = missing + missing_in_shell + missing_scripts
+
+    def stale(paths: Counter[str]) -> int:
+        return sum(count for path, count in paths.items() if rules.rule_for(path))
+
     figures = {
         **_totals(counts, groups),
         "blank_reads": counts.blank_reads,
@@ -78,7 +84,12 @@ def provider_figures(counts: CallCounts, repository: Repository) -> tuple[Json, 
         "missing_repo_shell_read_remediation_hints": remediation_hints(
             missing_in_shell.most_common(TOP_PATHS), rules
         ),
-        "stale_path_reads": sum(count for path, count in wanted.items() if rules.rule_for(path)),
+        "missing_repo_script_runs": missing_scripts.total(),
+        "top_missing_repo_script_runs": _top_paths(missing_scripts),
+        "missing_path_uses": wanted.total(),
+        "stale_path_reads": stale(missing) + stale(missing_in_shell),
+        "stale_path_shell_reads": stale(missing_in_shell),
+        "stale_script_runs": stale(missing_scripts),
         **_reads_with("error", "failed_reads", [counts.reads, counts.shell_reads], *KINDS),
         **_reads_with("success", "deleted_since_reads", [lost, lost_in_shell], "repo"),
         **_commands(counts, groups),
@@ -157,9 +168,30 @@ def _failures(counts: CallCounts, groups: Groups) -> Json:
         **overall,
         "failure_rates_by_tool": worst("tool", lambda group: group.tool),
         "failure_rates_by_command_family": worst("prefix", lambda group: group.family),
+        "top_failure_causes": failure_causes({counts.provider: counts}),
         "retry_loops": len(counts.retries.loops),
         "top_retry_loops": [vars(loop) for loop in loops],
     }
+
+
+def failure_causes(providers: Mapping[str, CallCounts]) -> list[Json]:
+    """The commonest, over all these providers."""
+    totals: Counter[str] = Counter()
+    for counts in providers.values():
+        totals.update({cause: group.count for cause, group in counts.failures.items()})
+    rows = []
+    for cause, count in totals.most_common(TOP_PATHS):
+        groups = {name: c.failures[cause] for name, c in providers.items() if cause in c.failures}
+        rows.append(
+            {
+                "cause": cause,
+                "count": count,
+                "sessions": sum(len(group.sessions) for group in groups.values()),
+                "providers": list(groups),
+                "example": next(iter(groups.values())).example,
+            }
+        )
+    return rows
 
 
 def _failure_rate(outcomes: Counter[str]) -> Json:
@@ -217,6 +249,29 @@ def remediation_hints(missing: Iterable[tuple[str, int]], rules: PathRules) -> l
             hint["total_count"] += count
             hint["matched_paths"].append({"path": path, "count": count})
     return sorted(hints.values(), key=itemgetter("total_count"), reverse=True)
+
+
+def stale_paths(providers: Json, missing: Mapping[str, Counter[str]], rules: PathRules) -> Json:
+    """Every use of a missing path that a rule covers: by a read tool, in the shell, as a script."""
+    rows = []
+    for name, figures in providers.items():
+        uses = figures["stale_path_reads"] + figures["stale_script_runs"]
+        rows.append(
+            {
+                "provider": name,
+                "stale_path_uses": uses,
+                "stale_path_uses_per_1k_records": ratio(uses, figures["post_records"], 1000),
+                "stale_tool_reads": figures["stale_path_reads"] - figures["stale_path_shell_reads"],
+                "stale_path_shell_reads": figures["stale_path_shell_reads"],
+                "stale_script_runs": figures["stale_script_runs"],
+            }
+        )
+    rows.sort(key=itemgetter("stale_path_uses", "stale_path_uses_per_1k_records"), reverse=True)
+    hints = remediation_hints(sum(missing.values(), Counter()).most_common(), rules)
+    return {
+        "ranked_providers": [row | {"rank": n} for n, row in enumerate(rows, 1)],
+        "by_rule": [hint | {"matched_paths": hint["matched_paths"][:TOP_PATHS]} for hint in hints],
+    }
 
 
 def migration_debt(providers: dict[str, Json]) -> Json:

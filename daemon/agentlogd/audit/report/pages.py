@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentlogd.audit.report import charts
 from agentlogd.audit.report.figures import Json
-from agentlogd.audit.report.outline import Section, provider_section, scope, summary
+from agentlogd.audit.report.outline import Section, absences, provider_sections, scope, summary
 from agentlogd.audit.repository.paths import OUTPUTS
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.projects import folder_name
@@ -32,8 +32,10 @@ def render_markdown(report: Json) -> str:
         f"Generated at {report['generated_at']} by agentlogd.",
         *_markdown_section(summary(report), ""),
     ]
-    for name, figures in report["providers"].items():
-        blocks += _markdown_section(provider_section(name, figures), f"{name} ")
+    for section in provider_sections(report):
+        blocks += _markdown_section(section, f"{section.title} ")
+    if absent := absences(report):
+        blocks += _markdown_section(Section("Providers with no calls", absent), "")
     return "\n\n".join(blocks) + "\n"
 
 
@@ -42,7 +44,7 @@ def render_html(report: Json) -> str:
 
     providers = report["providers"]
     active = {name: figures for name, figures in providers.items() if figures["post_records"]}
-    ranked = report["executive_summary"]["migration_debt"]["ranked_providers"]
+    ranked = report["executive_summary"]["stale_paths"]["ranked_providers"]
     return render_page(
         "agentlogd.audit.report",
         "report.html",
@@ -51,9 +53,14 @@ def render_html(report: Json) -> str:
         scope=scope(report),
         generated_at=report["generated_at"],
         summary=summary(report),
-        sections=[provider_section(name, figures) for name, figures in providers.items()],
+        sections=provider_sections(report),
+        absences=absences(report),
         activity=charts.activity(active),
-        charts=[charts.tool_mix(active), charts.failure_rate(active), charts.debt(active, ranked)],
+        charts=[
+            charts.tool_mix(active),
+            charts.failure_rate(active),
+            charts.stale_paths(active, ranked),
+        ],
     )
 
 
@@ -79,14 +86,18 @@ def _markdown(cell: str | list[Code]) -> str:
     return f"`{line}`" if _PLAIN_CODE.fullmatch(line) else markdown_text(line)
 
 
-def write_outputs(repository: Path, texts: tuple[str, str, str]) -> list[Path]:
+def output_files(repository: Path, out: Path | None) -> list[Path]:
+    """In the repository, or else side by side in the folder `out`."""
+    return [out / Path(name).name if out else repository / name for name in OUTPUTS]
+
+
+def write_outputs(repository: Path, out: Path | None, texts: tuple[str, str, str]) -> None:
     """Swap each file in whole, and read it back. A link in a file's place is replaced."""
-    files = [repository / name for name in OUTPUTS]
-    for path in files:
+    files = output_files(repository, out)
+    for path in files if out is None else ():
         refuse_link_out(repository, path.parent)
     for path, text in zip(files, texts, strict=True):
         write_file(path, data := text.encode(errors="replace"))
         if path.read_bytes() != data:
             problem = f"{path} does not hold the report that was just written to it"
             raise AgentlogdError(problem, "See what else writes there, such as the older audit.")
-    return files

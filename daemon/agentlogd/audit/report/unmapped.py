@@ -88,7 +88,7 @@ def _git(repository: Path, *words: str) -> list[str]:
 def unmapped_paths(
     repository: Repository, reads: dict[str, Counter[str]], warnings: list[str]
 ) -> list[Json]:
-    """The most read ones. `reads` has each provider's missing paths. Adds to `warnings`."""
+    """The most used ones. `reads` has each provider's missing paths. Adds to `warnings`."""
     total: Counter[str] = sum(reads.values(), Counter())
     for path in [*total]:
         if len(path) > MAX_PATH_CHARACTERS or repository.rules.rule_for(path):
@@ -141,7 +141,7 @@ def suggest_rules(unmapped: list[Json], rules: PathRules) -> list[Json]:
 def rules_as_toml(suggested: list[Json], unmapped: list[Json]) -> str:
     blocks = []
     for rule, row in zip(suggested, unmapped, strict=True):
-        note = f"Reads: {row['count']}, by {', '.join(row['providers'])}."
+        note = f"Reads and runs: {row['count']}, by {', '.join(row['providers'])}."
         if row["named_in"]:
             note += f" Named in {', '.join(row['named_in'])}."
         table = "".join(f"{key} = {_toml_value(value)}\n" for key, value in rule.items())

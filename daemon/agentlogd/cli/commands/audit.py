@@ -3,7 +3,7 @@
 import gc
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
@@ -11,6 +11,7 @@ from agentlogd.cli import options
 from agentlogd.cli.output import format_table, print_json, print_text, progress_bar, say, warn
 from agentlogd.core import paths, projects
 from agentlogd.core.errors import EXIT_FAILED, UsageError
+from agentlogd.core.tables import Row
 from agentlogd.core.tasks import TaskResult, run_task
 from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count
@@ -38,6 +39,12 @@ rules_option = click.option(
 @rules_option
 @options.since_option
 @options.until_option
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write the reports here, and nothing in the repository.",
+)
 @click.option("--suggest-rules", is_flag=True, help="Only print rules for the missing paths.")
 @options.json_option
 @options.config_option
@@ -49,18 +56,19 @@ def command(
     rules: Path | None,
     since: str | None,
     until: str | None,
+    out: Path | None,
     suggest_rules: bool,
     as_json: bool,
 ) -> None:
     """Report what each agent does in a repository, what it trips over, and what to fix.
 
-    Writes JSON to analysis/, and Markdown and HTML to docs/reports/.
+    Writes JSON to analysis/, and Markdown and HTML to docs/reports/, or all three to --out.
     """
     if context.invoked_subcommand:
         return
     from agentlogd.audit.calls.counting import Period
     from agentlogd.audit.report.building import run_audit
-    from agentlogd.audit.report.pages import render_all, write_outputs
+    from agentlogd.audit.report.pages import output_files, render_all, write_outputs
     from agentlogd.audit.schedule import result_of, with_other_repositories
 
     if since and until and since >= until:
@@ -69,7 +77,8 @@ def command(
     config = options.current_config()
     root = _find_root(repo)
     repository = _open_repository(root or (Path.cwd() if logs else None), rules)
-    folder = paths.absolute(logs) if logs else None
+    folder, out = logs and paths.absolute(logs), out and paths.absolute(out)
+    files = output_files(repository.root, out) if root or out else []
     with progress_bar("Auditing") as progress:
         audit = run_audit(config, repository, folder, Period.between(since, until), progress)
     for warning in audit.warnings:
@@ -77,15 +86,15 @@ def command(
     result = result_of(audit)
 
     def write() -> TaskResult:
-        write_outputs(repository.root, render_all(audit.report))
+        write_outputs(repository.root, out, render_all(audit.report))
         return with_other_repositories(config, repository.root, result)
 
     if suggest_rules:
         _print_suggestions(audit.report, repository, as_json)
     else:
-        if root:
+        if files:
             run_task("audit", write)
-        _print_report(audit.report, root, as_json)
+        _print_report(audit.report, files, as_json)
     context.exit(result.exit_code)
 
 
@@ -146,30 +155,23 @@ def _print_suggestions(report: "Json", repository: "Repository", as_json: bool) 
         say("No missing path lacks a rule.")
 
 
-def _print_report(report: "Json", root: Path | None, as_json: bool) -> None:
-    from agentlogd.audit.report.outline import scope, summary
+def _print_report(report: "Json", files: list[Path], as_json: bool) -> None:
+    from agentlogd.audit.report.outline import absences, scope, summary
     from agentlogd.audit.report.pages import render_markdown
-    from agentlogd.audit.repository.paths import OUTPUTS
 
     if as_json:
         print_json(report)
-    elif root is None:
+    elif not files:
         print_text(render_markdown(report).rstrip())
     else:
-        keys = ("post_records", "failed_calls", "missing_repo_reads", "missing_repo_shell_reads")
-        rows = [
-            [
-                name,
-                *(figures[key] for key in keys),
-                ", ".join(figures["coverage"]).replace("_", " "),
-            ]
-            for name, figures in report["providers"].items()
-        ]
-        header = ("provider", "records", "failed", "missing reads", "missing in shell", "note")
+        section = summary(report)
         blocks = (
-            scope(report),
-            format_table(header, rows),
-            "\n".join(f"- {one_line(finding)}" for finding in summary(report).notes),
-            "\n".join(f"Wrote {paths.abbreviated(root / name)}" for name in OUTPUTS),
+            "\n".join(f"- {one_line(finding)}" for finding in section.notes),
+            *(
+                format_table(table.header, cast(list[Row], table.rows))
+                for table in section.tables[:1]
+            ),
+            "\n".join([scope(report), *absences(report)]),
+            "\n".join(f"Wrote {paths.abbreviated(path)}" for path in files),
         )
         print_text("\n\n".join(blocks))
