@@ -10,6 +10,8 @@ from agentlogd.core.config import HOUR, MINUTE, load_config
 from agentlogd.core.storage import write_json
 from agentlogd.core.tasks import TaskResult, record_task
 from agentlogd.core.units import format_time
+from agentlogd.export.exporter import ExportOptions
+from agentlogd.export.once import export_once
 from agentlogd.health.heartbeat import Heartbeat
 from agentlogd.health.hosts import EXPECTED_HOSTS
 from agentlogd.health.status import all_clear, find_concerns, read_status
@@ -84,6 +86,26 @@ def test_a_stuck_export_shows_on_the_screen_and_the_page(home):
         os.mkfifo(home.output / ".agentlogd-kept/held-codex.json")  # Reading it blocks for ever.
         wait_for(lambda: "makes no progress" in daemon.get("/")[1])
         assert "makes no progress" in home.run("status", code=1).stdout
+
+
+def test_an_unreadable_source_is_a_problem_until_a_new_run_has_read_it(home):
+    codex = home.agent("codex")
+    (database := home.path / ".hermes/state.db").parent.mkdir()
+    database.write_bytes(b"not a database" * 1000)
+    home.run("--once", code=1)
+    codex.run(codex.start(), "read before the database")
+    seen = []
+
+    def look(*_):
+        seen.append(list(read_status(load_config()).providers["hermes"].unreadable_sources))
+
+    export_once(load_config(), ExportOptions(progress=look))
+    assert seen and all(paths == [str(database)] for paths in seen)
+    database.unlink()
+    home.agent("hermes").start()
+    home.run("--once")
+    look()
+    assert seen[-1] == []
 
 
 def test_the_screen_has_the_details_that_the_page_must_not(home):

@@ -202,10 +202,15 @@ class AgentQueue:
         if self.files.listing:
             stats.sources = len(self.files.listing.sources)
             stats.empty_roots = self.files.empty_roots
-            stats.unreadable = self.retries.unreadable()
+            stats.unreadable = self._not_tried_again(stats.unreadable) | self.retries.unreadable()
             if not (self.wants_sweep or self.has_backlog):
                 stats.last_success = time.time()
         self._unknown_types = {}
+
+    def _not_tried_again(self, unreadable: dict[str, str]) -> dict[str, str]:
+        """What an earlier run could not read stays a problem until this run has got to it."""
+        queued = self._backlog.paths if self._backlog else ()
+        return {path: why for path, why in unreadable.items() if path in queued}
 
     def _without_undecided(
         self, sources: list[Source], writer: LogWriter, extractor: Extractor, is_all: bool
