@@ -368,7 +368,8 @@ def test_a_bad_value_costs_no_call(tmp_path, style, field):
     odd = reply("m", shell("a"), shell("b"))
     (odd if field in odd else odd["toolCalls"][0])[field] = "BAD"
     path = write(tmp_path, odd, reply("n", shell("c")), style=style)
-    bad = b"[" * 100_000 + b"]" * 100_000 if field == "resultDisplay" else b"7"
+    # Newer Pythons go as deep as the stack allows.
+    bad = b"[" * 1_000_000 + b"]" * 1_000_000 if field == "resultDisplay" else b"7"
     path.write_bytes(path.read_bytes().replace(b'"BAD"', bad))
     found = read_root("gemini", tmp_path)
     assert [call.call_id for call in found.of(ToolCall)] == ["a", "b", "c"]
