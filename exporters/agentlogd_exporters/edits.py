@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from agentlogd_exporters.values import count
+
 LineCounts = tuple[int, int]
 
 _FILE_HEADER = re.compile(r"\n--- .*\n\+\+\+ .*(?=\n@@)")
@@ -38,6 +40,13 @@ def lines_of_diff(diff: str) -> LineCounts:
     diff = "\n" + diff
     headers = len(_FILE_HEADER.findall(diff))
     return diff.count("\n+") - headers, diff.count("\n-") - headers
+
+
+def lines_of_diff_stat(counted: object) -> LineCounts | None:
+    """For the `diffStat` that Gemini CLI and its descendants store. None if it is not one."""
+    if isinstance(counted, dict) and "model_added_lines" in counted:
+        return count(counted["model_added_lines"]), count(counted.get("model_removed_lines"))
+    return None
 
 
 def sum_of_lines(counts: Iterable[LineCounts]) -> LineCounts:

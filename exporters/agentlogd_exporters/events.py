@@ -11,6 +11,7 @@ import enum
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Status = Literal["success", "error", "cancelled", "pending", "unknown"]
 # Why a call did not run to its end. Each reason goes with one status.
@@ -115,6 +116,9 @@ class ToolCall(Struct, gc=False):
         self.background |= outcome.background
         if outcome.lines_added is not None:
             self.lines_added, self.lines_removed = outcome.lines_added, outcome.lines_removed
+        if outcome.model:
+            self.origin = replace(self.origin, model=outcome.model)
+        self.mcp_server = outcome.mcp_server or self.mcp_server
 
 
 class Outcome(Struct, gc=False):
@@ -133,9 +137,11 @@ class Outcome(Struct, gc=False):
     unclear: Unclear | None = None
     ended_at: str | None = None  # When the result was stored, if the agent says.
     background: bool = False  # Success means only that it was started.
-    # Where the result tells, these replace what the call's arguments gave.
+    # Where the result tells, these replace what the call itself gave.
     lines_added: int | None = None
     lines_removed: int | None = None
+    model: str | None = None
+    mcp_server: str | None = None
 
 
 def stopped(key: str, reason: Reason, error: str | None = None) -> Outcome:

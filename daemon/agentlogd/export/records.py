@@ -120,6 +120,8 @@ class RecordMaker:
                 "background": outcome.background or None,
                 "lines_added": outcome.lines_added,
                 "lines_removed": outcome.lines_removed,
+                "model": outcome.model and self._name(outcome.model),
+                "mcp_server": outcome.mcp_server and self._name(outcome.mcp_server),
             }
         )
 

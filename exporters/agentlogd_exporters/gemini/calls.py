@@ -3,7 +3,12 @@
 import re
 
 from agentlogd_exporters.decoding import load_object
-from agentlogd_exporters.edits import LineCounts, lines_of_replacement, lines_of_write
+from agentlogd_exporters.edits import (
+    LineCounts,
+    lines_of_diff_stat,
+    lines_of_replacement,
+    lines_of_write,
+)
 from agentlogd_exporters.events import ToolCall
 from agentlogd_exporters.gemini.records import Arguments, StoredCall, text_of, value_of
 from agentlogd_exporters.values import count, questions_in, subject_of, text
@@ -73,9 +78,8 @@ def mcp_server(call: StoredCall) -> str | None:
 
 def lines_changed(call: StoredCall) -> LineCounts | tuple[None, None]:
     """Gemini's own count, or for versions that store none, what the arguments give."""
-    counted = load_object(call.result_display).get("diffStat")
-    if isinstance(counted, dict) and "model_added_lines" in counted:
-        return count(counted["model_added_lines"]), count(counted.get("model_removed_lines"))
+    if counted := lines_of_diff_stat(load_object(call.result_display).get("diffStat")):
+        return counted
     args = call.args or Arguments()
     if isinstance(content := value_of(args.content), str):
         return lines_of_write(content)
