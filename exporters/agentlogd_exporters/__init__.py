@@ -15,6 +15,8 @@ PROVIDERS = (
     "cursor",
     "opencode",
     "kilo",
+    "copilot",
+    "qwen",
 )
 
 

@@ -98,6 +98,17 @@ def refuse_expansion(file: BinaryIO) -> None:
     file.seek(0)
 
 
+def first_records(path: str, decoder: Decoder[T]) -> Iterator[T]:
+    """A look ahead, or into a related file, for as long as the caller goes on.
+
+    Damage is passed over in silence, and a file that cannot be read is empty.
+    """
+    with suppress(OSError, UnreadableError), open_file(path) as file:
+        for line in Tail(file, False, Position(), Reading()).lines(sys.maxsize):
+            with suppress(*SHAPE_ERRORS):
+                yield decode(decoder, line)
+
+
 class Tail:
     """A JSONL file, open at the place where the last read stopped.
 
