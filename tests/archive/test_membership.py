@@ -4,9 +4,15 @@ import json
 import os
 import pty
 import shutil
+import sqlite3
 import subprocess
 import tomllib
+from contextlib import closing
 
+import pytest
+
+from agentlogd.wiki import backlog, scheduled_ingest
+from tests.agents import every_style
 from tests.archive.fleet import every_object, git, write
 from tests.home import PROGRAM, snapshot
 
@@ -60,10 +66,68 @@ def test_an_alias_is_refused_until_it_is_taken_over(fleet, laptop):
     assert not reinstalled.config_file.exists() and not reinstalled.clone.exists()
 
     reinstalled.init("--take-over")
+    (hit,) = reinstalled.json("search", "reinstall", "--no-sync")
+    assert hit["host"] == "laptop"
     reinstalled.work("echo after")
     reinstalled.sync()
     assert len(reinstalled.records(output=reinstalled.own / "orchestrator")) == 2
     assert "another installation" in laptop.sync(code=6).stderr
+    listed = [(each["calls"], each["elsewhere"]) for each in reinstalled.json("sessions")]
+    assert sorted(listed) == [(1, False), (1, True)]
+    with closing(sqlite3.connect(reinstalled.data / "history.db")) as index:
+        assert index.execute("SELECT count(*) FROM sessions").fetchone() == (2,)
+
+
+def test_a_sparse_replacement_finds_its_past_for_every_agent(fleet, laptop):
+    sessions = {laptop.work("echo xylophone", *kind).id for kind in every_style()}
+    laptop.sync()
+    reinstalled = fleet.host("laptop", "reinstalled")
+    reinstalled.init("--take-over", "--sparse")
+    reinstalled.sync()
+
+    hits = reinstalled.json("search", '"please run echo xylophone"', "-n", "99")
+    assert {hit["session_id"] for hit in hits} == sessions
+    assert reinstalled.json("usage")["totals"] == laptop.json("usage")["totals"]
+
+
+def test_a_new_alias_takes_the_place_and_the_role_of_the_old_one(fleet):
+    host = fleet.join("old", ingest=True)
+    host.run("archive", "hosts", "--expect", "old", "--silence", "7d")
+    host.alias = "new"
+
+    assert "old is retired" in host.init("--ingest").stderr
+    assert fleet.show("health/expected-hosts").splitlines()[2:] == ["new 7d"]
+    assert not json.loads(fleet.show("health/old.json"))["ingest"]
+    host.run("wiki", "ingest")
+
+
+def test_a_copied_config_does_not_retire_the_host_that_it_came_from(fleet, laptop):
+    desk = fleet.host("desktop")
+    desk.configure(laptop.config_file.read_text())
+    desk.init()
+
+    assert fleet.show("health/expected-hosts").splitlines()[2:] == ["laptop", "desktop"]
+
+
+def test_only_the_ingest_hosts_status_fails_for_a_silent_host(fleet, laptop):
+    server = fleet.join("server", ingest=True)
+    server.run("archive", "hosts", "--expect", "ghost")
+    laptop.sync()
+
+    for host, where, elsewhere in ((server, "concerns", "notes"), (laptop, "notes", "concerns")):
+        status = host.json("status", code=1)  # No daemon is running.
+        assert "ghost is silent" in str(status[where]) and "ghost" not in str(status[elsewhere])
+
+
+@pytest.mark.parametrize(
+    ("version", "flags", "needed"), [("2.34.1", ["--sparse"], "2.35"), ("2.30.2", [], "2.31")]
+)
+def test_too_old_a_git_is_named(fleet, version, flags, needed):
+    host = fleet.host("laptop")
+    write(host.path / "bin/git", f"#!/bin/sh\necho git version {version}\n").chmod(0o755)
+    host.env["PATH"] = f"{host.path / 'bin'}:{host.env['PATH']}"
+
+    assert f"needs git {needed} or later, and this is {version}" in host.init(*flags, code=1).stderr
 
 
 def test_there_is_one_ingest_host_and_it_is_not_sparse(fleet):
@@ -76,6 +140,11 @@ def test_there_is_one_ingest_host_and_it_is_not_sparse(fleet):
     assert "moved to laptop" in server.sync().stderr
     roles = {h: json.loads(fleet.show(f"health/{h}.json"))["ingest"] for h in ("server", "laptop")}
     assert roles == {"server": False, "laptop": True}
+    with server.in_process() as config:
+        assert not scheduled_ingest(config).failed
+    assert server.json("status", code=1)["tasks"]["wiki"]["state"] == "off"
+    assert server.sync().stderr == ""
+    server.run("archive", "check", "--sparse")
 
 
 def test_hosts_exits_1_while_an_expected_host_is_missing_or_silent(fleet, laptop):
@@ -150,6 +219,17 @@ def test_a_remote_without_partial_clones_is_refused_for_a_sparse_host(fleet, lap
     assert not work.clone.exists()
     laptop.run("archive", "check", "--sparse", code=5)
     laptop.run("archive", "check")
+
+
+def test_a_sparse_host_warns_of_a_stale_wiki(fleet, monkeypatch):
+    server, work = fleet.join("server", ingest=True), fleet.join("work", sparse=True)
+    work.work("make")
+    assert work.sync().stderr == ""
+    monkeypatch.setattr(backlog, "PATIENCE_HOURS", -1)
+    assert "wiki ingest` on server" in work.sync().stderr
+
+    server.run("wiki", "ingest")
+    assert work.sync().stderr == ""
 
 
 def test_a_sync_tried_before_init_is_no_problem_in_the_heartbeat(fleet):

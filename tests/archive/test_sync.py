@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from agentlogd import archive
-from agentlogd.archive import parts
+from agentlogd.archive import exchange, parts
 from agentlogd.archive.git import clone, remote
 from agentlogd.archive.mirroring import mirror
 from agentlogd.archive.reading.agent_files import MirroredRoot
@@ -134,7 +134,7 @@ def test_a_backlog_is_pushed_in_batches_and_a_long_day_in_several_files(
 
 def test_many_files_go_straight_into_one_pack(fleet, laptop, monkeypatch, require):
     own = clone.Clone(laptop.clone, "laptop")
-    require(met=own.git_version() >= clone.PACKS_IN_BULK_SINCE, reason="needs a newer git")
+    require(met=clone.git_version() >= clone.PACKS_IN_BULK_SINCE, reason="needs a newer git")
     monkeypatch.setattr(clone, "MIN_LOOSE_OBJECTS", 2)
     paths = [f"sessions/laptop/{number}" for number in range(3)]
     for path in paths:
@@ -173,7 +173,7 @@ def test_damage_under_the_hosts_own_paths_is_mended(fleet, laptop, as_host):
     assert archive.is_archived(config, "codex", source())
 
 
-def test_a_lost_race_is_tried_again_and_a_refused_push_three_times(fleet, laptop):
+def test_a_refused_push_is_tried_three_times(fleet, laptop):
     tries = fleet.folder / "tries"
     hook = write(
         fleet.remote / "hooks/pre-receive",
@@ -186,6 +186,67 @@ def test_a_lost_race_is_tried_again_and_a_refused_push_three_times(fleet, laptop
     assert (tries.read_text().count("\n"), laptop.tasks()["archive"]["phase"]) == (3, "push")
     laptop.sync()
     assert "make" in fleet.tip_text()
+
+
+@pytest.mark.parametrize(("races", "code"), [(5, 0), (6, 5)])
+def test_a_lost_race_is_tried_again_and_called_a_race(
+    fleet, laptop, as_host, monkeypatch, races, code
+):
+    monkeypatch.setattr(exchange, "MAX_LOST_RACES", 6)
+    write(
+        fleet.remote / "hooks/update",
+        f"#!/bin/sh\necho >> races\ntest $(wc -l < races) -gt {races} && exit\n"
+        "git update-ref $1 $(git -c user.name=A -c user.email=a commit-tree -p $2 -mM $2:)\n",
+    ).chmod(0o755)
+    laptop.work("make")
+    result = archive.sync(as_host(laptop))
+
+    assert result.exit_code == code
+    assert ("other hosts pushed" in result.problem) == bool(code)
+    assert result.changes == ("" if code else "mirrored 1 file, fetched, pushed")
+
+
+@pytest.mark.slow
+def test_twelve_hosts_that_sync_at_once_all_get_through(fleet):
+    hosts = [fleet.join(f"host{number}") for number in range(12)]
+    for host in hosts:
+        host.work("make")
+    racing = [subprocess.Popen([PROGRAM, "archive", "sync"], env=host.env) for host in hosts]
+
+    assert [process.wait() for process in racing] == [0] * 12
+    assert sum("rollout" in path for path in fleet.files()) == 12
+
+
+def test_another_hosts_session_is_shown_with_its_host_and_a_way_to_resume_it(fleet, laptop):
+    session = laptop.work("echo xylophone", "claude")
+    laptop.sync()
+    server = fleet.join("server")
+    server.sync()
+    for words in (["sessions"], ["search", "xylophone"]):
+        assert "laptop" in server.run(*words).stdout
+        assert "laptop" not in laptop.run(*words).stdout
+
+    restore, _, resume = server.json("show", session.id)["resume"].partition(" && ")
+    assert resume == laptop.json("show", session.id)["resume"]
+    server.run(*restore.replace("~", str(server.path)).split()[1:])
+    assert server.json("show", session.id)["resume"] == resume
+
+
+def test_a_mac_is_not_wedged_by_names_that_differ_only_in_case(fleet, laptop):
+    """Here each name has a file of its own, so the test gives both the same content."""
+    git(laptop.clone, "config", "core.ignoreCase", "true")
+    upper, lower = "sessions/old/claude/Shop/MEMORY.md", "sessions/old/claude/shop/MEMORY.md"
+    for version in "12":
+        fleet.push_by_hand(lambda desk, v=version: [write(desk / p, p + v) for p in (upper, lower)])
+        laptop.sync()
+        assert (laptop.clone / lower).read_text() == lower + version
+        write(laptop.clone / upper, lower + version)
+        laptop.run("archive", "check")
+    fleet.push_by_hand(lambda desk: (desk / lower).unlink())
+    laptop.sync()
+
+    assert (laptop.clone / upper).read_text() == upper + "2"
+    assert git(laptop.clone, "status", "--porcelain") == ""
 
 
 def test_work_done_while_the_remote_is_away_arrives_with_every_version(fleet, laptop, as_host):

@@ -177,7 +177,9 @@ def test_other_hosts_need_attention_when_silent_or_ailing_but_not_when_retired(h
         beat = Heartbeat(host=host, updated_at=moment, version="1", problems={"unknown_types": 1})
         write_json(health / f"{host}.json", beat)
     (home.data / "archive" / EXPECTED_HOSTS).write_text("ailing\nsilent\nunseen\n")
-    assert problems() == [
+    assert problems() == ["Host ailing reports unknown types"]
+    assert "no news of silent, unseen" in all_clear(read_status(load_config()))
+    assert problems(is_ingest_host=True) == [
         "Host ailing reports unknown types",
         "Host silent is silent (last heartbeat: 4d ago)",
         "Host unseen is silent (last heartbeat: never)",

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agentlogd.archive.errors import NotIngestHostError as NotIngestHostError
     from agentlogd.archive.exchange import WikiFolder as WikiFolder
     from agentlogd.archive.exchange import editing_wiki as editing_wiki
     from agentlogd.archive.git.remote import check_remote as check_remote
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "ArchivedSession": "layout",
+    "NotIngestHostError": "errors",
     "WikiFolder": "exchange",
     "archived_logs": "layout",
     "archived_sessions": "layout",

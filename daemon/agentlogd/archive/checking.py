@@ -7,11 +7,11 @@ import msgspec
 
 from agentlogd.archive import layout
 from agentlogd.archive.errors import EXIT_REFUSED, name_some
-from agentlogd.archive.git import cloning, recovery
-from agentlogd.archive.git.clone import archive_lock, configured_clone
-from agentlogd.archive.git.cloning import _refuse_to_endanger, shaped
+from agentlogd.archive.git import cloning, damage, recovery
+from agentlogd.archive.git.clone import archive_lock, configured_clone, require_git
 from agentlogd.archive.joining import record_settings
-from agentlogd.archive.reading.indexing import drop_other_hosts, index_under_lock
+from agentlogd.archive.own_heartbeat import holds_ingest_role
+from agentlogd.archive.reading.indexing import drop_other_hosts, index_clone
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError
 
@@ -19,6 +19,9 @@ from agentlogd.core.errors import AgentlogdError
 def check(config: Config) -> list[str]:
     """Each way in which the clone is not as it should be. Changes nothing, and uses no network."""
     clone = configured_clone(config)
+    require_git(clone)
+    if found_damage := damage.find_damage(clone, thorough=True):
+        return [f"the clone is damaged: {found_damage}"]
     if not clone.git_folder.is_dir():
         return [f"the clone is missing from {clone.path}"]
     layout.read_manifest(clone.path)
@@ -37,21 +40,25 @@ def check(config: Config) -> list[str]:
 def reshape(config: Config, config_file: Path, sparse: bool) -> Config:
     """Give the clone this shape, and record it. Returns the config as it then is."""
     clone, url = replace(configured_clone(config), sparse=sparse), config.archive.remote
-    if sparse and config.archive.ingest:
+    require_git(clone)
+    if sparse and holds_ingest_role(config, clone):
         problem = "the ingest host needs every host's sessions, so it cannot be sparse"
-        next_step = "Move the role to another host, and set `ingest = false` in the config here."
+        next_step = "Run `agentlogd archive init --move-ingest` on another host, then sync here."
         raise AgentlogdError(problem, next_step, EXIT_REFUSED)
     with archive_lock():
-        if clone.git_folder.is_dir():
-            _refuse_to_endanger(clone, unpushed_too=False)
-        with shaped(clone, url):
-            pass
+        is_damaged = damage.find_damage(before := configured_clone(config), thorough=True)
+        if is_damaged:
+            damage.mend(before, url)
+        if not is_damaged or clone != before:
+            if clone.git_folder.is_dir():
+                cloning.refuse_to_endanger(clone, unpushed_too=False)
+            with cloning.shaped(clone, url):
+                pass
         if sparse != config.archive.sparse:
-            record_settings(config_file, sparse=sparse)
+            record_settings(config_file, sparse=sparse, ingest=holds_ingest_role(config, clone))
         archive = msgspec.structs.replace(config.archive, sparse=sparse)
         config = msgspec.structs.replace(config, archive=archive)
         if sparse:
-            drop_other_hosts()
-        elif config.index.enabled:
-            index_under_lock(config)
+            drop_other_hosts(clone.host)
+        index_clone(config)
     return config

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agentlogd.core.errors import AgentlogdError
+from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.text import one_line
 
 EXIT_NO_ALIAS = 3
@@ -12,6 +12,7 @@ EXIT_REFUSED = 5
 EXIT_CONFLICT = 6
 EXIT_STALE_INDEX = 7
 MAX_PATHS_NAMED = 3
+REPAIR_STEP = "Run `agentlogd archive check --repair`."
 
 
 class RemoteError(AgentlogdError):
@@ -21,6 +22,10 @@ class RemoteError(AgentlogdError):
         next_step: str = "Check the network, and that git reaches it without asking for anything.",
     ) -> None:
         super().__init__(problem, next_step, EXIT_REMOTE)
+
+
+class NotIngestHostError(UsageError):
+    pass
 
 
 def name_some(paths: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlogd.archive import layout
-from agentlogd.archive.errors import EXIT_CONFLICT, RemoteError, name_some
+from agentlogd.archive.errors import EXIT_CONFLICT, NotIngestHostError, RemoteError, name_some
 from agentlogd.archive.git import recovery, remote
 from agentlogd.archive.git.clone import (
     AUTHOR,
@@ -20,20 +20,26 @@ from agentlogd.archive.git.clone import (
     Clone,
     archive_lock,
     existing_clone,
+    require_git,
     without_password,
 )
 from agentlogd.archive.git.cloning import require_shape
+from agentlogd.archive.git.damage import refuse_damaged
 from agentlogd.archive.git.recovery import move_to, working_in
 from agentlogd.archive.mirroring.mirror import BATCH_SUBJECT, Mirror
 from agentlogd.core.config import Config
-from agentlogd.core.errors import AgentlogdError, UsageError
+from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.projects import is_within
 from agentlogd.core.storage import write_file
 from agentlogd.privacy.forgotten import forgotten_file
 from agentlogd.privacy.verdict import load_privacy_rules
 
-PUSH_TRIES = 3
+MAX_REFUSALS = 3
+# Each race has a winner, so this many hosts can push at the same moment.
+MAX_LOST_RACES = 30
+# The longest pause grows by this much with each try, for the first few.
 MAX_PAUSE_SECONDS = 1.5
+GROWING_PAUSES = 4
 # In `Clone.private`: the digest of the privacy rules that all unpushed commits obey.
 OBEYED_RULES = "obeyed-rules"
 AUTHOR_FIELDS = {"GIT_AUTHOR_NAME": "%an", "GIT_AUTHOR_EMAIL": "%ae", "GIT_AUTHOR_DATE": "%aI"}
@@ -111,6 +117,7 @@ class Exchange:
         # The remote's commit as last seen; None while it has none.
         self._tip: str | None = None
         self._refusal = ""
+        self.has_fetched = False
 
     def pull(self) -> None:
         """Put the local commits on top of the remote's, fit to be pushed, and check them out."""
@@ -126,16 +133,14 @@ class Exchange:
 
     def push(self, after_pull: Callable[[], object] = lambda: None) -> bool:
         """Pull, then push whatever is local. Returns whether there was anything."""
-        for attempt in range(PUSH_TRIES):
-            _pause(attempt)
-            self.pull()
+        for _ in self._tries("The commits are safe in the clone, and the next sync pushes them."):
             after_pull()
             head = self.clone.resolve("HEAD")
             if not head or head == self._tip:
                 return False
             if all(map(self._send, dict.fromkeys([*self._batches(), head]))):
-                return True
-        raise self._failure("The commits are safe in the clone, and the next sync pushes them.")
+                break
+        return True
 
     def publish(self, edit: Callable[[], Mapping[str, bytes]], message: str) -> None:
         """Change shared files on the remote, or else nowhere.
@@ -143,9 +148,7 @@ class Exchange:
         `edit` gives their new content from the latest state, so a lost race is no conflict.
         """
         clone = self.clone
-        for attempt in range(PUSH_TRIES):
-            _pause(attempt)
-            self.pull()
+        for _ in self._tries("Nothing was changed."):
             entries = {
                 path: "100644 " + clone.git("hash-object", "-w", "--stdin", stdin=data)
                 for path, data in edit().items()
@@ -157,7 +160,31 @@ class Exchange:
             if self._send(commit):
                 move_to(clone, commit)
                 return
-        raise self._failure("Nothing was changed.")
+
+    def _tries(self, comfort: str) -> Iterator[None]:
+        """Pull before each try to push. Whoever asks for another has failed; in the end, raise."""
+        url, lost_races, refusals = without_password(self.url), 0, 0
+        self.pull()
+        while lost_races < MAX_LOST_RACES and refusals < MAX_REFUSALS:
+            yield
+            # At random, so that hosts that collided do not collide again.
+            steps = min(lost_races + refusals + 1, GROWING_PAUSES)
+            time.sleep(random.uniform(0, steps * MAX_PAUSE_SECONDS))
+            tip = self._tip
+            self.pull()
+            # Servers word a lost race in many ways, but all of them have moved the branch.
+            lost_races += self._tip != tip
+            refusals += self._tip == tip
+        if refusals < MAX_REFUSALS:
+            raise RemoteError(
+                f"other hosts pushed to {url} first, {lost_races} times in a row",
+                f"Try again, or give the hosts a longer `interval` under [archive]. {comfort}",
+            )
+        refuse_damaged(self.clone, thorough=True)
+        raise RemoteError(
+            f"the push to {url} failed {refusals} times: {self._refusal}",
+            f"Check that this host may write to it. {comfort}",
+        )
 
     def _fetch(self) -> None:
         clone = self.clone
@@ -180,9 +207,10 @@ class Exchange:
                 EXIT_CONFLICT,
             )
         if done.returncode:
+            refuse_damaged(clone, thorough=True)
             problem = f"cannot fetch from {without_password(self.url)}: {remote.reason(done)}"
             raise RemoteError(problem)
-        self._tip = clone.resolve(clone.upstream)
+        self._tip, self.has_fetched = clone.resolve(clone.upstream), True
 
     def _batches(self) -> list[str]:
         return self.clone.commits_since(self._tip, f"--grep=^{BATCH_SUBJECT}")
@@ -195,25 +223,18 @@ class Exchange:
         words = ("push", "--quiet", "origin", f"{commit}:{self.clone.branch}")
         done = remote.contact(self.clone.path, self.url, *words, check=False)
         self._refusal = remote.reason(done)
+        if not done.returncode:
+            self._tip = commit
         return not done.returncode
-
-    def _failure(self, comfort: str) -> RemoteError:
-        return RemoteError(
-            f"the push to {without_password(self.url)} failed {PUSH_TRIES} times: {self._refusal}",
-            f"Check that this host may write to it. {comfort}",
-        )
-
-
-def _pause(attempt: int) -> None:
-    """At random, so that hosts that collided do not collide again."""
-    time.sleep(random.uniform(0, attempt * MAX_PAUSE_SECONDS))
 
 
 @contextmanager
 def exchanging(config: Config, wait_seconds: float = 0) -> Iterator[Exchange]:
     """Lock the clone and make it ready for commits."""
     clone = existing_clone(config)
+    require_git(clone)
     with archive_lock(wait_seconds):
+        refuse_damaged(clone)
         require_shape(clone, config.archive.remote)
         with working_in(clone):
             yield Exchange(clone, config.archive.remote, UnpushedCleaner(config, clone))
@@ -247,7 +268,7 @@ def editing_wiki(config: Config, wait_seconds: float = 0) -> Iterator[WikiFolder
             exchange.pull()
         holder = layout.read_manifest(clone.path).ingest_host
         if not config.archive.ingest or clone.sparse or holder != clone.host:
-            raise UsageError(
+            raise NotIngestHostError(
                 f"the ingest host is {holder or 'not set'}, and this is not set up as it",
                 f"Run this there, or run {INIT_COMMAND} here with --ingest.",
             )

@@ -4,24 +4,26 @@ import codecs
 import stat
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import tomlkit
+from msgspec import structs
 
 from agentlogd.archive import layout, own_heartbeat
 from agentlogd.archive.exchange import Exchange, UnpushedCleaner, exchanging
-from agentlogd.archive.git.clone import LOCK_WAIT_SECONDS, Clone, archive_lock
+from agentlogd.archive.git.clone import LOCK_WAIT_SECONDS, Clone, archive_lock, require_git
 from agentlogd.archive.git.cloning import shaped
+from agentlogd.archive.git.damage import refuse_damaged
 from agentlogd.archive.git.recovery import working_in
-from agentlogd.archive.reading.indexing import drop_other_hosts
+from agentlogd.archive.reading.indexing import drop_other_hosts, index_clone
 from agentlogd.core import paths
 from agentlogd.core.config import Config
-from agentlogd.core.errors import UsageError
+from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.storage import FILE_MODE, write_file
 from agentlogd.core.units import format_time
 from agentlogd.health import hosts as health
-from agentlogd.health.heartbeat import read_heartbeat
+from agentlogd.health.heartbeat import Heartbeat, read_heartbeat
 from agentlogd.health.hosts import EXPECTED_HOSTS, HEALTH, heartbeat_path
 
 
@@ -48,24 +50,59 @@ def remote_address(given: str) -> str:
     return str(paths.absolute(given)) if is_path else given
 
 
-def join(config: Config, config_file: Path, member: Membership) -> None:
+@dataclass
+class Joined:
+    retired_alias: str | None = None  # The one that this installation had before.
+    warnings: list[str] = field(default_factory=list)
+
+
+def join(config: Config, config_file: Path, member: Membership) -> Joined:
     """Clone, claim the alias on the remote, and record the settings. No session is sent yet."""
     wanted = Clone(config.archive.path, member.host, member.sparse)
+    require_git(wanted)
     with archive_lock(LOCK_WAIT_SECONDS):
+        if config.archive.remote:  # Or else there is nothing that could be repaired from.
+            refuse_damaged(wanted)
         with shaped(wanted, member.remote) as clone, working_in(clone):
             # Commits that wait were made under the alias that the config still has.
             cleaner = UnpushedCleaner(config, replace(clone, host=config.host or member.host))
             exchange = Exchange(clone, member.remote, cleaner)
             exchange.publish(lambda: _claim(config, clone, member), f"Add {member.host}")
+            joined = Joined(old.host if (old := _earlier_self(config, clone)) else None)
         settings = {"sparse": member.sparse, "ingest": member.ingest}
         record_settings(config_file, member.host, remote=member.remote, **settings)
         if member.sparse:
-            drop_other_hosts()
+            drop_other_hosts(member.host)
+        if member.take_over:
+            archive = structs.replace(config.archive, remote=member.remote, sparse=member.sparse)
+            try:
+                indexed = index_clone(structs.replace(config, host=member.host, archive=archive))
+                joined.warnings = indexed.warnings
+            except AgentlogdError as error:
+                joined.warnings = [f"the earlier sessions are not indexed yet, since {error}"]
+    return joined
+
+
+def _earlier_self(config: Config, clone: Clone) -> Heartbeat | None:
+    """The heartbeat of the alias that this installation is giving up."""
+    if not config.host or config.host == clone.host:
+        return None
+    heartbeat = health.archived_heartbeat(clone.path, config.host)
+    is_own = heartbeat and heartbeat.installation == own_heartbeat.installation_id()
+    return structs.replace(heartbeat, host=config.host) if heartbeat and is_own else None
 
 
 def _claim(config: Config, clone: Clone, member: Membership) -> dict[str, bytes]:
     host, manifest = member.host, layout.read_manifest(clone.path)
     _refuse_taken_alias(clone, member)
+    files, expected = {}, health.read_expected(clone.path)
+    if old := _earlier_self(config, clone):
+        expected = health.with_renamed_host(expected, old.host, host)
+        files[heartbeat_path(old.host)] = layout.encoded(
+            structs.replace(old, ingest=False, problems={})
+        )
+        if manifest.ingest_host == old.host:
+            manifest.ingest_host = None
     if member.ingest and manifest.ingest_host not in (None, host) and not member.move_ingest:
         problem = f"{manifest.ingest_host} is the ingest host, and there can be only one"
         raise UsageError(problem, "Leave out --ingest, or add --move-ingest to move the role here.")
@@ -74,14 +111,13 @@ def _claim(config: Config, clone: Clone, member: Membership) -> dict[str, bytes]
     heartbeat = own_heartbeat.current(config, host, member.ingest)
     if not health.time_of(heartbeat):  # Nothing has been exported yet, but its time starts now.
         heartbeat.updated_at = format_time(time.time())
-    files = {
+    if not (clone.path / layout.GUIDE).exists():
+        files[layout.GUIDE] = layout.GUIDE_TEXT
+    return files | {
         layout.MANIFEST: layout.encoded(manifest),
         heartbeat_path(host): layout.encoded(heartbeat),
-        EXPECTED_HOSTS: health.with_host(health.read_expected(clone.path), host).encode(),
+        EXPECTED_HOSTS: health.with_host(expected, host).encode(),
     }
-    return (
-        files if (clone.path / layout.GUIDE).exists() else files | {layout.GUIDE: layout.GUIDE_TEXT}
-    )
 
 
 def _refuse_taken_alias(clone: Clone, member: Membership) -> None:

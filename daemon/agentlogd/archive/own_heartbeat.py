@@ -57,7 +57,10 @@ def current(config: Config, host: str, ingest: bool) -> Heartbeat:
     heartbeat = current_heartbeat(config) or Heartbeat(
         host=host, updated_at=format_time(0), version=__version__
     )
-    last = read_tasks().get("archive")
+    tasks = read_tasks()
+    last = tasks.get("archive")
+    if ingest and "wiki" in tasks:
+        heartbeat.last_ingest = tasks["wiki"].last_success_at
     # By the time that anyone reads this, the failure to deliver it is over.
     if last and last.failed and last.exit_code in UNDELIVERED:
         heartbeat.problems["failing_tasks"] = max(heartbeat.problems.get("failing_tasks", 0) - 1, 0)

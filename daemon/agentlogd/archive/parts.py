@@ -29,6 +29,10 @@ def stored_files(folder: Path) -> list[str]:
     return list(dict.fromkeys(PART_SUFFIX.sub("", path) for path in files_under(folder)))
 
 
+def stored_size(path: Path) -> int:
+    return sum(piece.stat().st_size for piece in pieces_of(path))
+
+
 def read_joined(path: Path) -> Iterator[bytes]:
     return chain.from_iterable(map(_read_range, pieces_of(path)))
 

@@ -9,6 +9,7 @@ from agentlogd.archive.errors import EXIT_STALE_INDEX, name_some
 from agentlogd.archive.exchange import Exchange, exchanging
 from agentlogd.archive.git import recovery
 from agentlogd.archive.git.clone import Clone, without_password
+from agentlogd.archive.git.damage import damaged_clones
 from agentlogd.archive.mirroring.mirror import Mirror
 from agentlogd.archive.reading.indexing import index_clone
 from agentlogd.core.config import MINUTE, Config
@@ -21,7 +22,7 @@ from agentlogd.core.text import one_line
 from agentlogd.core.units import format_count, format_size
 from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.once import export_once
-from agentlogd.health.hosts import heartbeat_path
+from agentlogd.health.hosts import heartbeat_path, is_ingest_host
 from agentlogd.privacy.verdict import load_privacy
 
 # Gives more warnings and figures, once the clone and the index are up to date.
@@ -56,6 +57,7 @@ class _Sync:
         self._config = config
         self._inspect = inspect
         self._progress = progress
+        self._was_ingest_host = False
 
     def fail(self, error: AgentlogdError, exit_code: int | None = None) -> None:
         result = self.result
@@ -67,6 +69,7 @@ class _Sync:
     def deliver(self, exchange: Exchange) -> None:
         clone, result = exchange.clone, self.result
         own_heartbeat.require_alias(clone)
+        self._was_ingest_host = is_ingest_host(self._config)
         result.phase = "export"
         try:
             export_once(self._config, ExportOptions(progress=self._progress))
@@ -90,17 +93,23 @@ class _Sync:
             result.phase = "push"
 
         has_pushed = exchange.push(after_pull)
+        changes = {
+            f"mirrored {format_count(mirror.copied_files, 'file')}": mirror.copied_files,
+            "fetched": exchange.has_fetched,
+            "pushed": has_pushed,
+        }
+        result.changes = ", ".join(words for words in changes if changes[words])
         result.figures |= {"mirrored_files": mirror.copied_files, "pushed": has_pushed}
         if has_pushed:
             clone.pack_when_worthwhile()
 
     def follow_up(self, clone: Clone) -> None:
         config, result = self._config, self.result
-        if config.archive.ingest and not own_heartbeat.holds_ingest_role(config, clone):
+        if self._was_ingest_host and not own_heartbeat.holds_ingest_role(config, clone):
             holder = layout.read_manifest(clone.path).ingest_host
             result.warnings.append(
-                f"the ingest role has moved to {one_line(holder or 'no host')}."
-                " Set `ingest = false` under [archive] in the config."
+                f"the ingest role has moved to {one_line(holder or 'no host')},"
+                " so this host no longer writes the wiki"
             )
         stopped_in = "mirror" if result.failed else ""
         for phase, step in (("index", self._index), ("after_sync", self._run_after_sync)):
@@ -143,6 +152,10 @@ class _Sync:
         if mirror.unknown_files:
             files = format_count(mirror.unknown_files, "file")
             result.warnings.append(f"kept {files} of unknown project on this machine")
+        result.warnings += [
+            f"a damaged clone was kept in {folder}. Delete it once you miss nothing."
+            for folder in damaged_clones(clone)
+        ]
         if strays := recovery.leftovers(clone):
             where = clone.private / recovery.SET_ASIDE
             result.warnings.append(

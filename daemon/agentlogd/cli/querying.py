@@ -11,7 +11,7 @@ from agentlogd.cli import options
 from agentlogd.cli.output import progress_bar, warn
 from agentlogd.core.config import load_config
 from agentlogd.core.damage import lost_index
-from agentlogd.history import Filter, History, catch_up, open_history
+from agentlogd.history import Filter, History, Session, catch_up, open_history
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,3 +63,8 @@ def sync_first(*, index: bool = True) -> None:
         progress_bar=progress_bar,
     ):
         warn(warning)
+
+
+def needs_host(sessions: list[Session]) -> bool:
+    """Whether a list must name the hosts. It need not if all are this machine's."""
+    return any(session.elsewhere or session.host != sessions[0].host for session in sessions)

@@ -87,6 +87,8 @@ class TaskResult(Struct):
     finished_at: str = ""
     last_success_at: str | None = None
     failures: int = 0
+    # Set by the task: what it has changed, if anything, as a line for the daemon's log.
+    changes: str = ""
 
     @property
     def errors_found(self) -> dict[str, int]:

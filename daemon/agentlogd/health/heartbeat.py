@@ -34,6 +34,7 @@ class Heartbeat(Struct, kw_only=True):
     # Set in the archive's copy: the installation that owns the alias, and its role.
     installation: str | None = None
     ingest: bool = False
+    last_ingest: str | None = None
 
 
 _HEARTBEAT = JsonFormat(Heartbeat, version=1, durable=False)

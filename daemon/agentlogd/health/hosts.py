@@ -94,6 +94,14 @@ def archived_heartbeat(clone: Path, host: str) -> Heartbeat | None:
     return None
 
 
+def is_ingest_host(config: Config) -> bool:
+    """As of the last sync. The config's word alone does not count, since the role can be taken."""
+    if not config.archive.ingest:
+        return False
+    own = archived_heartbeat(config.archive.path, config.host or "")
+    return own is None or own.ingest
+
+
 def time_of(heartbeat: Heartbeat | None) -> float:
     return time_or_zero(heartbeat.updated_at) if heartbeat else 0
 
@@ -132,6 +140,12 @@ def with_host(text: str, alias: str, longest_silence: str | None = None) -> str:
     if longest_silence is None and alias in parse_expected(text)[0]:
         return text
     return without_host(text, alias) + f"{alias} {longest_silence or ''}".rstrip() + "\n"
+
+
+def with_renamed_host(text: str, old: str, new: str) -> str:
+    """The new alias inherits the old one's limit."""
+    limits = [" ".join(words[1:]) for words in map(_words, text.splitlines()) if words[:1] == [old]]
+    return with_host(without_host(text, old), new, (limits and limits[-1]) or None)
 
 
 def without_host(text: str, alias: str) -> str:

@@ -19,7 +19,7 @@ from agentlogd.core.tasks import TASKS, TaskResult, read_tasks
 from agentlogd.core.units import format_count, format_duration, format_size, format_time, parse_time
 from agentlogd.health.config_note import KEEPS_OLD_CONFIG, ConfigNote, config_note
 from agentlogd.health.heartbeat import PROBLEM_KINDS
-from agentlogd.health.hosts import HostHealth, host_health
+from agentlogd.health.hosts import HostHealth, host_health, is_ingest_host
 from agentlogd.health.stats import AgentStats, read_stats
 from agentlogd.log.folder import LogFolder
 from agentlogd.log.reader_versions import needs_correction
@@ -102,6 +102,7 @@ class Status(Struct):
     unfinished_forgets: list[ForgetStatus] = []
     exclusions_without_folder: list[str] = []
     refused_config: ConfigNote | None = None
+    is_ingest_host: bool = False
 
     def age(self, moment: str) -> float:
         return parse_time(self.checked_at) - parse_time(moment)
@@ -132,6 +133,7 @@ def read_status(config: Config) -> Status:
         ],
         exclusions_without_folder=entries_without_folder(config.exclude_projects),
         refused_config=note if is_refused else None,
+        is_ingest_host=is_ingest_host(config),
     )
 
 
@@ -179,7 +181,7 @@ def _agent(config: Config, name: str, stats: AgentStats | None) -> AgentStatus:
 
 
 def _task(config: Config, name: str, result: TaskResult | None) -> TaskStatus:
-    if not TASKS[name].is_on(config):
+    if not TASKS[name].is_on(config) or (name == "wiki" and not is_ingest_host(config)):
         return TaskStatus("off")
     if result is None:
         return TaskStatus("not run yet")
@@ -230,7 +232,9 @@ def find_concerns(status: Status) -> list[Concern]:
     for name, task in status.tasks.items():
         concerns += _of_task(name, task)
     for name, host in status.hosts.items():
-        concerns += _of_host(status, name, host)
+        # A laptop that is off would otherwise make every other host fail.
+        if status.is_ingest_host or not host.overdue:
+            concerns += _of_host(status, name, host)
     return concerns
 
 
@@ -249,6 +253,9 @@ def find_notes(status: Status) -> list[Concern]:
     if entries := status.exclusions_without_folder:
         problem = f"exclude_projects has {format_count(len(entries), 'item')} matching no folder"
         notes.append(Concern(problem, "Check the spelling.", [*map(paths.abbreviated, entries)]))
+    for name, host in status.hosts.items():
+        if host.overdue and not status.is_ingest_host:
+            notes += _of_host(status, name, host)
     if older := [name for name, agent in agents.items() if agent.needs_correction]:
         problem = f"An older release wrote records of {', '.join(older)}; some may be wrong"
         notes.append(Concern(problem, "`agentlogd --once --all` will correct older records."))
@@ -257,6 +264,8 @@ def find_notes(status: Status) -> list[Concern]:
 
 def all_clear(status: Status) -> str:
     """What to say when there is no concern."""
+    if silent := [name for name, host in status.hosts.items() if host.overdue]:
+        return f"All is working on this host, but there is no news of {', '.join(silent)}"
     checks = [name for name, task in status.tasks.items() if task.state == "findings"]
     if checks:
         return f"All is working, and there are findings from {' and '.join(checks)}"

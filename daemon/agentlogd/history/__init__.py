@@ -10,7 +10,7 @@ The command line and `agentlogd.api` only present what these functions return:
 
 from agentlogd import keep_moved_names
 from agentlogd.core.damage import index_file
-from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts
+from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts, own_sessions
 from agentlogd.history.excerpt import load_excerpt
 from agentlogd.history.model import (
     ArchivedFile,
@@ -66,6 +66,7 @@ __all__ = [
     "load_excerpt",
     "match_session_id",
     "open_history",
+    "own_sessions",
     "redact_index",
     "repair_index",
     "sum_usage",

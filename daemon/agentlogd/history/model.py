@@ -52,6 +52,7 @@ class Session(Struct, frozen=True):
     # Changes with the title, the messages and the calls, and does not depend on who indexed them.
     fingerprint: str
     tokens: Tokens
+    elsewhere: bool = False  # Only the archive has it, under `host`.
 
     def resume_command(self) -> list[str] | None:
         """The words of the agent's own command to go on with this session, if it can."""
@@ -64,7 +65,12 @@ class Session(Struct, frozen=True):
         """That command for a shell. Most agents look for a session only where it began."""
         if (words := self.resume_command()) is None:
             return None
-        return (f"cd {shlex.quote(self.cwd)} && " if self.cwd else "") + shlex.join(words)
+        commands = [shlex.join(["cd", self.cwd])] if self.cwd else []
+        if self.elsewhere:
+            resumed = self.parent_session_id if self.parent_session_id in words else None
+            chosen = shlex.join(["--host", self.host, "--session", resumed or self.session_id])
+            commands.insert(0, f"agentlogd archive restore {chosen} --to ~")
+        return " && ".join([*commands, shlex.join(words)])
 
 
 class MessageStep(Struct, frozen=True, tag="message", tag_field="kind"):

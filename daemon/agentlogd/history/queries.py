@@ -14,7 +14,7 @@ from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.text import one_line
-from agentlogd.history.database import reading_index
+from agentlogd.history.database import THIS_MACHINE, reading_index
 from agentlogd.history.model import CallStep, Filter, MessageStep, Session, Step, Tokens, UsageRow
 from agentlogd.history.patterns import masking, unapplied_patterns
 from agentlogd.history.schema import TEXTS
@@ -30,7 +30,10 @@ IN_PERIOD = "ended_at >= :since AND started_at < :until"
 SESSION_COLUMNS = (
     "provider, host, session_id, title, project, ifnull(repo, project), cwd, model,"
     " parent_session_id, subagent, started_at, ended_at, messages, calls, failures, fingerprint,"
-    " input, cache_read, cache_write, output, reasoning"
+    " input, cache_read, cache_write, output, reasoning, NOT EXISTS ("
+    " SELECT 1 FROM sessions AS own JOIN feeds ON feeds.id = own.feed"
+    " WHERE own.session_id = sessions.session_id AND own.provider = sessions.provider"
+    f" AND feeds.name = '{THIS_MACHINE}')"
 )
 GROUPINGS = {
     "day": "date(ts, 'localtime')",
@@ -316,12 +319,13 @@ def as_title(text: str) -> str:
 def _session(row: tuple[Any, ...]) -> Session:
     """A session that has only just been added has no derived values yet."""
     provider, host, session_id, title, *names, subagent, started_at, ended_at = row[:12]
-    messages, calls, failures, fingerprint, *tokens = row[12:]
+    messages, calls, failures, fingerprint, *tokens, elsewhere = row[12:]
     project, repo, cwd, model, parent = names
     return Session(
         *(provider, host, session_id, title or "", project, repo, cwd, model, parent),
         *(bool(subagent), started_at or "", ended_at or "", messages or 0, calls or 0),
         *(failures or 0, fingerprint or "", Tokens(*(int(count or 0) for count in tokens))),
+        bool(elsewhere),
     )
 
 

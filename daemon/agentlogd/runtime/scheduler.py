@@ -177,6 +177,8 @@ class ScheduledTask:
 
     def _log(self, result: TaskResult) -> None:
         advice = {"problem": result.problem, "next_step": result.next_step}
+        if result.changes:
+            journal.info("task_done", task=self.name, changes=result.changes)
         if result.failed:
             journal.error("task_failed", task=self.name, phase=result.phase, **advice)
             return

@@ -1,4 +1,4 @@
-"""Which archived sessions wait for the wiki, and since when. Every full clone keeps watch."""
+"""Which archived sessions wait for the wiki, and since when. Every host keeps watch."""
 
 import time
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from agentlogd.core.git import run_git
 from agentlogd.core.progress import Progress, ignore_progress
 from agentlogd.core.storage import JsonFormat
 from agentlogd.core.tasks import TaskResult
-from agentlogd.core.units import format_count
+from agentlogd.core.units import format_count, time_or_zero
 from agentlogd.health.hosts import host_health
 from agentlogd.history import open_history
 from agentlogd.wiki.manifest import WikiManifest, read_manifest
@@ -40,11 +40,17 @@ def sync_archive(config: Config, progress: Progress = ignore_progress) -> TaskRe
 
 
 def check_backlog(config: Config) -> tuple[list[str], dict[str, float]]:
-    """The warnings and the figures. A sparse clone has no wiki to look at."""
-    health = [] if config.archive.sparse else host_health(config)
-    ingest_hosts = [each.host for each in health if each.heartbeat and each.heartbeat.ingest]
-    if not ingest_hosts:
-        return [], figures(note_waiting(WikiManifest(), {}))
+    """The warnings and the figures."""
+    ingest_hosts = {
+        each.host: time_or_zero(each.heartbeat.last_ingest or "")
+        for each in host_health(config)
+        if each.heartbeat and each.heartbeat.ingest
+    }
+    advice = f"Run `agentlogd wiki ingest` on {' or '.join(ingest_hosts)}, and check its daemon."
+    if not ingest_hosts or config.archive.sparse:
+        is_stale = ingest_hosts and _commits_have_waited(config, max(ingest_hosts.values()))
+        warning = f"sessions have waited {PATIENCE_HOURS} h or more for the wiki. {advice}"
+        return [warning] if is_stale else [], figures(note_waiting(WikiManifest(), {}))
     try:
         since = _waiting_since(config)
     except AgentlogdError as error:
@@ -52,10 +58,23 @@ def check_backlog(config: Config) -> tuple[list[str], dict[str, float]]:
     overdue = sum(time.time() - at >= PATIENCE_HOURS * HOUR for at in since)
     warning = (
         f"{format_count(overdue, 'session')} {'has' if overdue == 1 else 'have'} waited"
-        f" {PATIENCE_HOURS} h or more for the wiki."
-        f" Run `agentlogd wiki ingest` on {' or '.join(ingest_hosts)}, and check its daemon."
+        f" {PATIENCE_HOURS} h or more for the wiki. {advice}"
     )
     return [warning] if overdue else [], figures(since)
+
+
+def _commits_have_waited(config: Config, last_ingest: float) -> bool:
+    """A sparse clone has no wiki to look at, but it knows which folder each commit has changed.
+
+    An ingest that changes no page commits nothing, so the heartbeat's `last_ingest` counts too.
+    """
+
+    def latest(folder: str, *selecting: str) -> int:
+        words = ("rev-list", "-1", "--timestamp", *selecting, "HEAD", "--", folder)
+        return int(run_git(config.archive.path, *words).stdout.partition(b" ")[0] or 0)
+
+    deadline = int(time.time() - PATIENCE_HOURS * HOUR)
+    return latest("sessions", f"--min-age={deadline}") > max(latest("wiki"), last_ingest)
 
 
 def note_waiting(

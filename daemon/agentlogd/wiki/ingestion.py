@@ -66,7 +66,10 @@ class Ingestion(Struct):
 
 
 def scheduled_ingest(config: Config) -> TaskResult:
-    return ingest(config, IngestOptions(scheduled=True)).result
+    try:
+        return ingest(config, IngestOptions(scheduled=True)).result
+    except archive.NotIngestHostError:
+        return TaskResult()  # The role has moved to another host.
 
 
 def ingest(config: Config, options: IngestOptions) -> Ingestion:
@@ -169,6 +172,11 @@ class _Run:
                     " Run `agentlogd wiki ingest` by hand to try again."
                 )
         result.warnings = self._warnings[-MAX_WARNINGS:]
+        if report.committed:
+            result.changes = (
+                f"pushed the wiki: {report.added:,} added, {report.updated:,} updated,"
+                f" {report.removed:,} removed, {report.summarised:,} summarised"
+            )
         result.figures = backlog.figures(backlog.note_waiting(self._manifest, self._topics))
         if stale := [each for each in host_health(self._config) if each.is_overdue]:
             report.stale_hosts = [each.host for each in stale]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from pathlib import Path
 from subprocess import CompletedProcess
 from typing import NamedTuple
 
-from agentlogd.archive.errors import EXIT_NO_ALIAS
+from agentlogd.archive.errors import EXIT_NO_ALIAS, REPAIR_STEP
+from agentlogd.archive.layout import folded
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, MINUTE, Config
 from agentlogd.core.errors import AgentlogdError
@@ -21,6 +23,9 @@ from agentlogd.core.storage import make_folder
 LONG_TIMEOUT_SECONDS = HOUR
 MIN_LOOSE_OBJECTS = 200
 PACKS_IN_BULK_SINCE = (2, 37)  # An older `update-index` would write a pack for each file.
+# An older git ignores the settings below, which reach it through the environment.
+OLDEST_GIT = (2, 31)
+OLDEST_GIT_IF_SPARSE = (2, 35)  # An older one takes the options of a cone for folders.
 AUTHOR = "agentlogd on"  # And the alias.
 # In `Clone.private`. The number is its format: a file of any other is ignored.
 MIRROR_STATE = "ledger-v1"
@@ -88,8 +93,20 @@ def git_in(
     done = run_git(folder, *words, stdin=stdin, check=False, timeout=timeout, variables=environment)
     if check and done.returncode:
         problem = f"git {words[0]} failed in {folder}: {without_password(complaint(done))}"
-        raise GitError(problem, "Check the disk, and run `agentlogd archive check`.")
+        raise GitError(problem, f"Check the free disk space. {REPAIR_STEP}")
     return done
+
+
+def git_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(rb"[0-9]+", run_git(Path("/"), "version").stdout)))[:3]
+
+
+def require_git(clone: "Clone") -> None:
+    oldest = OLDEST_GIT_IF_SPARSE if clone.sparse else OLDEST_GIT
+    if (found := git_version()) < oldest:
+        needed, present = (".".join(map(str, version)) for version in (oldest, found))
+        what = "a sparse clone" if clone.sparse else "the archive"
+        raise GitError(f"{what} needs git {needed} or later, and this is {present}", "Upgrade git.")
 
 
 def nul_joined(items: Iterable[str]) -> bytes:
@@ -136,6 +153,20 @@ class Clone:
         """agentlogd's notes on this clone, where no commit can reach them."""
         return make_folder(self.git_folder / "agentlogd")
 
+    def run(
+        self,
+        *words: str,
+        stdin: bytes = b"",
+        check: bool = True,
+        settings: Mapping[str, str] = {},
+        variables: Mapping[str, str] = {},
+    ) -> CompletedProcess[bytes]:
+        """Run a command that may not use the network."""
+        local = {**OFFLINE, "GIT_CEILING_DIRECTORIES": str(self.path.parent), **variables}
+        return git_in(
+            self.path, *words, stdin=stdin, check=check, settings=settings, variables=local
+        )
+
     def git(
         self,
         *words: str,
@@ -144,11 +175,8 @@ class Clone:
         settings: Mapping[str, str] = {},
         variables: Mapping[str, str] = {},
     ) -> str:
-        """The output of a command that may not use the network."""
-        local = {**OFFLINE, "GIT_CEILING_DIRECTORIES": str(self.path.parent), **variables}
-        done = git_in(
-            self.path, *words, stdin=stdin, check=check, settings=settings, variables=local
-        )
+        """The output of `run`."""
+        done = self.run(*words, stdin=stdin, check=check, settings=settings, variables=variables)
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     @cached_property
@@ -170,7 +198,18 @@ class Clone:
         """Everything that differs from HEAD, ignored files too: the remote wrote those rules."""
         words = ("--porcelain", "-z", "--untracked-files=all", "--ignored", "--no-renames")
         lines = nul_split(self.git("status", *words, "--ignore-submodules=all"))
-        return [Change(line[:2], line[3:]) for line in lines]
+        twins = self.case_twins("HEAD") if lines else set()
+        return [Change(line[:2], line[3:]) for line in lines if line[3:] not in twins]
+
+    def case_twins(self, *commits: str) -> set[str]:
+        """The paths that share one file on this disk, so that some of them always look changed."""
+        if self.setting("core.ignoreCase") != "true":
+            return set()
+        names = {
+            path for commit in commits if self.resolve(commit) for path in self.entries(commit)
+        }
+        counts = Counter(map(folded, names))
+        return {path for path in names if counts[folded(path)] > 1}
 
     def commits_since(self, base: str | None, *selecting: str) -> list[str]:
         """Those that HEAD adds to `base`, each after its parents."""
@@ -203,7 +242,7 @@ class Clone:
         """Take these paths as they are, present or not. The new tree, unless it is HEAD's."""
         # Told that links exist, git records a file as a file even where the remote had a link.
         settings = {"core.symlinks": "true"}
-        if len(paths) > MIN_LOOSE_OBJECTS and self.git_version() >= PACKS_IN_BULK_SINCE:
+        if len(paths) > MIN_LOOSE_OBJECTS and git_version() >= PACKS_IN_BULK_SINCE:
             # Git then writes one pack, in place of a file for each that `gc` must pack and delete.
             settings["core.bigFileThreshold"] = "1"
         words = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
@@ -244,9 +283,6 @@ class Clone:
         tree = self.git("write-tree", "--missing-ok", variables=index)
         return self._commit_tree(tree, parent, message, author)
 
-    def git_version(self) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"[0-9]+", self.git("version"))))
-
     def _commit_tree(
         self, tree: str, parent: str | None, message: str, author: Mapping[str, str]
     ) -> str:
@@ -275,5 +311,5 @@ def existing_clone(config: Config) -> Clone:
     clone = configured_clone(config)
     if not clone.git_folder.is_dir():
         problem = f"the archive's clone is missing from {clone.path}"
-        raise AgentlogdError(problem, "Run `agentlogd archive check --repair`.")
+        raise AgentlogdError(problem, REPAIR_STEP)
     return clone

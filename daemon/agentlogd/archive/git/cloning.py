@@ -5,14 +5,16 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from agentlogd.archive import layout
-from agentlogd.archive.errors import EXIT_REFUSED, name_some
+from agentlogd.archive.errors import EXIT_REFUSED, REPAIR_STEP, name_some
 from agentlogd.archive.git import recovery, remote
 from agentlogd.archive.git.clone import (
     CLONE_SETTINGS,
     MIRROR_STATE,
     Clone,
+    git_in,
     nul_split,
     without_password,
 )
@@ -116,7 +118,7 @@ def _foreign_blobs(clone: Clone) -> list[str]:
 def require_shape(clone: Clone, url: str) -> None:
     """Refuse the drift that would send data to the wrong place, alter it, or fetch too much."""
     if drift := settings_drift(clone, url) or (cone_drift(clone) if clone.sparse else []):
-        raise AgentlogdError(drift[0], "Run `agentlogd archive check --repair`.", EXIT_REFUSED)
+        raise AgentlogdError(drift[0], REPAIR_STEP, EXIT_REFUSED)
 
 
 @contextmanager
@@ -137,25 +139,40 @@ def shaped(clone: Clone, url: str) -> Iterator[Clone]:
             yield moved
         return
     if exists:
-        _refuse_to_endanger(clone, unpushed_too=True)
+        refuse_to_endanger(clone, unpushed_too=True)
     elif clone.path.exists() and any(clone.path.iterdir()):
         problem = f"{clone.path} is not empty, and is no clone"
         raise UsageError(problem, "Move it away, or set `path` under [archive] in the config.")
-    place = clone.path.resolve()
-    fresh = replace(clone, path=place.with_name(f".{place.name}.agentlogd-new"))
-    retired = place.with_name(f".{place.name}.agentlogd-old")
-    try:
-        _make_clone(fresh, url, _access_settings(clone) if exists else [])
+    retired = beside(clone, ".{}.agentlogd-old")
+    with cloned_again(clone, url, retired) as fresh:
         if exists:
-            _inherit(fresh, clone)
+            require_history(fresh, clone, clone.resolve("HEAD"))
+            with suppress(FileNotFoundError):
+                shutil.copy(clone.private / MIRROR_STATE, fresh.private)
+        yield fresh
+    shutil.rmtree(retired, ignore_errors=True)
+
+
+@contextmanager
+def cloned_again(clone: Clone, url: str, retired: Path) -> Iterator[Clone]:
+    """A new clone. If the caller succeeds it takes the old one's place, which goes to `retired`."""
+    place = clone.path.resolve()
+    fresh = replace(clone, path=beside(clone, ".{}.agentlogd-new"))
+    try:
+        _make_clone(fresh, url, _access_settings(clone))
         yield fresh
         shutil.rmtree(retired, ignore_errors=True)
         with suppress(FileNotFoundError):
             place.rename(retired)
         fresh.path.rename(place)
-        shutil.rmtree(retired, ignore_errors=True)
     finally:
         shutil.rmtree(fresh.path, ignore_errors=True)
+
+
+def beside(clone: Clone, name: str) -> Path:
+    """`{}` stands for the name of the clone's folder."""
+    place = clone.path.resolve()
+    return place.with_name(name.format(place.name))
 
 
 def _is_same_history(clone: Clone, url: str) -> bool:
@@ -201,24 +218,23 @@ def _make_clone(clone: Clone, url: str, settings: list[str]) -> None:
     layout.read_manifest(clone.path)
 
 
-def _inherit(fresh: Clone, old: Clone) -> None:
-    head = old.resolve("HEAD")
-    if head and head not in fresh.git("rev-list", "--all").split():
+def require_history(fresh: Clone, old: Clone, commit: str | None) -> None:
+    if commit and commit not in fresh.git("rev-list", "--all").split():
         raise AgentlogdError(
             f"{old.path} has history that the remote lacks",
             "Check the remote's address. To start afresh with it, move that folder away.",
             EXIT_REFUSED,
         )
-    with suppress(FileNotFoundError):
-        shutil.copy(old.private / MIRROR_STATE, fresh.private)
 
 
 def _access_settings(clone: Clone) -> list[str]:
-    found = clone.git("config", "--local", "-z", "--get-regexp", ACCESS_SETTINGS, check=False)
+    """Read as a plain file, since the clone may be damaged or missing."""
+    words = ("config", "--file", str(clone.git_folder / "config"), "-z", "--get-regexp")
+    found = os.fsdecode(git_in(Path("/"), *words, ACCESS_SETTINGS, check=False).stdout)
     return ["=".join(setting.partition("\n")[::2]) for setting in nul_split(found)]
 
 
-def _refuse_to_endanger(clone: Clone, unpushed_too: bool) -> None:
+def refuse_to_endanger(clone: Clone, unpushed_too: bool) -> None:
     def refuse(problem: str, next_step: str) -> None:
         raise AgentlogdError(f"{problem}, so nothing was changed", next_step, EXIT_REFUSED)
 

@@ -172,7 +172,15 @@ def move_to(clone: Clone, commit: str) -> None:
     head = clone.resolve("HEAD")
     clone.git("update-index", "-q", "--refresh", check=False)
     write_file(clone.private / MOVING, f"{head or ''} {commit}".encode())
+    # Git would take the file that twins share for someone's change, but not a missing one.
+    twins = clone.case_twins(head or commit, commit)
+    for path in twins:
+        if (clone.path / path).is_file():
+            (clone.path / path).unlink()
     check_out(clone, "-m", *filter(None, [head, commit]))
+    if twins:
+        remaining = nul_joined(sorted(twins & clone.entries(commit).keys()))
+        clone.git("checkout-index", "-f", "-z", "--stdin", stdin=remaining, check=False)
     clone.git("update-ref", "HEAD", commit)
     (clone.private / MOVING).unlink()
 

@@ -7,7 +7,7 @@ import os
 import re
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,8 +42,8 @@ class MirroredRoot:
     def write(self, name: str, target: Path, stored: list[str] | None = None) -> None:
         """Make the native file at `target`. For a database, `stored` may pick some sessions."""
         capture = self.agent.archiving.capture
-        if self.files[name] == [name] or not capture:
-            parts.write_chunks(target, parts.read_joined(self.path / name))
+        if layout.without_case_folders(first := self.files[name][0]) == name or not capture:
+            parts.write_chunks(target, parts.read_joined(self.path / first))
             return
         try:
             capture().rebuild((_lines(self.path / s) for s in stored or self.files[name]), target)
@@ -56,7 +56,8 @@ class MirroredRoot:
             raise AgentlogdError(problem, "Check the free disk space, and those files.") from None
 
 
-def mirrored_roots(host_folder: Path) -> Iterator[MirroredRoot]:
+def mirrored_roots(host_folder: Path, only: Set[str] | None = None) -> Iterator[MirroredRoot]:
+    """`only` has paths in the host's folder."""
     for folder in sorted(host_folder.iterdir()):
         if not (provider := layout.provider_of(folder.name)):
             continue
@@ -64,8 +65,11 @@ def mirrored_roots(host_folder: Path) -> Iterator[MirroredRoot]:
         allowed = re.compile(f"(?:{agent.layout.sources})|(?:{agent.layout.sidecars})", re.DOTALL)
         files = defaultdict(list)
         for stored in parts.stored_files(folder):
-            captured = _CAPTURED.fullmatch(stored) if agent.archiving.capture else None
-            name = captured[1] if captured and agent.layout.is_database(captured[1]) else stored
+            if only is not None and f"{folder.name}/{stored}" not in only:
+                continue
+            name = layout.without_case_folders(stored)
+            captured = _CAPTURED.fullmatch(name) if agent.archiving.capture else None
+            name = captured[1] if captured and agent.layout.is_database(captured[1]) else name
             # A part of nothing could otherwise name a folder, such as `..`.
             is_file = name.rpartition("/")[2] not in ("", ".", "..")
             if is_file and allowed.fullmatch(name) and may_be_stored(name):

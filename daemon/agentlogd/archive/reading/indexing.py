@@ -1,8 +1,8 @@
-"""Feeding the other hosts' sessions to the search index."""
+"""Indexing what only the archive has: the other hosts' sessions, and this host's own past."""
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
@@ -16,6 +16,7 @@ from agentlogd.core.config import Config
 from agentlogd.core.errors import LockedError
 from agentlogd.core.storage import make_folder
 from agentlogd.core.tasks import TaskResult
+from agentlogd.privacy.verdict import load_privacy
 
 STAGE = ".git/agentlogd/native"
 
@@ -25,7 +26,7 @@ def index_other_hosts(config: Config) -> TaskResult:
 
     If a sync holds the archive, this does nothing: the sync ends by doing the same.
     """
-    if not layout.other_hosts(config):
+    if not layout.host_folders(config):
         return TaskResult()
     try:
         with archive_lock():
@@ -43,13 +44,45 @@ def index_clone(config: Config) -> TaskResult:
 
 
 def index_under_lock(config: Config) -> TaskResult:
+    """This machine's own files must have been indexed first."""
     result = TaskResult()
     for host, folder in layout.other_hosts(config).items():
-        indexed = history.index_other_host(
-            config, host, folder / layout.LOG, _transcripts(config, folder)
-        )
-        result.warnings += indexed.warnings
+        result.warnings += _index_host(config, host, mirrored_roots(folder))
+    if config.host and (folder := config.archive.path / layout.host_folder(config.host)).is_dir():
+        result.warnings += _index_own_past(config, config.host, folder)
     return result
+
+
+def _index_own_past(config: Config, host: str, folder: Path) -> list[str]:
+    """What an earlier installation has archived. It is indexed as from elsewhere, which it is."""
+    if not history.index_file().exists() or _may_hold_forgotten(config):
+        return []
+    known, wanted, sidecars = history.own_sessions(), set(), set()
+    for entry in layout.read_catalog(folder):
+        provider = layout.provider_of(entry.path)
+        if entry.sidecar:
+            sidecars.add(entry.path)
+        elif any(o.session_id and (provider, o.session_id) not in known for o in entry.origins):
+            wanted.add(entry.path)
+    roots = mirrored_roots(folder, only=wanted | sidecars) if wanted else ()
+    return _index_host(config, host, roots, known)
+
+
+def _may_hold_forgotten(config: Config) -> bool:
+    """The index knows an archived host only by its alias, and this one may have other names."""
+    privacy = load_privacy(config)
+    return privacy.forgotten_until > privacy.forgotten.host_until(config.host or "")
+
+
+def _index_host(
+    config: Config,
+    host: str,
+    roots: Iterable[MirroredRoot],
+    passed_over: Set[tuple[str, str]] = frozenset(),
+) -> list[str]:
+    log = config.archive.path / layout.host_folder(host) / layout.LOG
+    transcripts = _transcripts(config, roots)
+    return history.index_other_host(config, host, log, transcripts, passed_over).warnings
 
 
 def index_own_host(config: Config) -> TaskResult:
@@ -57,11 +90,12 @@ def index_own_host(config: Config) -> TaskResult:
     if not (folder := layout.host_folders(config).get(config.host or "")):
         return TaskResult()
     with archive_lock():
-        return history.index_own_archive(config, folder / layout.LOG, _transcripts(config, folder))
+        transcripts = _transcripts(config, mirrored_roots(folder))
+        return history.index_own_archive(config, folder / layout.LOG, transcripts)
 
 
-def _transcripts(config: Config, host_folder: Path) -> Iterator[history.Transcripts]:
-    for root in mirrored_roots(host_folder):
+def _transcripts(config: Config, roots: Iterable[MirroredRoot]) -> Iterator[history.Transcripts]:
+    for root in roots:
         yield history.Transcripts(
             root.agent.name,
             [history.ArchivedFile(name, _stamp(root, name)) for name in root.files],
@@ -70,9 +104,10 @@ def _transcripts(config: Config, host_folder: Path) -> Iterator[history.Transcri
         )
 
 
-def drop_other_hosts() -> None:
+def drop_other_hosts(own: str) -> None:
     for host in history.indexed_hosts() if history.index_file().exists() else ():
-        history.drop_host(host)
+        if host != own:
+            history.drop_host(host)
 
 
 def _stamp(root: MirroredRoot, name: str) -> str:
@@ -97,6 +132,7 @@ def _materialised(root: MirroredRoot, stage: Path, changed: list[str]) -> Iterat
         for name in root.files:
             if name in made or root.is_native(name):
                 target = make_folder((stage / name).parent) / os.path.basename(name)
+                target.unlink(missing_ok=True)  # On a Mac, that of a name in another case.
                 if name in made:
                     root.write(name, target)
                     # The index would not trust a file that was written this very moment.

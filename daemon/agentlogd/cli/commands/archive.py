@@ -68,7 +68,11 @@ def init(remote: str, host: str, ingest: bool, yes: bool, as_json: bool, **flags
     if is_asked or not as_json:
         (say if is_asked else print_text)(_describe(preview, shown, config))
     confirm("Archive these, and every later session?", yes=not is_asked)
-    joining.join(config, file, member)
+    joined = joining.join(config, file, member)
+    for warning in joined.warnings:
+        warn(warning)
+    if joined.retired_alias:
+        say(f"The alias {joined.retired_alias} is retired. What it has archived stays under it.")
     if as_json:
         settings = {"host": host, "remote": shown, "sparse": member.sparse, "ingest": member.ingest}
         projects = dict(preview.bytes_by_project.most_common())
@@ -152,14 +156,16 @@ def hosts(
 
 
 @command.command()
-@click.option("--repair", is_flag=True, help="Give the clone the shape that the config names.")
+@click.option("--repair", is_flag=True, help="Mend the clone, and give it the config's shape.")
 @click.option("--full", is_flag=True, help="Make it a full clone.")
 @click.option("--sparse", is_flag=True, help="Narrow it to this host, and drop the others.")
 @options.config_option
 @options.json_option
 def check(repair: bool, full: bool, sparse: bool, as_json: bool) -> None:
-    """Report how the clone has drifted from its shape. Exits 1 if it has."""
+    """Report damage to the clone, and drift from its shape. Exits 1 if there is any."""
     from agentlogd.archive import checking
+    from agentlogd.archive.git.clone import configured_clone
+    from agentlogd.archive.git.damage import damaged_clones
 
     if full and sparse:
         raise click.UsageError("--full and --sparse exclude each other.")
@@ -167,6 +173,8 @@ def check(repair: bool, full: bool, sparse: bool, as_json: bool) -> None:
     if repair or full or sparse:
         wants_sparse = sparse or (config.archive.sparse and not full)
         config = checking.reshape(config, _config_file(), wants_sparse)
+        for folder in damaged_clones(configured_clone(config)):
+            say(f"The damaged clone is kept in {folder}. Sync, and delete it if you miss nothing.")
     drift = checking.check(config)
     kind = "sparse" if config.archive.sparse else "full"
     if as_json:
@@ -174,7 +182,7 @@ def check(repair: bool, full: bool, sparse: bool, as_json: bool) -> None:
     else:
         print_text("\n".join(drift) or f"The {kind} clone is in order.")
     if drift:
-        raise AgentlogdError("the clone has drifted", "Run `agentlogd archive check --repair`.")
+        raise AgentlogdError("the clone is not in order", "Run `agentlogd archive check --repair`.")
 
 
 @command.command()

@@ -49,7 +49,8 @@ def command(context: click.Context, backup: Path | None, repair: bool, as_json: 
     for warning in warnings:
         warn(warning)
     counts = {name: int(result.figures[name]) for name in ("sessions", "messages", "calls")}
-    path, others = history.index_file(), history.indexed_hosts()
+    path = history.index_file()
+    others = [host for host in history.indexed_hosts() if host != config.host]
     size = path.stat().st_size
     if as_json:
         facts = {"index": path, "bytes": size, "other_hosts": others, "warnings": warnings}

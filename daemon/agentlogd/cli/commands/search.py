@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from agentlogd.cli.output import print_json, say
-from agentlogd.cli.querying import query_options, querying, subagents_option
+from agentlogd.cli.querying import needs_host, query_options, querying, subagents_option
 from agentlogd.cli.styled import Paragraph, Span, local_time, print_paragraphs
 from agentlogd.core.text import one_line
 from agentlogd.history import Hit, find_sessions
@@ -40,7 +40,7 @@ def command(text: tuple[str, ...], limit: int, as_json: bool, **given: Any) -> N
         also = "" if wanted.subagents else ", or add --subagents"
         say(f"Nothing found. Try fewer words{also}.")
     else:
-        with_host = len({hit.session.host for hit in hits}) > 1
+        with_host = needs_host([hit.session for hit in hits])
         paragraphs = []
         for hit, short_id in zip(hits, ids, strict=True):
             paragraphs += [Paragraph(), *_describe(hit, short_id, with_host)]

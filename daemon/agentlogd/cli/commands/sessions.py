@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from agentlogd.cli.output import print_json, say
-from agentlogd.cli.querying import query_options, querying, subagents_option
+from agentlogd.cli.querying import needs_host, query_options, querying, subagents_option
 from agentlogd.cli.styled import local_time, on_terminal, print_table
 from agentlogd.core.text import one_line
 from agentlogd.history import Session
@@ -48,7 +48,7 @@ def _print_sessions(sessions: list[Session], ids: list[str]) -> None:
     is_narrow = on_terminal() and shutil.get_terminal_size().columns < ROOMY_WIDTH
     rows = [_cells(session, name, is_narrow) for session, name in zip(sessions, ids, strict=True)]
     columns = {heading: STYLES.get(heading, "") for heading in rows[0]}
-    if len({session.host for session in sessions}) == 1:
+    if not needs_host(sessions):
         del columns["HOST"]
     print_table(columns, [[row[heading] for heading in columns] for row in rows], cut_last=True)
 
