@@ -24,6 +24,19 @@ def test_a_later_copy_of_a_forgotten_session_stays_local_whatever_it_calls_itsel
     assert "please run echo public" in fleet.tip_text()
 
 
+def test_a_copy_that_is_archived_already_goes_with_what_is_forgotten_later(fleet, laptop):
+    laptop.set("[index]\nenabled = false", in_archive=True)  # It would know the copy for one.
+    session = laptop.work("echo hush", "gemini", "jsonl")
+    laptop.work("echo public", "gemini", "jsonl")
+    laptop.simulator("gemini", "jsonl").fork(session)
+    laptop.sync()
+    laptop.run("forget", "--session", session.id, "--yes")
+    laptop.sync()
+
+    assert "hush" not in fleet.tip_text()
+    assert "please run echo public" in fleet.tip_text()
+
+
 def test_a_forgotten_hosts_sessions_stay_local_when_resumed_or_in_a_database(fleet):
     host = fleet.host("laptop")
     sessions = [(host.work("echo hush", p, s), p, s) for p, s in every_style() if p != "cursor"]

@@ -4,17 +4,24 @@ import base64
 import filecmp
 import gzip
 import json
+import os
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from agentlogd import archive
 from agentlogd.archive import parts
+from agentlogd.archive.mirroring import copying
 from agentlogd.privacy.forgotten import Forgotten, save_forgotten
+from agentlogd.privacy.redaction import Redactor
 from agentlogd_exporters import hermes
 from agentlogd_exporters.archiving import Archiving
+from agentlogd_exporters.discovery import stat_source
 from agentlogd_exporters.files import zstd
 from agentlogd_exporters.hermes import capture
 from tests.agents import every_style
@@ -264,3 +271,122 @@ def test_a_database_with_no_capture_is_refused(fleet, laptop, monkeypatch):
 
     assert done.returncode and f"{session.path}: a database that" in done.stderr
     assert not [name for name in fleet.files() if "state.db" in name]
+
+
+def test_names_that_differ_only_in_case_are_stored_apart_and_restored(fleet, laptop):
+    def work(folder):
+        session = laptop.work(f"echo in {folder}", "claude", cwd=f"/work/{folder}")
+        return write(session.path.parent / "memory/MEMORY.md", folder)
+
+    notes = [work("Shop"), work("shop")]
+    laptop.sync()
+    first = set(fleet.files())
+    notes += [work("SHOP"), write(notes[0].with_name("memory.md"), "small")]
+    (laptop.clone / ".git/agentlogd/ledger-v1").unlink()
+    laptop.sync()
+
+    names = {str(part) for path in map(Path, fleet.files()) for part in (path, *path.parents)}
+    assert len({name.lower() for name in names}) == len(names)
+    assert len(set(fleet.files()) - first) == 3
+    restored = laptop.restored("laptop").path
+    for note in notes:
+        assert (restored / note.relative_to(laptop.path)).read_text() == note.read_text()
+        with laptop.in_process() as config:
+            source = stat_source(str(laptop.path / ".claude"), str(note))
+            assert archive.is_archived(config, "claude", source)
+    server = fleet.join("server")
+    server.sync()
+    assert len(server.json("search", '"please run echo"')) == 3
+
+
+@pytest.mark.parametrize("excludes", [False, True])
+def test_whatever_is_left_out_is_listed_unless_it_may_be_excluded(fleet, laptop, excludes):
+    results = laptop.work("ls", "claude").path.with_suffix("") / "tool-results"
+    for name in ("two\nlines.txt", ".git.txt", "auth.json", os.fsdecode(b"latin\xe9.txt")):
+        write(results / name, "x")
+    write(laptop.path / ".hermes/state.db", "no database" * 100)
+    packed = laptop.work("echo " + "long " * 50_000)
+    packed.path.with_suffix(".jsonl.zst").write_bytes(zstd.compress(packed.path.read_bytes()))
+    packed.path.unlink()
+    laptop.run("--once", code=1)
+    day = gzip.compress(b'{"tool": "ls"}\n' * 9)[:-6]
+    (laptop.output / "codex/session_20200101.jsonl.gz").write_bytes(day)
+    laptop.set('max_source_size = "100kB"', in_archive=True)
+    laptop.set('exclude_projects = ["/work/hush"]' * excludes)
+
+    for _ in range(2):
+        laptop.sync(code=1)
+        listed = fleet.show("sessions/laptop/SKIPPED.md").replace("\\", "")
+        for words in ("lines.txt", ".git.txt", "latin", "a credential", "expands", "20200101"):
+            assert words in listed
+        assert ("state.db" in listed, "cannot be read" in listed) == (not excludes, excludes)
+    assert not [path for path in fleet.files() if path.endswith((".zst", ".txt"))]
+
+
+def test_all_brings_copies_up_to_new_built_in_rules(fleet, laptop, monkeypatch):
+    gone, _ = laptop.work(f"echo {TOKEN}", "claude"), laptop.work(f"echo {TOKEN}", "hermes")
+    with monkeypatch.context() as older_rules:
+        older_rules.setattr(Redactor, "redact", lambda self, text, *_, **__: text)
+        laptop.sync()
+    gone.path.unlink()
+    shutil.rmtree(laptop.output / "claude")
+    laptop.sync()
+    assert TOKEN in fleet.tip_text()
+    head = fleet.head()
+
+    laptop.run("--once", "--all")
+    laptop.sync()
+    assert TOKEN not in fleet.tip_text() and gone.path.name in str(fleet.files())
+    assert head.strip() in git(fleet.remote, "rev-list", "HEAD")
+
+
+@pytest.fixture
+def bytes_copied(monkeypatch):
+    """The sizes of what the mirror reads to compare, redact or move."""
+    sizes = []
+
+    def counted(*given, chunks_of=parts.chunks_of):
+        for chunk in chunks_of(*given):
+            sizes.append(len(chunk))
+            yield chunk
+
+    monkeypatch.setattr(parts, "chunks_of", counted)
+    monkeypatch.setattr(copying, "chunks_of", counted)
+    return sizes
+
+
+def test_one_more_call_costs_only_its_own_lines(fleet, laptop, bytes_copied, monkeypatch):
+    monkeypatch.setattr(copying, "WHOLLY_COMPARED_BYTES", 0)
+    session, agent = laptop.work("ls", "claude"), laptop.simulator("claude")
+    for number in range(200):
+        agent.run(session, f"echo {number} {TOKEN}")
+    laptop.sync()
+    for command in ("make", f"make {TOKEN}"):
+        agent.run(session, command)
+        bytes_copied.clear()
+        laptop.sync()
+        assert sum(bytes_copied) < session.path.stat().st_size / 20
+
+    (copy,) = laptop.own.rglob(session.path.name)
+    assert copy.read_text() == session.path.read_text().replace(TOKEN, "[REDACTED:github_token]")
+    for kind in ("session", "usage"):
+        assert laptop.records(kind, laptop.own / "orchestrator") == laptop.records(kind)
+    session.path.write_text(session.path.read_text().replace("echo 100", "echo ten"))
+    laptop.sync()
+    assert "echo ten" in copy.read_text()
+
+
+def test_forgetting_a_session_copies_no_other_again(fleet, laptop):
+    sessions = [laptop.work(f"echo kept {p} {s}.", p, s) for p, s in every_style()]
+    unwanted = [laptop.work("echo hush", "gemini", "jsonl"), laptop.work("echo hush", "hermes")]
+    laptop.sync()
+    for session in unwanted:
+        shutil.rmtree(laptop.output / "hermes", ignore_errors=True)  # Only the archive has it now.
+        laptop.run("forget", "--session", session.id, "--yes")
+        done = laptop.json("archive", "sync")
+        assert done["figures"]["mirrored_files"] <= 2  # The indexes that projects share.
+
+    assert "hush" not in fleet.tip_text()
+    assert len(sessions) == len(
+        {r["cmd"] for r in laptop.records(output=laptop.own / "orchestrator")}
+    )

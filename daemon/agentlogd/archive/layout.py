@@ -220,13 +220,13 @@ def is_archived(config: Config, provider: str, source: Source) -> bool:
     return bool(pieces) and pieces[-1].stat().st_mtime + CLOCK_SLACK_SECONDS >= source.modified_at
 
 
-def may_be_stored(name: str) -> bool:
+def is_named_like_a_credential(name: str) -> bool:
     """Some folders on an allow-list take any file, but a key's file is never a transcript."""
-    return not (
-        _credential_names().match(os.path.basename(name))
-        or _UNSTORABLE.search(name)
-        or PART_SUFFIX.search(name)
-    )
+    return bool(_credential_names().match(os.path.basename(name)))
+
+
+def is_storable(name: str) -> bool:
+    return not (_UNSTORABLE.search(name) or PART_SUFFIX.search(name) or _CASE_FOLDER.search(name))
 
 
 @cache

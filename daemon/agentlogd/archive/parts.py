@@ -40,12 +40,21 @@ def read_joined(path: Path) -> Iterator[bytes]:
 def store(path: Path, chunks: Iterable[bytes], scratch: Path, keep: int = 0) -> list[Path]:
     """Put `chunks` after the first `keep` bytes of `path`. Returns each file written or removed.
 
-    Nothing changes until the last chunk has come. Parts that lie within `keep` are not touched.
+    Nothing changes until the last chunk has come. What is kept is not read, unless it must move.
     """
     old = pieces_of(path)
     first = 0 if old == [path] else min(keep // PART_BYTES, max(len(old) - 1, 0))
-    kept = _read_range(old[first], 0, keep - first * PART_BYTES) if keep else ()
-    size = write_chunks(scratch, chain(kept, chunks))
+    size = write_chunks(scratch, chunks)
+    if keep:
+        kept, added = keep - first * PART_BYTES, scratch.replace(scratch.with_suffix(".added"))
+        if old[first:] == [old[-1]] and kept + size <= (PART_BYTES if first else MAX_BLOB_BYTES):
+            with old[-1].open("ab") as file:
+                file.truncate(kept)
+                file.writelines(_read_range(added))
+            added.unlink()
+            return [old[-1]]
+        size = write_chunks(scratch, chain(_read_range(old[first], 0, kept), _read_range(added)))
+        added.unlink()
     make_folder(path.parent)
     if not first and size <= MAX_BLOB_BYTES:
         new = [scratch.replace(path)]

@@ -16,6 +16,7 @@ from agentlogd.health.heartbeat import renew_heartbeat
 from agentlogd.health.stats import AgentStats, enabled_stats, export_result, read_stats
 from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.log.old_lines import find_old_writer
+from agentlogd.privacy.verdict import request_redacting_again
 
 
 @dataclass
@@ -47,6 +48,8 @@ def export_once(
     if counts and not options.repository:
         record_task("export", export_result(enabled_stats(config)))
         renew_heartbeat(config)
+        if revise and config.archive.remote:
+            request_redacting_again()
     return run
 
 

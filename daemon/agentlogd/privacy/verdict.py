@@ -3,16 +3,19 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from hashlib import sha256
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from agentlogd.core import projects
+from agentlogd.core import paths, projects
 from agentlogd.core.config import Config
 from agentlogd.core.host_identity import own_names
+from agentlogd.core.storage import write_file
 from agentlogd.log.record import RawRecord, make_id
 from agentlogd.privacy import excluded_sessions
 from agentlogd.privacy.excluded_sessions import (
@@ -291,6 +294,7 @@ class PrivacySnapshot:
     privacy: Privacy
     forgotten_ids: frozenset[bytes]
     digest: str  # It changes with any of them.
+    digest_but_sessions: str  # This one stays when only a session is forgotten.
 
     @property
     def forgets_steps(self) -> bool:
@@ -300,13 +304,39 @@ class PrivacySnapshot:
         """This finds what was forgotten in a session whose id and folder do not give it away."""
         if (until := self.privacy.forgotten_until) and step.ts <= until:
             return True
-        kind = "call" if isinstance(step, ToolCall) else "message"
-        return make_id(provider, kind, step.key)[:COMPARED_BYTES] in self.forgotten_ids
+        return step_id(provider, step) in self.forgotten_ids
+
+
+def step_id(provider: str, step: ToolCall | Message) -> bytes:
+    kind = "call" if isinstance(step, ToolCall) else "message"
+    return make_id(provider, kind, step.key)[:COMPARED_BYTES]
+
+
+def _redact_again_file() -> Path:
+    return paths.data_folder() / "redact-again"
+
+
+def request_redacting_again() -> None:
+    """Have the archive's next sync apply the built-in rules anew, as it would a new pattern."""
+    write_file(_redact_again_file(), os.urandom(8).hex().encode())
 
 
 def load_privacy_rules(config: Config) -> PrivacySnapshot:
     privacy = load_privacy(config)
     ids = frozenset(identity[:COMPARED_BYTES] for identity in forgotten_ids())
-    settings = (config.exclude_projects, config.redact_patterns, config.archive.redact)
-    written = msgspec.json.encode([settings, privacy.forgotten, len(ids)], order="deterministic")
-    return PrivacySnapshot(privacy, ids, sha256(written).hexdigest())
+    settings: list[object] = [
+        config.exclude_projects,
+        config.redact_patterns,
+        config.archive.redact,
+    ]
+    with suppress(FileNotFoundError):
+        settings.append(_redact_again_file().read_bytes())
+    forgotten = privacy.forgotten
+    whole, but_sessions = (
+        sha256(msgspec.json.encode([settings, *rest], order="deterministic")).hexdigest()
+        for rest in (
+            [forgotten, len(ids)],
+            [forgotten.projects, forgotten.hosts, forgotten.secrets],
+        )
+    )
+    return PrivacySnapshot(privacy, ids, whole, but_sessions)

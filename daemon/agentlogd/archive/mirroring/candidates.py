@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from hashlib import sha256
 from itertools import chain, count
 from typing import Literal
@@ -11,12 +11,12 @@ from typing import Literal
 from msgspec import Struct
 
 from agentlogd.archive import layout
-from agentlogd.archive.layout import folder_of_root, may_be_stored
-from agentlogd.archive.mirroring.state import DatabaseState, FileState, MirrorState
+from agentlogd.archive.layout import folder_of_root
+from agentlogd.archive.mirroring.state import DatabaseState, FileState, MirrorState, session_digest
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress
-from agentlogd.privacy.verdict import PrivacySnapshot, Selection
+from agentlogd.privacy.verdict import PrivacySnapshot, Selection, step_id
 from agentlogd.sources.checkpoints import source_key
 from agentlogd.sources.slices import Failure, patiently, read_source
 from agentlogd_exporters import load_agent
@@ -50,6 +50,8 @@ class CandidateFinder:
     candidates: list[Candidate] = field(default_factory=list)
     # By the source's path: why it cannot be read.
     unreadable: dict[str, str] = field(default_factory=dict)
+    credential_files: int = 0
+    steps: bytearray = field(default_factory=bytearray)  # For `note_steps`.
     has_learnt: bool = False
 
     def run(self, progress: Progress) -> None:
@@ -68,7 +70,7 @@ class CandidateFinder:
             self._attribute(candidate, files[candidate.path], self._reader(candidate.provider))
 
     def _reader(self, provider: str) -> "_OriginReader":
-        return _OriginReader(provider, self._selection, self.rules, self.state.tainted)
+        return _OriginReader(provider, self._selection, self.rules, self.state.tainted, self.steps)
 
     @cached_property
     def _selection(self) -> Selection:
@@ -84,12 +86,18 @@ class CandidateFinder:
         sidecars = {source.path for source in listing.sidecars}
         for source in chain(listing.sources, listing.sidecars):
             name = source.relative_path
-            if not may_be_stored(name) or self._is_barred(f"{folder}/{name}"):
+            if layout.is_named_like_a_credential(name):
+                self.credential_files += 1
                 continue
-            candidate = Candidate(
-                f"{folder}/{name}", agent.name, "transcript", source, source.stamp
+            path, is_storable = f"{folder}/{name}", layout.is_storable(name)
+            # Under an escaped name, it can at least be listed as left out.
+            path = (
+                self._stored_path(path) if is_storable else path.encode("unicode_escape").decode()
             )
-            if source.is_database:
+            if self._is_barred(path):
+                continue
+            candidate = Candidate(path, agent.name, "transcript", source, source.stamp)
+            if source.is_database and is_storable:
                 yield from self._stored_sessions(candidate, agent)
                 continue
             if name in archiving.indexes:
@@ -102,6 +110,28 @@ class CandidateFinder:
 
     def _is_barred(self, path: str) -> bool:
         return bool(self.state.barred_files) and source_key(path) in self.state.barred_files
+
+    def _stored_path(self, path: str) -> str:
+        """A Mac cannot check out two names that differ only in case, so the later one moves."""
+        if path in self.state.files:
+            return path
+        parent = ""
+        for name in path.split("/"):
+            moved = parent + layout.in_case_folder(name)
+            first = self._spellings.setdefault(layout.folded(parent + name), parent + name)
+            is_free = first == parent + name and layout.folded(moved) not in self._spellings
+            parent = f"{first if is_free else moved}/"
+        return parent.removesuffix("/")
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """Each file and folder that is known, by its folded path."""
+        names = {
+            "/".join(steps[:length])
+            for steps in (path.split("/") for path in self.state.files)
+            for length in range(1, len(steps) + 1)
+        }
+        return {layout.folded(name): name for name in sorted(names)}
 
     def _folder_for(self, provider: str, root: str) -> str:
         if not (folder := folder_of_root(self.roots, provider, root)):
@@ -125,12 +155,12 @@ class CandidateFinder:
             except (OSError, UnreadableError) as error:
                 self.cannot_read(source, error)
                 return
-            known = DatabaseState(source.stamp, sessions, read.checkpoint)
+            known = DatabaseState(source.stamp, sessions, read.checkpoint, self.rules.forgets_steps)
             self.state.databases[whole.path] = known
             self.has_learnt = True
         for session in known.sessions:
-            path = f"{whole.path}{layout.CAPTURE_SUFFIX}/{_file_name(session.name)}.jsonl"
-            if self._is_barred(path):
+            name = f"{whole.path}{layout.CAPTURE_SUFFIX}/{_file_name(session.name)}.jsonl"
+            if self._is_barred(path := self._stored_path(name)):
                 continue
             file = self.state.files.setdefault(path, FileState())
             if file.read_at != session.stamp:
@@ -181,16 +211,20 @@ class _OriginReader:
     provider: str
     selection: Selection
     rules: PrivacySnapshot
-    tainted: set[tuple[str, str]]  # Reading adds to it.
+    # Reading adds to these.
+    tainted: set[tuple[str, str]]
+    steps: bytearray
 
     def request(self) -> Request:
         return self.selection.request(~Kind(0))
 
     def digest(self, source: Source, events: list[Event]) -> list[Origin]:
-        steps = (event for event in events if isinstance(event, ToolCall | Message))
-        for event in steps if self.rules.forgets_steps else ():
-            if event.origin.session_id and self.rules.forgets(self.provider, event):
-                self.tainted.add((self.provider, event.origin.session_id))
+        digest_of = cache(partial(session_digest, self.provider))
+        for event in events:
+            if isinstance(event, ToolCall | Message) and (session_id := event.origin.session_id):
+                self.steps += step_id(self.provider, event) + digest_of(session_id)
+                if self.rules.forgets_steps and self.rules.forgets(self.provider, event):
+                    self.tainted.add((self.provider, session_id))
         return list({event.origin: 0 for event in events if not isinstance(event, Outcome)})
 
 

@@ -1,9 +1,10 @@
 """Writing the files of this host's folder, redacted: transcripts, and the days of the log."""
 
+import os
 import re
 import tempfile
 import zlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
@@ -13,27 +14,44 @@ from typing import IO, cast
 from agentlogd.archive import layout, parts
 from agentlogd.archive.git.clone import Clone
 from agentlogd.archive.mirroring.redaction import StreamRedactor
-from agentlogd.archive.mirroring.state import CopiedPrefix
+from agentlogd.archive.mirroring.state import CopiedPrefix, DayState
 from agentlogd.archive.parts import chunks_of
-from agentlogd.log.files import day_files, day_of, parse_line, read_lines, read_records
+from agentlogd.core.units import format_size
+from agentlogd.log.files import (
+    DamagedGzipError,
+    day_files,
+    day_of,
+    parse_line,
+    read_lines,
+    read_records,
+)
 from agentlogd.log.record import RawRecord, origin_of, record_id
-from agentlogd.privacy.verdict import SessionVerdicts
+from agentlogd.privacy.verdict import SessionVerdicts, Verdict
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.discovery import Source, stat_source
+from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import open_file, zstd
 
 # A very large day goes on in `session_20260301~2.jsonl`, which reads like any other day file.
 _CONTINUATION = re.compile(r"~[0-9]+\Z")
+# Of a longer file that has grown, only the ends are compared with what was copied.
+WHOLLY_COMPARED_BYTES = 1 << 20
+END_BYTES = 64 << 10
+
+
+class LeftOutError(Exception):
+    """Its message is the reason, for SKIPPED.md."""
 
 
 class OwnFolder:
     """Paths are relative to the host's folder. With no redactor, bytes are kept as they are."""
 
-    def __init__(self, clone: Clone, redactor: StreamRedactor | None) -> None:
+    def __init__(self, clone: Clone, redactor: StreamRedactor | None, max_bytes: int) -> None:
         self.path = clone.path / layout.host_folder(clone.host)
         # For the next commit: relative to the clone, whether written or removed.
         self.touched: set[str] = set()
         self._clone = clone
+        self._max_bytes = max_bytes
         self._redactor = redactor
         self._scratch = clone.private / "scratch"
 
@@ -78,6 +96,10 @@ class OwnFolder:
             return
         try:
             with cast(IO[bytes], zstd.open(file)) as plain:
+                if sum(map(len, chunks_of(plain, self._max_bytes + 1))) > self._max_bytes:
+                    limit = format_size(self._max_bytes)
+                    raise LeftOutError(f"it expands to more than max_source_size, {limit}")
+                plain.seek(0)
                 holds_secret = any(old != new for old, new in self._blocks(path, chunks_of(plain)))
                 plain.seek(0)
                 if holds_secret:
@@ -97,7 +119,7 @@ class OwnFolder:
         self, path: str, file: IO[bytes], size: int, known: CopiedPrefix | None
     ) -> CopiedPrefix:
         """Nothing past `size` is taken, since nobody has yet looked at whose it is."""
-        if not known or _checksum(file, min(known.source_bytes, size)) != known.checksum:
+        if not known or not _begins_with(file, size, known):
             known = CopiedPrefix()
         file.seek(known.source_bytes)
         reached = known
@@ -113,6 +135,7 @@ class OwnFolder:
 
         rest = new_bytes(known.source_bytes, known.checksum, known.stored_bytes)
         self.write(path, rest, keep=known.stored_bytes)
+        reached.ends = _checksum_of_ends(file, reached.source_bytes)
         return reached
 
     def _blocks(self, path: str, chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
@@ -126,7 +149,21 @@ class OwnFolder:
         self.touched.update(str(file.relative_to(self._clone.path)) for file in files)
 
 
+def _begins_with(file: IO[bytes], size: int, known: CopiedPrefix) -> bool:
+    length = known.source_bytes
+    if size > length > WHOLLY_COMPARED_BYTES and known.ends == _checksum_of_ends(file, length):
+        return True
+    return size >= length and _checksum(file, length) == known.checksum
+
+
+def _checksum_of_ends(file: IO[bytes], length: int) -> int:
+    count, descriptor = min(length, END_BYTES), file.fileno()
+    ends = os.pread(descriptor, count, 0) + os.pread(descriptor, count, length - count)
+    return zlib.crc32(b"%d %b" % (os.fstat(descriptor).st_ino, ends))
+
+
 def _checksum(file: IO[bytes], length: int) -> int:
+    file.seek(0)
     checksum = 0
     for chunk in chunks_of(file, length):
         checksum = zlib.crc32(chunk, checksum)
@@ -154,24 +191,75 @@ class LogMirror:
         self._redactor = redactor  # The older scripts' lines were never redacted.
         self._forgotten_until = forgotten_until
 
-    def mirror(self, provider: str, files: list[Path], stamps: dict[str, str]) -> None:
+    def mirror(self, provider: str, files: list[Path], days: dict[str, DayState]) -> None:
         local = _by_day(files)
         archived = _by_day(day_files(self._own.path / layout.LOG, provider))
         for day in sorted({*local, *archived}):
             path, stamp = f"{layout.LOG}/{provider}/{day}", _stamp(local[day])
-            if stamps.get(path) == stamp:
+            known = days.get(path)
+            if known and self._verdicts.is_strict and self._holds_barred(provider, known):
+                known = None
+            if known and (known.stamp == stamp or self._append(provider, path, local[day], known)):
+                known.stamp = stamp
                 continue
             if self._verdicts.is_strict:
                 # A usage record names no folder, but the calls of its session do.
                 calls_day = day.replace("usage_", "session_")
                 calls = read_records([*archived.get(calls_day, []), *local.get(calls_day, [])])
                 self._verdicts.learn(provider, set(map(origin_of, calls)))
+            days[path] = known = DayState(stamp, damage=_damage(local[day]))
             with self._own.spool() as spool:
-                lines = _merged(archived[day], local[day])
-                spool.writelines(line for line, record in lines if self._allows(provider, record))
+                for line, record in _merged(archived[day], local[day]):
+                    if self._allows(provider, record):
+                        spool.write(line)
+                        known.sessions.add(_session_of(record))
+                size = spool.tell()
                 spool.seek(0)
                 self._write(path, spool, archived[day])
-            stamps[path] = stamp
+                known.prefix = self._as_prefix(path, spool, size, local[day])
+
+    def _holds_barred(self, provider: str, day: DayState) -> bool:
+        origins = [Origin(name, None, None, parent) for name, parent in day.sessions]
+        return self._verdicts.verdict(provider, origins) is Verdict.BARRED
+
+    def _as_prefix(
+        self, path: str, lines: IO[bytes], size: int, local: list[Path]
+    ) -> CopiedPrefix | None:
+        """If these lines are just how the local file begins, more can be appended to their copy."""
+        stored = parts.stored_size(self._own.path / f"{path}.jsonl")
+        if len(local) == 1 and local[0].suffix == ".jsonl" and 0 < stored < parts.PART_BYTES:
+            with suppress(FileNotFoundError), local[0].open("rb") as file:
+                if (checksum := _checksum(lines, size)) == _checksum(file, size):
+                    return CopiedPrefix(size, checksum, stored, _checksum_of_ends(file, size))
+        return None
+
+    def _append(self, provider: str, path: str, local: list[Path], day: DayState) -> bool:
+        """False if that will not do, and the day must be merged again."""
+        if not (known := day.prefix) or len(local) != 1 or local[0].suffix != ".jsonl":
+            return False
+        with suppress(FileNotFoundError), local[0].open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            fits = known.stored_bytes + size - known.source_bytes < parts.PART_BYTES
+            if not (fits and _begins_with(file, size, known)):
+                return False
+            file.seek(known.source_bytes)
+            lines = [line for line in file if line.endswith(b"\n")]
+            for line in lines:
+                if not (record := parse_line(line, local[0])) or not self._allows(provider, record):
+                    return False
+                day.sessions.add(_session_of(record))
+            added = b"".join(lines)
+            blocks = (clean for _, clean in self._redactor.blocks([added], True))
+            self._own.write(f"{path}.jsonl", blocks, keep=known.stored_bytes)
+            length = known.source_bytes + len(added)
+            day.prefix = CopiedPrefix(
+                length,
+                zlib.crc32(added, known.checksum),
+                parts.stored_size(self._own.path / f"{path}.jsonl"),
+                _checksum_of_ends(file, length),
+            )
+            return True
+        return False
 
     def _allows(self, provider: str, record: RawRecord) -> bool:
         if self._forgotten_until and str(record.get("ts", "")) <= self._forgotten_until:
@@ -201,6 +289,23 @@ def _merged(archived: list[Path], local: list[Path]) -> Iterator[tuple[bytes, Ra
             record = parse_line(line, path) if line.endswith(b"\n") else None
             if record and not (path in archived and record_id(record) in present):
                 yield line, record
+
+
+def _session_of(record: RawRecord) -> tuple[str, str | None]:
+    session, parent = record.get("session_id"), record.get("parent_session_id")
+    return session if isinstance(session, str) else "", parent if isinstance(parent, str) else None
+
+
+def _damage(files: list[Path]) -> str:
+    """Why a gzipped file of the day cannot be read to its end, if so."""
+    try:
+        for file in (file for file in files if file.suffix == ".gz"):
+            deque(read_lines(file, strict=True), maxlen=0)
+    except DamagedGzipError as error:
+        return str(error.strerror)
+    except FileNotFoundError:
+        pass
+    return ""
 
 
 def _one_file(first: bytes, blocks: Iterator[bytes]) -> Iterator[bytes]:

@@ -15,9 +15,15 @@ from agentlogd.archive import layout, parts
 from agentlogd.archive.git.clone import Clone
 from agentlogd.archive.layout import CatalogEntry, Roots, read_roots
 from agentlogd.archive.mirroring.candidates import Candidate, CandidateFinder
-from agentlogd.archive.mirroring.copying import LogMirror, OwnFolder
+from agentlogd.archive.mirroring.copying import LeftOutError, LogMirror, OwnFolder
 from agentlogd.archive.mirroring.redaction import forgotten_only_redactor, stream_redactor
-from agentlogd.archive.mirroring.state import FileState, MirrorState, load_state, save_state
+from agentlogd.archive.mirroring.state import (
+    FileState,
+    MirrorState,
+    load_state,
+    note_steps,
+    save_state,
+)
 from agentlogd.core import paths, projects
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress, ignore_progress
@@ -49,10 +55,6 @@ forgotten sessions are not either, and are not named here.
 NO_PROJECT = "(no project)"
 
 
-class _LeftOutError(Exception):
-    """Its message is the reason, for SKIPPED.md."""
-
-
 class Mirror:
     def __init__(self, config: Config, clone: Clone) -> None:
         rules = load_privacy_rules(config)
@@ -60,11 +62,11 @@ class Mirror:
         self._clone = clone
         self._privacy = rules.privacy
         self._redactor = stream_redactor(rules.privacy)
-        self._state = load_state(clone, rules.digest)
-        redacts = config.archive.redact
-        self.own = OwnFolder(
-            clone, self._redactor if redacts else forgotten_only_redactor(rules.privacy)
+        self._state = load_state(clone, rules)
+        redactor = (
+            self._redactor if config.archive.redact else forgotten_only_redactor(rules.privacy)
         )
+        self.own = OwnFolder(clone, redactor, config.archive.max_source_size)
         self.finder = CandidateFinder(config, rules, self._state, read_roots(self.own.path))
         self.copied_files = 0
         self.left_out: dict[str, str] = {}  # Path to reason.
@@ -77,6 +79,8 @@ class Mirror:
         if not self._has_room(0):
             return
         self.finder.run(lambda done, total: progress(done, 4 * total))
+        if self.finder.steps:
+            note_steps(self._clone, self._state, bytes(self.finder.steps))
         verdicts = self._state.verdicts(self._privacy)
         due = list(self._due_candidates(verdicts))
         batch_bytes = 0
@@ -91,7 +95,7 @@ class Mirror:
         if not self.is_paused:
             self._review_copies(verdicts)
             self._mirror_log(verdicts)
-            self._write_skipped()
+            self._write_skipped(verdicts)
 
     def commit(self, message: str, *more: str) -> None:
         """Commit what was written, and any more paths."""
@@ -114,7 +118,7 @@ class Mirror:
         for candidate in self.finder.candidates:
             known = self._state.files[candidate.path]
             if candidate.role == "index":
-                candidate.stamp += f":{verdicts.stamp}"
+                candidate.stamp += f":{verdicts.stamp}:{len(self._privacy.forgotten.sessions)}"
             if known.copied_at == candidate.stamp or self._is_forgotten(
                 candidate.source.modified_at
             ):
@@ -138,7 +142,7 @@ class Mirror:
                 patiently(partial(self._capture, candidate))
             else:
                 self._copy_file(candidate, known, verdicts)
-        except _LeftOutError as reason:
+        except LeftOutError as reason:
             self.left_out[candidate.path] = str(reason)
             return 0
         except (OSError, UnreadableError) as error:
@@ -152,9 +156,7 @@ class Mirror:
             return 0
         known.archived, known.copied_at = True, candidate.stamp
         self.copied_files += 1
-        return sum(
-            piece.stat().st_size for piece in parts.pieces_of(self.own.path / candidate.path)
-        )
+        return parts.stored_size(self.own.path / candidate.path)
 
     def _is_about_clone(self, error: OSError) -> bool:
         is_in_clone = is_within(str(error.filename), str(self._clone.path))
@@ -162,10 +164,12 @@ class Mirror:
 
     def _copy_file(self, candidate: Candidate, known: FileState, verdicts: SessionVerdicts) -> None:
         source = candidate.source
+        if not layout.is_storable(source.relative_path):
+            raise LeftOutError("its name cannot be stored in the archive")
         # A sidecar may have any name, so its folder must be what it seems too.
         last = -2 if candidate.role == "sidecar" else -1
         if os.path.realpath(source.path).split("/")[last:] != source.path.split("/")[last:]:
-            raise _LeftOutError("a link to a file of another name, which could be anything")
+            raise LeftOutError("a link to a file of another name, which could be anything")
         self._admit(source.size)
         if candidate.role == "index" and verdicts.is_strict:
             keep_allowed = load_agent(candidate.provider).archiving.indexes[source.relative_path]
@@ -186,9 +190,9 @@ class Mirror:
 
     def _admit(self, size: int) -> None:
         if size > (limit := self._config.archive.max_source_size):
-            raise _LeftOutError(f"larger than max_source_size, {format_size(limit)}")
+            raise LeftOutError(f"larger than max_source_size, {format_size(limit)}")
         if not self._has_room(size):
-            raise _LeftOutError("too little free disk")
+            raise LeftOutError("too little free disk")
 
     def _has_room(self, size: int) -> bool:
         free = shutil.disk_usage(self._clone.path).free
@@ -209,9 +213,9 @@ class Mirror:
             elif not known.copied_at:
                 try:
                     self.own.copy_spooled(path, parts.read_joined(self.own.path / path))
-                except UnreadableError as error:
+                    known.copied_at = ORPHANED
+                except (UnreadableError, LeftOutError) as error:
                     self.left_out[path] = f"its copy cannot be redacted again: {error}"
-                known.copied_at = ORPHANED
 
     def _unknown_among_barred(self, verdicts: SessionVerdicts) -> set[str]:
         """Agents keep a project's files together, so one that names no project goes by the rest."""
@@ -238,7 +242,10 @@ class Mirror:
         for provider in PROVIDERS:
             is_enabled = self._config.provider(provider).enabled
             files = day_files(self._config.output, provider) if is_enabled else []
-            log.mirror(provider, files, self._state.log_stamps)
+            log.mirror(provider, files, self._state.days)
+        for path, day in self._state.days.items():
+            if day.damage:
+                self.left_out[f"{path}.jsonl.gz"] = f"part of it: {day.damage}"
 
     def _is_forgotten_copy(self, path: str) -> bool:
         pieces = parts.pieces_of(self.own.path / path)
@@ -260,16 +267,24 @@ class Mirror:
         roots = Roots(folders={f: root for f, root in self.finder.roots.items() if f in used})
         self.own.update(layout.ROOTS, layout.encoded(roots))
 
-    def _write_skipped(self) -> None:
-        redact = self._privacy.redact
+    def _write_skipped(self, verdicts: SessionVerdicts) -> None:
+        finder, named = self.finder, dict(self.left_out)
+        tried = {each.source.path for each in finder.candidates if each.path in named}
+        unread = {path: why for path, why in finder.unreadable.items() if path not in tried}
+        if not verdicts.is_strict:  # Or else the name may be that of an excluded project.
+            named |= {paths.abbreviated(path): f"unreadable: {why}" for path, why in unread.items()}
         lines = [
-            f"- {markdown_text(redact(path))}: {markdown_text(reason)}\n"
-            for path, reason in sorted(self.left_out.items())
+            f"{markdown_text(self._privacy.redact(path))}: {markdown_text(reason)}"
+            for path, reason in sorted(named.items())
         ]
-        if self.unknown_files:
-            lines.append("- Sessions of unknown project, since they might be excluded ones\n")
-        text = SKIPPED_HEADER + ("".join(lines) or "Nothing else is left out.\n")
-        self.own.update(layout.SKIPPED, text.encode())
+        unnamed = {
+            "Sessions of unknown project, since they might be excluded ones": self.unknown_files,
+            "Sources that cannot be read, which a sync names": verdicts.is_strict and unread,
+            "Files that are named like a credential": finder.credential_files,
+        }
+        lines += filter(unnamed.get, unnamed)
+        text = "".join(f"- {line}\n" for line in lines) or "Nothing else is left out.\n"
+        self.own.update(layout.SKIPPED, (SKIPPED_HEADER + text).encode(errors="replace"))
 
 
 @dataclass

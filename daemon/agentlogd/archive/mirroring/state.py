@@ -1,5 +1,7 @@
 """What the mirror remembers between runs. It is a cache, and never leaves this machine."""
 
+import os
+import struct
 from contextlib import suppress
 from copy import copy
 
@@ -10,13 +12,24 @@ from msgspec.structs import replace
 from agentlogd.archive import layout
 from agentlogd.archive.git.clone import MIRROR_STATE, Clone
 from agentlogd.archive.layout import read_catalog
-from agentlogd.archive.parts import stored_files
+from agentlogd.archive.parts import read_joined, stored_files, stored_size
 from agentlogd.core.storage import write_file
+from agentlogd.log.record import make_id
 from agentlogd.privacy.excluded_sessions import session_key
-from agentlogd.privacy.verdict import Privacy, SessionVerdicts, Verdict
+from agentlogd.privacy.verdict import (
+    COMPARED_BYTES,
+    Privacy,
+    PrivacySnapshot,
+    SessionVerdicts,
+    Verdict,
+)
 from agentlogd.sources.checkpoints import source_key
 from agentlogd_exporters.archiving import StoredSession
 from agentlogd_exporters.events import Origin
+
+# In `Clone.private`: the id of each call and message that was read, and after each the digest of
+# its session. It tells which sessions hold what is forgotten later, without reading them again.
+NOTED_STEPS = "steps-v1"
 
 
 class CopiedPrefix(Struct, array_like=True, gc=False):
@@ -25,6 +38,7 @@ class CopiedPrefix(Struct, array_like=True, gc=False):
     source_bytes: int = 0
     checksum: int = 0
     stored_bytes: int = 0
+    ends: int = 0  # A checksum of the file's inode, and of both ends of those lines.
 
 
 class FileState(Struct, array_like=True, gc=False):
@@ -45,6 +59,16 @@ class DatabaseState(Struct, array_like=True, gc=False):
     stamp: str
     sessions: list[StoredSession]
     checkpoint: bytes = b""
+    has_noted_steps: bool = False
+
+
+class DayState(Struct, array_like=True, gc=False):
+    """One day of one agent's log."""
+
+    stamp: str
+    sessions: set[tuple[str, str | None]] = set()  # Those in the copy, each with its parent.
+    prefix: CopiedPrefix | None = None  # Only if the copy is just the lines of one plain file.
+    damage: str = ""
 
 
 class MirrorState(Struct):
@@ -53,7 +77,11 @@ class MirrorState(Struct):
     tree: str | None = None
     files: dict[str, FileState] = msgspec.field(default_factory=dict, name="notes")
     databases: dict[str, DatabaseState] = {}
-    log_stamps: dict[str, str] = {}
+    days: dict[str, DayState] = {}
+    # With these, a session that is forgotten can be dealt with alone.
+    rules_but_sessions: str = ""
+    forgotten_sessions: set[str] = set()
+    noted_steps_bytes: int = 0
     # The provider and id of each session that holds something forgotten.
     tainted: set[tuple[str, str]] = set()
     # What is barred is remembered only by hashes: of its path here, and of its sessions' ids.
@@ -84,15 +112,23 @@ class MirrorState(Struct):
         return verdicts
 
 
-def load_state(clone: Clone, rules: str) -> MirrorState:
-    """`rules` is the digest of the present privacy rules."""
+def load_state(clone: Clone, rules: PrivacySnapshot) -> MirrorState:
     state = MirrorState()
     with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
         state = msgspec.msgpack.decode(
             (clone.private / MIRROR_STATE).read_bytes(), type=MirrorState
         )
     tree = _own_tree(clone)
-    if (state.rules, state.tree) == (rules, tree):
+    if (state.rules, state.tree) == (rules.digest, tree):
+        return state
+    forgotten_sessions = rules.privacy.forgotten.sessions
+    if (
+        (state.rules_but_sessions, state.tree) == (rules.digest_but_sessions, tree)
+        and state.forgotten_sessions <= forgotten_sessions
+        and _has_noted_steps(clone, state)
+    ):
+        _find_tainted(clone, state, rules)
+        state.rules, state.forgotten_sessions = rules.digest, forgotten_sessions
         return state
     # Look at everything again. Only what is known of files whose source has gone is worth keeping.
     files = {
@@ -104,8 +140,47 @@ def load_state(clone: Clone, rules: str) -> MirrorState:
     for path in filter(layout.provider_of, stored_files(own)):
         files.setdefault(path, FileState()).archived = True
     return MirrorState(
-        rules, tree, {path: files[path] for path in filter(layout.provider_of, files)}
+        rules.digest,
+        tree,
+        {path: files[path] for path in filter(layout.provider_of, files)},
+        rules_but_sessions=rules.digest_but_sessions,
+        forgotten_sessions=forgotten_sessions,
     )
+
+
+def session_digest(provider: str, session_id: str) -> bytes:
+    return make_id(provider, "session", session_id)[:COMPARED_BYTES]
+
+
+def note_steps(clone: Clone, state: MirrorState, pairs: bytes) -> None:
+    """Add to `NOTED_STEPS`, in place of whatever a run has added that never saved its state."""
+    if not _has_noted_steps(clone, state):
+        state.rules_but_sessions = ""
+        return
+    with (clone.private / NOTED_STEPS).open("ab") as file:
+        file.truncate(state.noted_steps_bytes)
+        state.noted_steps_bytes += file.write(pairs)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _has_noted_steps(clone: Clone, state: MirrorState) -> bool:
+    return stored_size(clone.private / NOTED_STEPS) >= state.noted_steps_bytes
+
+
+def _find_tainted(clone: Clone, state: MirrorState, rules: PrivacySnapshot) -> None:
+    pairs = b"".join(read_joined(clone.private / NOTED_STEPS))[: state.noted_steps_bytes]
+    holding = {
+        session
+        for step, session in struct.iter_unpack(f"{COMPARED_BYTES}s" * 2, pairs)
+        if step in rules.forgotten_ids
+    }
+    for path, known in state.files.items():
+        keys = ((layout.provider_of(path) or "", origin.session_id) for origin in known.origins)
+        state.tainted.update(key for key in keys if session_digest(*key) in holding)
+    for database in state.databases.values():
+        if not database.has_noted_steps:
+            database.stamp, database.checkpoint = "", b""
 
 
 def save_state(clone: Clone, state: MirrorState, privacy: Privacy) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlogd.archive import layout, parts
-from agentlogd.archive.layout import may_be_stored
+from agentlogd.archive.layout import is_named_like_a_credential, is_storable
 from agentlogd.core.errors import AgentlogdError, NewerFormatError
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent
@@ -72,7 +72,8 @@ def mirrored_roots(host_folder: Path, only: Set[str] | None = None) -> Iterator[
             name = captured[1] if captured and agent.layout.is_database(captured[1]) else name
             # A part of nothing could otherwise name a folder, such as `..`.
             is_file = name.rpartition("/")[2] not in ("", ".", "..")
-            if is_file and allowed.fullmatch(name) and may_be_stored(name):
+            is_safe = is_storable(name) and not is_named_like_a_credential(name)
+            if is_file and is_safe and allowed.fullmatch(name):
                 files[name].append(stored)
         yield MirroredRoot(agent, folder, dict(files))
 

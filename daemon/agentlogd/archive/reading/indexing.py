@@ -16,7 +16,9 @@ from agentlogd.core.config import Config
 from agentlogd.core.errors import LockedError
 from agentlogd.core.storage import make_folder
 from agentlogd.core.tasks import TaskResult
+from agentlogd.log.files import day_file_names, day_of
 from agentlogd.privacy.verdict import load_privacy
+from agentlogd_exporters import PROVIDERS
 
 STAGE = ".git/agentlogd/native"
 
@@ -64,8 +66,14 @@ def _index_own_past(config: Config, host: str, folder: Path) -> list[str]:
             sidecars.add(entry.path)
         elif any(o.session_id and (provider, o.session_id) not in known for o in entry.origins):
             wanted.add(entry.path)
+    if not wanted and _days(folder / layout.LOG) <= _days(config.output):
+        return []
     roots = mirrored_roots(folder, only=wanted | sidecars) if wanted else ()
     return _index_host(config, host, roots, known)
+
+
+def _days(log: Path) -> set[tuple[str, str]]:
+    return {(agent, day_of(name)) for agent in PROVIDERS for name in day_file_names(log / agent)}
 
 
 def _may_hold_forgotten(config: Config) -> bool:
