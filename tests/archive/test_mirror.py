@@ -308,6 +308,7 @@ def test_whatever_is_left_out_is_listed_unless_it_may_be_excluded(fleet, laptop,
     packed = laptop.work("echo " + "long " * 50_000)
     packed.path.with_suffix(".jsonl.zst").write_bytes(zstd.compress(packed.path.read_bytes()))
     packed.path.unlink()
+    packed.path.with_name("rollout-lines.jsonl.zst").write_bytes(zstd.compress(b"\n" * 10**6))
     laptop.run("--once", code=1)
     day = gzip.compress(b'{"tool": "ls"}\n' * 9)[:-6]
     (laptop.output / "codex/session_20200101.jsonl.gz").write_bytes(day)
@@ -319,6 +320,7 @@ def test_whatever_is_left_out_is_listed_unless_it_may_be_excluded(fleet, laptop,
         listed = fleet.show("sessions/laptop/SKIPPED.md").replace("\\", "")
         for words in ("lines.txt", ".git.txt", "latin", "a credential", "expands", "20200101"):
             assert words in listed
+        assert ("expands too far" in listed) != excludes
         assert ("state.db" in listed, "cannot be read" in listed) == (not excludes, excludes)
     assert not [path for path in fleet.files() if path.endswith((".zst", ".txt"))]
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, BinaryIO, cast
 
 from agentlogd.archive import layout, parts
 from agentlogd.archive.git.clone import Clone
@@ -30,7 +30,7 @@ from agentlogd.privacy.verdict import SessionVerdicts, Verdict
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.discovery import Source, stat_source
 from agentlogd_exporters.events import Origin
-from agentlogd_exporters.files import open_file, zstd
+from agentlogd_exporters.files import open_file, refuse_expansion, zstd
 
 # A very large day goes on in `session_20260301~2.jsonl`, which reads like any other day file.
 _CONTINUATION = re.compile(r"~[0-9]+\Z")
@@ -94,6 +94,7 @@ class OwnFolder:
         if not path.endswith(".zst") or not self._redactor:
             self.write(path, self.redacted(path, chunks_of(file)))
             return
+        refuse_expansion(cast(BinaryIO, file))
         try:
             with cast(IO[bytes], zstd.open(file)) as plain:
                 if sum(map(len, chunks_of(plain, self._max_bytes + 1))) > self._max_bytes:
