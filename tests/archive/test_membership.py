@@ -98,7 +98,9 @@ def test_a_new_alias_takes_the_place_and_the_role_of_the_old_one(fleet):
     assert "old is retired" in host.init("--ingest").stderr
     assert fleet.show("health/expected-hosts").splitlines()[2:] == ["new 7d"]
     assert not json.loads(fleet.show("health/old.json"))["ingest"]
-    host.run("wiki", "ingest")
+    with host.in_process() as config:
+        assert "pushed the wiki" in scheduled_ingest(config).changes
+        assert scheduled_ingest(config).changes == ""
 
 
 def test_a_copied_config_does_not_retire_the_host_that_it_came_from(fleet, laptop):

@@ -19,7 +19,8 @@ from agentlogd.core.locks import locked
 from agentlogd.core.units import format_time
 from agentlogd_exporters.discovery import stat_source
 from tests.archive.fleet import every_object, git, write
-from tests.home import PROGRAM
+from tests.daemon import running
+from tests.home import PROGRAM, wait_for
 
 # Runs a sync that is killed at the first audit event whose description holds all the given words.
 KILLED_SYNC = """
@@ -247,6 +248,14 @@ def test_a_mac_is_not_wedged_by_names_that_differ_only_in_case(fleet, laptop):
 
     assert (laptop.clone / upper).read_text() == upper + "2"
     assert git(laptop.clone, "status", "--porcelain") == ""
+
+
+@pytest.mark.slow
+def test_the_daemon_logs_a_sync_that_did_something(laptop):
+    laptop.work("make")
+    log = laptop.state / "agentlogd.log"
+    with running(laptop):
+        wait_for(lambda: 'task=archive changes="mirrored 1 file, pushed"' in log.read_text())
 
 
 def test_work_done_while_the_remote_is_away_arrives_with_every_version(fleet, laptop, as_host):
