@@ -236,5 +236,10 @@ def texts(content: Content) -> list[str]:
     return [found for block in blocks if (found := text(loads(block.text)))]
 
 
+def blocks_of(body: Body, kind: str) -> list[Block]:
+    content = body.content if type(body.content) is list else ()
+    return [block for block in content if type(block) is Block and block.type == kind]
+
+
 def line_key(record: Record, session_id: str, ts: str) -> str:
     return text(record.uuid) or f"{session_id}@{ts}/{record.type}"

@@ -8,20 +8,24 @@ from typing import Literal
 from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
-from agentlogd_exporters.claude.calls import CALL_BLOCKS, CallTracker
-from agentlogd_exporters.claude.messages import (
-    prompt_of,
-    queued_prompt_of,
-    typed_in,
-    typed_in_result,
+from agentlogd_exporters.claude.calls import (
+    CALL_BLOCKS,
+    CallTracker,
+    feedback_in,
+    output_of,
+    was_allowed,
 )
 from agentlogd_exporters.claude.project import (
+    FactFinder,
+    GivenFacts,
+    Lineage,
     has_subagent_file,
     is_memory,
     is_subagent,
     read_memory,
 )
 from agentlogd_exporters.claude.records import (
+    ATTACHMENT,
     IRRELEVANT_TYPES,
     RECORD,
     RELAYED_RECORD,
@@ -31,13 +35,14 @@ from agentlogd_exporters.claude.records import (
     Content,
     Progress,
     Record,
+    ResultDetails,
     Tokens,
+    blocks_of,
     line_key,
     texts,
 )
-from agentlogd_exporters.claude.session_facts import FactFinder, GivenFacts, Lineage
 from agentlogd_exporters.claude.usage import UsageTracker
-from agentlogd_exporters.decoding import decode
+from agentlogd_exporters.decoding import decode, load_object, loads
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, ToolCall
 from agentlogd_exporters.files import Position, read_object, resume_tail
@@ -47,6 +52,8 @@ from agentlogd_exporters.values import modified_time, text, timestamp
 WARMUP_PROMPT = "Warmup"
 # The types of progress that relay a sub-agent's lines.
 RELAYS = ("agent_progress", "skill_progress")
+# These matter only where messages or titles are wanted.
+TEXT_TYPES = ("attachment", "custom-title", "ai-title", "summary")
 MAX_REMEMBERED_QUESTIONS = 8
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -120,7 +127,7 @@ class _Reader:
                 self.assistant(record)
             case "user":
                 self.user(record)
-            case "attachment":
+            case "attachment" if self.wants_messages:
                 self.attachment(record)
             case "system":
                 self.locate(record)
@@ -129,10 +136,14 @@ class _Reader:
             case "progress":
                 self.progress(record)
             case "queue-operation":
-                self.state.lineage.note_queued(timestamp(record.timestamp) or "")
-            case "custom-title" | "ai-title" | "summary":
-                self.title(record)
-            case other if other not in IRRELEVANT_TYPES:
+                if not ((lineage := self.state.lineage).queued_at or lineage.first_at):
+                    lineage.queued_at = timestamp(record.timestamp) or ""
+            case "custom-title" | "ai-title" if self.wants_facts:
+                session_id = text(record.session_id) or self.state.session_id
+                self.facts.name(record, session_id, self.state.lineage.parent)
+            case "summary" if self.wants_facts:
+                self.facts.summarize(record)
+            case other if other not in IRRELEVANT_TYPES and other not in TEXT_TYPES:
                 self.reading.skip("unknown_type", other)
 
     def locate(self, record: Record) -> None:
@@ -194,7 +205,7 @@ class _Reader:
         self.take_reply(state.work, record, body, self.origin, self.ts, self.copied)
         if self.wants_messages and not synthetic and not state.warming_up:
             self.say(record, "assistant", "\n\n".join(texts(body.content)).strip())
-            for block in _blocks(body, "tool_use"):
+            for block in blocks_of(body, "tool_use"):
                 if block.name == "AskUserQuestion" and (call_id := text(block.id)):
                     state.questions = [*state.questions, call_id][-MAX_REMEMBERED_QUESTIONS:]
 
@@ -220,7 +231,7 @@ class _Reader:
                 or not (last and body.id and body.id == last.id and body.usage == last.usage)
             ):
                 self.last_body = body
-                usage.take(record, body, body.usage, origin, ts, copied, self.events)
+                self.events += usage.take(record, body.id, body.usage, origin, ts, copied)
 
     def take_results(self, work: Work, record: Record, body: Body, copied: bool = False) -> bool:
         """Returns whether the line has any."""
@@ -247,16 +258,20 @@ class _Reader:
             self.follow_shell(record)  # The call changed it, and `call-started` names neither.
             self.last_place = ()
         if self.wants_messages:
-            for block in _blocks(body, "tool_result"):
+            for block in blocks_of(body, "tool_result"):
                 if typed := typed_in_result(block, record, block.tool_use_id in state.questions):
                     self.locate(record)
                     self.say(record, "user", typed, f"/{block.tool_use_id}")
             # Beside a result, it is a remark that the user added when allowing the call.
-            self.prompt(record, prompt_of(record, body))
+            if not (record.is_meta or record.is_compact_summary) and _is_human(record.sender):
+                self.prompt(record, body.content)
 
     def attachment(self, record: Record) -> None:
-        if self.wants_messages:
-            self.prompt(record, queued_prompt_of(record))
+        """A prompt that came while a turn was running is stored as one."""
+        queued = decode(ATTACHMENT, record.attachment)
+        is_prompt = queued.type == "queued_command" and queued.command_mode in (None, "prompt")
+        if is_prompt and _is_human(queued.sender) and not queued.is_meta:
+            self.prompt(record, queued.prompt)
 
     def prompt(self, record: Record, content: Content) -> None:
         typed, has_notice = typed_in(content)
@@ -303,15 +318,6 @@ class _Reader:
         if self.wants_calls and (call := calls.announce(record, self.origin, self.ts)):
             self.call(call, record)
 
-    def title(self, record: Record) -> None:
-        if not self.wants_facts:
-            return
-        if record.type == "summary":
-            self.facts.summarize(record)
-        else:
-            session_id = text(record.session_id) or self.state.session_id
-            self.facts.name(record, session_id, self.state.lineage.parent)
-
     def call(self, call: ToolCall, record: Record) -> None:
         call.ts_approximate = self.approximate
         if record.parent_call_id:
@@ -328,11 +334,88 @@ class _Reader:
             self.events.append(Message(key, self.origin, self.ts, role, said, self.copied))
 
 
-def _blocks(body: Body, kind: str) -> list[Block]:
-    content = body.content if type(body.content) is list else ()
-    return [block for block in content if type(block) is Block and block.type == kind]
-
-
 def _named(branch: str | None) -> str | None:
     """Claude Code writes `HEAD` where no branch is checked out."""
     return None if branch in ("", "HEAD") else branch
+
+
+# What the user typed, without what Claude Code put there in the user's name.
+
+NOT_TYPED = (
+    "<local-command-",
+    "<bash-stdout>",
+    "<bash-stderr>",
+    "<task-notification>",
+    "<user-prompt-submit-hook>",
+    "[Request interrupted",
+)
+# Their arguments are settings, which would make poor titles.
+SETTING_COMMANDS = frozenset(
+    {
+        *("/add-dir", "/advisor", "/agents", "/color", "/config", "/effort", "/export", "/fast"),
+        *("/login", "/mcp", "/model", "/output-style", "/permissions", "/plugin", "/rename"),
+        *("/resume", "/sandbox", "/theme"),
+    }
+)
+# What stands in the place of the user's words after "Chat about this".
+CLARIFICATION = "The user wants to clarify these questions"
+ANSWERED = ("User has answered your questions:", "Your questions have been", "The user answered:")
+
+_INJECTED = re.compile(
+    r"^<(system-reminder|ide_opened_file|ide_selection)>.*?(?:</\1>|\Z)", re.DOTALL | re.MULTILINE
+)
+_NOTICE = re.compile(
+    r"<(?:teammate|cross-session)-message[ >]|Another Claude session sent a message"
+    r"|Operation stopped by hook|[A-Z][\w:]+ (?:hook feedback|operation blocked by hook):"
+)
+_ANSWER = re.compile(r'"="([^"]*)"')
+
+
+def typed_in(prompt: Content) -> tuple[str, bool]:
+    """The user's own words, and whether a notice from a hook or a teammate was left out."""
+    parts, has_notice = [], False
+    for part in texts(prompt):
+        part = _INJECTED.sub("", part).strip()
+        if part.startswith("<bash-input>"):
+            part = "!" + part.removeprefix("<bash-input>").removesuffix("</bash-input>")
+        elif part.startswith(("<command-name>", "<command-message>")):
+            part = _slash_command(part)
+        elif _NOTICE.match(part):
+            part, has_notice = "", True
+        if part and not part.startswith(NOT_TYPED):
+            parts.append(part)
+    return "\n\n".join(parts), has_notice
+
+
+def typed_in_result(block: Block, record: Record, is_question: bool) -> str:
+    """The words of a refusal, or the answers to a question."""
+    if block.is_error is True:
+        if was_allowed(record):
+            return ""
+        words = text(record.user_feedback) or feedback_in(output_of(block)) or ""
+        return "" if words.startswith(CLARIFICATION) else words
+    if not is_question:
+        return ""
+    details = record.tool_use_result
+    if type(details) is ResultDetails:
+        remarks = load_object(details.annotations).values()
+        answers = [
+            *load_object(details.answers).values(),
+            *(remark.get("notes") for remark in remarks if isinstance(remark, dict)),
+            loads(details.response),
+        ]
+        if found := "\n".join(filter(None, map(text, answers))):
+            return found
+    output = output_of(block)
+    return "\n".join(_ANSWER.findall(output)) if output.startswith(ANSWERED) else ""
+
+
+def _is_human(sender: object) -> bool:
+    return not isinstance(sender, dict) or sender.get("kind") in (None, "human")
+
+
+def _slash_command(tags: str) -> str:
+    """As it was typed, if it was given something to work on."""
+    name = "/" + tags.partition("<command-name>")[2].partition("<")[0].strip().removeprefix("/")
+    arguments = tags.partition("<command-args>")[2].rpartition("</command-args>")[0].strip()
+    return f"{name} {arguments}" if arguments and name not in SETTING_COMMANDS else ""

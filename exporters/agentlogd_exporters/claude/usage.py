@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from agentlogd_exporters.claude.records import (
     ITERATIONS,
     NULL,
-    Body,
     CacheWrites,
     OutputDetails,
     Record,
@@ -17,7 +16,7 @@ from agentlogd_exporters.claude.records import (
     line_key,
 )
 from agentlogd_exporters.decoding import decode
-from agentlogd_exporters.events import Event, Origin, Usage
+from agentlogd_exporters.events import Origin, Usage
 from agentlogd_exporters.values import count, dollars, text
 
 # A shorter id has too little room for chance to be trusted as unique.
@@ -39,26 +38,21 @@ class UsageTracker(Struct, array_like=True):
     saw_prompt: bool = False
 
     def take(
-        self,
-        record: Record,
-        body: Body,
-        tokens: Tokens,
-        origin: Origin,
-        ts: str,
-        copied: bool,
-        events: list[Event],
-    ) -> None:
+        self, record: Record, body_id: object, tokens: Tokens, origin: Origin, ts: str, copied: bool
+    ) -> list[Usage]:
+        events: list[Usage] = []
         line = line_key(record, origin.session_id, ts)
-        message_id = text(body.id) or line
+        message_id = text(body_id) or line
         usage = _usage(message_id, tokens, origin, ts, copied)
         if not (usage.input or usage.output or usage.cache_read or usage.cache_write):
-            return
+            return events
         if record.cost_usd:
             usage.reported_cost_usd = dollars(record.cost_usd)
         request_id, last = text(record.request_id), self.given
         if last is None or message_id != self.message_id:
             self.message_id, self.first_line, last = message_id, line, None
-            if len(message_id) < MIN_RANDOM_ID_LENGTH and _is_makeshift(message_id, line):
+            is_short = len(message_id) < MIN_RANDOM_ID_LENGTH
+            if is_short and message_id != line and not message_id.startswith("msg_"):
                 self._key_by_line(usage)
         elif self._is_another_reply(last, usage, request_id):
             if not last.former_key:  # It went under the bare id, which other sessions share.
@@ -73,6 +67,7 @@ class UsageTracker(Struct, array_like=True):
             events.append(usage)
         if tokens.iterations is not NULL:
             events += _separate_iterations(usage, tokens)
+        return events
 
     def _key_by_line(self, usage: Usage) -> Usage:
         usage.key, usage.former_key = f"{self.message_id}@{self.first_line}", self.message_id
@@ -89,10 +84,6 @@ class UsageTracker(Struct, array_like=True):
             return is_certain or has_other_input
         # The id looks like one reply's, so it takes two signs.
         return has_other_input and (is_certain or (last.output > 1 and not request_id))
-
-
-def _is_makeshift(short_id: str, line: str) -> bool:
-    return short_id != line and not short_id.startswith("msg_")
 
 
 def _input_of(usage: Usage) -> tuple[int, int, int]:
