@@ -7,32 +7,33 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from agentlogd_exporters.codex.cells import (
+from agentlogd_exporters.codex.records import Line, Report, ResponseItem, head
+from agentlogd_exporters.codex.results import (
+    PLACEHOLDER,
+    TIMEOUT_CODE,
+    Result,
+    describe_report,
+    handle,
+    judge,
+    judge_report,
+    judge_status,
+    reported_tool,
+    result_text,
+)
+from agentlogd_exporters.codex.thread import Thread, is_random
+from agentlogd_exporters.codex.tools import (
+    COMMON_NAMES,
+    RESOURCE_TOOLS,
     Cell,
     add_cell,
     cells_at,
     changed_paths,
     denial_mark,
+    describe,
     end_cells,
+    mcp_server,
     unreported_denial,
 )
-from agentlogd_exporters.codex.records import Line, Report, ResponseItem, head
-from agentlogd_exporters.codex.reports import (
-    describe_report,
-    judge_report,
-    judge_status,
-    reported_tool,
-)
-from agentlogd_exporters.codex.results import (
-    PLACEHOLDER,
-    TIMEOUT_CODE,
-    Result,
-    handle,
-    judge,
-    result_text,
-)
-from agentlogd_exporters.codex.thread import Thread, is_random
-from agentlogd_exporters.codex.tools import COMMON_NAMES, RESOURCE_TOOLS, describe, mcp_server
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Outcome, ToolCall
 from agentlogd_exporters.values import text, timestamp
@@ -116,7 +117,11 @@ class Calls:
             arguments = _arguments(item)
             describe(call, arguments)
             if name in FOLLOW_UPS:
-                self._follow(opened, arguments)
+                kind, argument = FOLLOW_UPS[name]
+                opened.follows = handle(kind, arguments.get(argument))
+                opened.typed_into = bool(arguments.get("chars"))
+                if first := state.running.get(opened.follows):
+                    opened.typed_into = first.typed_into = opened.typed_into or first.typed_into
         elif name == CELL_TOOL:
             add_cell(state.cells, call_id, text(item.input) or "", call.ts)
         self._thread.emit(call)
@@ -159,10 +164,19 @@ class Calls:
         else:
             result = judge(call.name, call.is_mcp, item.output)
         if call.provisional:
-            result = _reconciled(call.provisional, result)
+            # The result tells the cause, and cannot turn a report's bad news into good.
+            if not (result.status == "error" or result.reason == "declined"):
+                result = call.provisional
         elif call.name in (CELL_TOOL, "wait") and result.status == "success":
             self._look_for_denial(call, result, item.output)
-        self._apply(call, result, line)
+        running = self._state.running
+        if result.running and not call.follows:
+            _remember(running, result.running, call)
+            return
+        self._end(call, result, line)
+        if result.final and call.follows and (first := running.pop(call.follows, None)):
+            result.duration_ms = None  # That was the time of the last wait only.
+            self._end(first, result, line)
 
     def read_report(self, report: Report, line: Line) -> None:
         if report.source in NOT_CALLS:
@@ -220,22 +234,9 @@ class Calls:
         state.scope = scope
         # Migration adds and drops empty fields of an action, so only these two are relied on.
         action = load_object(item.action)
-        content = [
-            item.name,
-            item.arguments,
-            item.input,
-            action.get("query"),
-            action.get("command"),
-        ]
+        content = [item.name, item.arguments, item.input, *map(action.get, ("query", "command"))]
         checksum = zlib.crc32(msgspec.json.encode(content, order="sorted"))
         return f"{scope}:{state.counted}:{call_id}:{checksum:08x}"
-
-    def _follow(self, call: OpenCall, arguments: dict[str, Any]) -> None:
-        kind, argument = FOLLOW_UPS[call.name]
-        call.follows = handle(kind, arguments.get(argument))
-        call.typed_into = bool(arguments.get("chars"))
-        if first := self._state.running.get(call.follows):
-            call.typed_into = first.typed_into = call.typed_into or first.typed_into
 
     def _look_for_denial(self, call: OpenCall, result: Result, output: Raw) -> None:
         """A cell fails in place of a command in it that would else leave no sign of failure."""
@@ -244,16 +245,6 @@ class Calls:
         cell.denied |= bool(error)
         if cell.denied and result.final:
             result.status, result.error = "error", error
-
-    def _apply(self, call: OpenCall, result: Result, line: Line) -> None:
-        running = self._state.running
-        if result.running and not call.follows:
-            _remember(running, result.running, call)
-            return
-        self._end(call, result, line)
-        if result.final and call.follows and (first := running.pop(call.follows, None)):
-            result.duration_ms = None  # That was the time of the last wait only.
-            self._end(first, result, line)
 
     def _stop_running(self, call_id: str) -> OpenCall | None:
         running = self._state.running
@@ -273,17 +264,10 @@ class Calls:
 
     def _outcome(self, key: str, result: Result, line: Line) -> Outcome:
         copied = self._thread.state.copied
-        outcome = Outcome(
-            key,
-            result.status,
-            result.exit_code,
-            result.duration_ms,
-            result.error,
-            copied,
-            result.reason,
-            result.unclear,
-            None if copied else timestamp(line.timestamp),  # A copy has the time of the fork.
-        )
+        outcome = Outcome(key, result.status, result.exit_code, result.duration_ms, result.error)
+        outcome.copied, outcome.reason, outcome.unclear = copied, result.reason, result.unclear
+        if not copied:  # A copy has the time of the fork.
+            outcome.ended_at = timestamp(line.timestamp)
         if result.lines:
             outcome.lines_added, outcome.lines_removed = result.lines
         return outcome
@@ -294,13 +278,6 @@ def _leaves_cause_open(reported: Result) -> bool:
     if reported.status == "error" and not reported.reason:
         return reported.exit_code == TIMEOUT_CODE or not (reported.exit_code or reported.error)
     return reported.reason == "declined"
-
-
-def _reconciled(reported: Result, result: Result) -> Result:
-    """The result tells the cause, and cannot turn a report's bad news into good."""
-    if result.status == "error" or result.reason == "declined":
-        return result
-    return reported
 
 
 def _arguments(item: ResponseItem) -> dict[str, Any]:

@@ -1,19 +1,21 @@
-"""Whose lines these are: the thread, its turn, and whether the turn was copied by a fork."""
+"""A thread and its turns: whose lines these are, whether a fork copied them, and their tokens."""
 
 import os
 import re
 from datetime import datetime, timedelta
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from agentlogd_exporters.agent import Reading
 from agentlogd_exporters.codex import UUID
 from agentlogd_exporters.codex.records import Line, Payload
-from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.decoding import decode, load_object
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.events import Origin, SessionFacts
-from agentlogd_exporters.values import count, modified_time, text, timestamp
+from agentlogd_exporters.events import Origin, SessionFacts, Usage
+from agentlogd_exporters.values import LARGEST_INTEGER, count, modified_time, text, timestamp
 
 SHORTEST_RANDOM_ID = 20
 MAX_ANCESTORS = 64
@@ -48,12 +50,14 @@ class ThreadState(Struct):
     copied: bool = False
 
 
-def initial_state(source: Source) -> ThreadState:
+def initial_state(source: Source, old: ThreadState | None) -> ThreadState:
     """What the file's name says, in case its header is damaged."""
     name = os.path.basename(source.path)
     match = UUID.search(name)
     thread_id = match[0] if match else name.partition(".")[0].encode(errors="replace").decode()
-    return ThreadState(Origin(thread_id), modified_time(source.modified_at))
+    # The folder and model are kept for a file that was emptied and goes on without a header.
+    own = Origin(thread_id, old.own.cwd, old.own.model) if old else Origin(thread_id)
+    return ThreadState(own, modified_time(source.modified_at))
 
 
 class Thread:
@@ -97,7 +101,7 @@ class Thread:
             self.time(line)
         elif thread_id == state.own.session_id and (branch := _branch(header)):
             state.own = replace(state.own, branch=branch)
-        self._update(state.own)
+        self.update(state.own)
 
     def read_turn(self, turn: Payload, line: Line) -> None:
         state = self.state
@@ -112,20 +116,17 @@ class Thread:
         cwd = text(turn.cwd) or own.cwd
         # The header's branch is that of the header's folder.
         branch = own.branch if own.cwd in (cwd, None) else None
-        self._update(replace(own, cwd=cwd, model=text(turn.model) or own.model, branch=branch))
+        self.update(replace(own, cwd=cwd, model=text(turn.model) or own.model, branch=branch))
 
     def read_name(self, event: Payload, line: Line) -> None:
         if self.is_own(event):
             self.emit(SessionFacts(self.origin, title=text(event.thread_name)))
 
-    def move_to(self, cwd: str) -> None:
-        self._update(replace(self.state.own, cwd=cwd))
-
     def watch_for_end_of_copy(self, line: Line) -> None:
         before = datetime.fromisoformat(self.state.time)
         if datetime.fromisoformat(self.time(line)) - before > LONGEST_PAUSE_IN_A_COPY:
             self.state.copied = False
-            self._update(self.state.own)
+            self.update(self.state.own)
 
     def _begin(self, thread_id: str, header: Payload, line: Line) -> None:
         state = self.state
@@ -166,7 +167,7 @@ class Thread:
             self.watch_for_end_of_copy(line)
         return self.state.copied
 
-    def _update(self, own: Origin) -> None:
+    def update(self, own: Origin) -> None:
         self.state.own = own
         if (origin := self._current_origin()) != self.origin:
             self.origin = origin
@@ -193,3 +194,96 @@ def _order_of_second(epoch_seconds: int) -> str | None:
     """
     digits = f"{(epoch_seconds + 1) * 1000:012x}"
     return f"{digits[:8]}-{digits[8:]}" if epoch_seconds else None
+
+
+# Token usage: a record per response in recent files, and a repeated running total in all.
+
+FIRST_RELEASE_WITH_RECORDS = (0, 153, 4)
+MODEL_OUTPUT = ("function_call", "custom_tool_call", "reasoning", "AgentMessage")
+STANDARD_TIERS = ("auto", "default")
+
+Count = Annotated[int, Meta(ge=0, lt=LARGEST_INTEGER)]
+
+
+class _Counts(Struct, gc=False):
+    """The input includes the cache, and the output includes reasoning."""
+
+    input_tokens: Count = 0
+    cached_input_tokens: Count | None = None
+    cache_write_input_tokens: Count | None = None
+    output_tokens: Count = 0
+    reasoning_output_tokens: Count | None = None
+
+
+class _Totals(Struct, gc=False):
+    total_token_usage: _Counts
+    last_token_usage: _Counts
+
+
+_COUNTS = Decoder(_Counts)
+_TOTALS: Decoder[_Totals | None] = Decoder(_Totals | None)
+
+
+class TokenState(Struct):
+    has_record: bool = False
+    turn_of_record: str | None = None
+    total: int = 0
+    # The model has answered in this file, or a total has been seen.
+    under_way: bool = False
+    tier: str | None = None
+
+
+class Tokens:
+    def __init__(self, state: TokenState, thread: Thread) -> None:
+        self._state = state
+        self._thread = thread
+
+    def read_settings(self, event: Payload, line: Line) -> None:
+        """The tier holds until the next settings, and a fork takes over its parent's."""
+        context = self._thread.state
+        if event.thread_id in (None, context.own.session_id, *context.ancestors):
+            tier = text(load_object(event.thread_settings).get("service_tier"))
+            self._state.tier = None if tier in STANDARD_TIERS else tier
+
+    def read_record(self, record: Payload, line: Line) -> None:
+        thread = self._thread
+        self._state.has_record, self._state.turn_of_record = True, thread.state.turn
+        origin = thread.origin
+        if record.model != origin.model and (model := text(record.model)):
+            origin = replace(origin, model=model)
+        copied = not thread.is_own(record)
+        ts = thread.time(line)
+        key = text(record.response_id) or ""
+        if not is_random(key):
+            if copied:
+                return
+            key = f"{origin.session_id}:{ts}:{key}"
+        self._spend(key, origin, ts, decode(_COUNTS, record.usage), copied)
+
+    def read_total(self, event: Payload, line: Line) -> None:
+        state, thread = self._state, self._thread
+        context = thread.state
+        if context.release >= FIRST_RELEASE_WITH_RECORDS:
+            return
+        if not (info := decode(_TOTALS, event.info)):
+            return
+        totals = info.total_token_usage
+        before, state.total = state.total, totals.input_tokens + totals.output_tokens
+        # A file that goes on from another may open by repeating that one's total.
+        inherited = context.has_base and not state.under_way
+        state.under_way = True
+        recorded = state.has_record and state.turn_of_record == context.turn
+        if state.total == before or inherited or recorded or context.copied:
+            return
+        ts = thread.time(line)
+        place = context.turn or f"{context.own.session_id}:{ts}"
+        self._spend(f"{place}:{state.total}", thread.origin, ts, info.last_token_usage, False)
+
+    def _spend(self, key: str, origin: Origin, ts: str, used: _Counts, copied: bool) -> None:
+        if used.input_tokens or used.output_tokens:
+            read, written = used.cached_input_tokens or 0, used.cache_write_input_tokens or 0
+            fresh = max(used.input_tokens - read - written, 0)
+            output, reasoning = used.output_tokens, used.reasoning_output_tokens or 0
+            usage = Usage(key, origin, ts, fresh, read, written, output, reasoning, False, copied)
+            usage.tier = self._state.tier
+            self._thread.emit(usage)
