@@ -8,7 +8,7 @@ from agentlogd_exporters.cursor.conversation import CallItem, Conversation, Mess
 from agentlogd_exporters.cursor.store import read_store
 from agentlogd_exporters.cursor.transcripts import read_jsonl, read_text
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall
+from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts
 from agentlogd_exporters.values import modified_time, text, timestamp
 
 READERS = (read_store, read_jsonl, read_text)  # By rank.
@@ -22,7 +22,14 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
     place = places.place_of(source)
     conversation = _load(source, place, request, reading)
     reading.retracted_messages = conversation.retracted
-    better = _load_better(source, place, request)
+    better = []
+    for other in places.better_sources(source, place):
+        try:
+            better.append(_load(other, place, request, Reading()))
+        except BusyError:
+            raise
+        except (OSError, UnreadableError):
+            continue  # It is reported when its own turn comes.
     best = better[0] if better else conversation  # Only `store.db` names a parent or a workspace.
     meta = places.read_meta(place.root, place.chat_folder)
     is_nested = place.stem != place.session_id
@@ -49,7 +56,10 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         if isinstance(item, MessageItem):
             reading.events.append(Message(item.key, origin, ts, item.role, item.text, copied))
         else:
-            reading.events.append(_tool_call(item, origin, ts, best.parent_call_id, copied))
+            call = item.event
+            call.key, call.origin, call.ts, call.ts_approximate = item.key, origin, ts, True
+            call.parent_call_id, call.copied = best.parent_call_id, copied
+            reading.events.append(call)
     return reading
 
 
@@ -58,18 +68,6 @@ def _load(source: Source, place: places.Place, request: Request, reading: Readin
     conversation = Conversation(place.stem, Kind.CALLS in kinds, Kind.MESSAGES in kinds)
     READERS[places.rank(source.path)](source, conversation, reading)
     return conversation
-
-
-def _load_better(source: Source, place: places.Place, request: Request) -> list[Conversation]:
-    conversations = []
-    for other in places.better_sources(source, place):
-        try:
-            conversations.append(_load(other, place, request, Reading()))
-        except BusyError:
-            raise
-        except (OSError, UnreadableError):
-            continue  # It is reported when its own turn comes.
-    return conversations
 
 
 def _not_in(conversation: Conversation, better: list[Conversation]) -> list[MessageItem | CallItem]:
@@ -97,34 +95,3 @@ def _turn_times(conversation: Conversation, created: str | None, updated: str) -
     if len(conversation.prompt_times) > 1 and not conversation.prompt_times[-1]:
         times[-1] = updated
     return times
-
-
-def _tool_call(
-    call: CallItem, origin: Origin, ts: str, parent_call_id: str | None, copied: bool
-) -> ToolCall:
-    description = call.description
-    event = ToolCall(
-        key=call.key,
-        origin=origin,
-        ts=ts,
-        tool=description.tool,
-        native_tool=description.name,
-        call_id=call.id,
-        status="pending" if call.awaits_result else "unknown",
-        cmd=description.cmd,
-        workdir=description.workdir,
-        file=description.files[0] if description.files else None,
-        files=list(description.files) if len(description.files) > 1 else None,
-        query=description.query,
-        search_root=description.search_root,
-        todo_count=description.todo_count,
-        skill_name=description.skill_name,
-        mcp_server=description.mcp_server,
-        subject=description.subject,
-        parent_call_id=parent_call_id,
-        ts_approximate=True,
-        copied=copied,
-    )
-    if call.outcome:
-        event.complete(call.outcome)
-    return event

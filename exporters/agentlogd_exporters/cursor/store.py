@@ -9,8 +9,16 @@ from typing import Any
 from urllib.parse import unquote
 
 from agentlogd_exporters.agent import Reading
-from agentlogd_exporters.cursor.conversation import CallItem, Conversation, parts_of, text_of
-from agentlogd_exporters.cursor.tools import TOOLS, answers_in, describe, outcome_of
+from agentlogd_exporters.cursor.conversation import (
+    TOOLS,
+    CallItem,
+    Conversation,
+    answers_in,
+    describe,
+    outcome_of,
+    parts_of,
+    text_of,
+)
 from agentlogd_exporters.database import columns, read_database
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
 from agentlogd_exporters.discovery import Source
@@ -106,12 +114,13 @@ class _StoreReader:
             if row_id is None and call_id in self.calls:
                 continue
             try:
-                description = describe(part.get("toolName"), part.get("args"))
+                call = describe(part.get("toolName"), part.get("args"))
             except SHAPE_ERRORS:
                 self.reading.skip("malformed")
                 continue
-            call = self.calls[call_id] = self.conversation.add_call(description, call_id)
-            call.awaits_result = True
+            self.conversation.add_call(call, call_id)
+            # Only here can a call wait for a result: transcripts hold none.
+            self.calls[call_id], call.event.status = call, "pending"
             self.rows.append((call, sys.maxsize if row_id is None else row_id))
 
     def note_questions(self, content: object) -> None:
@@ -128,10 +137,11 @@ class _StoreReader:
             verdict = {"isError": False} if verdict.get("isError") is False else {}
         for part in parts:
             call_id = text(part.get("toolCallId"))
-            if (call := self.calls.get(call_id)) and not call.outcome:
-                call.outcome = outcome_of(call.description, text_of(part.get("result")), verdict)
+            if (call := self.calls.get(call_id)) and call.event.status == "pending":
+                call.event.complete(outcome_of(call, text_of(part.get("result")), verdict))
             if call_id in self.questions:
-                self.conversation.add_answer(answers_in(verdict, self.questions.pop(call_id)))
+                answers = answers_in(verdict, self.questions.pop(call_id))
+                self.conversation.add_message("user", "answer", answers)
 
     def count_dropped_calls(self) -> None:
         """Number the calls again, counting the equal ones that a compaction or rewind dropped.
@@ -141,7 +151,7 @@ class _StoreReader:
         dropped = self.dropped_calls() if self.rows else {}
         self.conversation.counts.clear()
         for call, row_id in self.rows:
-            signature = call.description.signature
+            signature = call.signature
             for call_id, dropped_row_id in list(dropped.get(signature, {}).items()):
                 if self.compacted or dropped_row_id < row_id:
                     del dropped[signature][call_id]

@@ -17,8 +17,15 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from agentlogd_exporters.agent import Reading
-from agentlogd_exporters.cursor.conversation import Conversation, parts_of, text_of
-from agentlogd_exporters.cursor.tools import FILE_KEYS, REMARKS, TOOLS, describe
+from agentlogd_exporters.cursor.conversation import (
+    FILE_KEYS,
+    REMARKS,
+    TOOLS,
+    Conversation,
+    describe,
+    parts_of,
+    text_of,
+)
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.files import MAX_DOCUMENT_BYTES, Position, open_file, open_tail
