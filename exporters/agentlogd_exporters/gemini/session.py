@@ -6,6 +6,7 @@ whose calls did run. Every message counts where it is first written.
 
 import re
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Literal
 
@@ -16,25 +17,19 @@ from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.files import Position, resume_tail
-from agentlogd_exporters.gemini import messages, projects
-from agentlogd_exporters.gemini.calls import (
-    EDITING_TOOLS,
-    TOOLS,
-    describe,
-    lines_changed,
-    mcp_server,
-)
-from agentlogd_exporters.gemini.outcomes import conclude, explain_cancelled
+from agentlogd_exporters.gemini import projects
+from agentlogd_exporters.gemini.calls import TOOLS, explain_cancelled, fill_in
 from agentlogd_exporters.gemini.records import (
     Record,
     StoredCall,
     StoredMessage,
-    Tokens,
     content,
     read_line,
     read_whole,
+    text_of,
+    value_of,
 )
-from agentlogd_exporters.values import modified_time, timestamp
+from agentlogd_exporters.values import modified_time, text, timestamp
 
 MESSAGE_TYPES = frozenset({"user", "gemini", "info", "error", "warning"})
 MAX_SUMMARY_LENGTH = 500
@@ -116,7 +111,10 @@ class _Session:
             self.take_summary(record.summary)
             self.take_entries(record.messages or [], is_new=True)
         elif record.update:
-            self.take_update(record.update)
+            self.take_summary(record.update.summary)
+            if record.update.messages is not None:
+                self.state.restating_since = None
+                self.take_entries(record.update.messages, is_new=False)
         elif record.patch or record.rewind_to:
             self.state.restating_since = None
         else:
@@ -130,12 +128,6 @@ class _Session:
         state.kind = header.kind
         self.looked_up = False
         self.refresh()
-
-    def take_update(self, update: Record) -> None:
-        self.take_summary(update.summary)
-        if update.messages is not None:
-            self.state.restating_since = None
-            self.take_entries(update.messages, is_new=False)
 
     def take_summary(self, summary: str | None) -> None:
         # A sub-agent's summary is its report, which is a tool's output.
@@ -195,81 +187,58 @@ class _Session:
         if entry.model and entry.model != state.model:
             state.model = entry.model
             self.refresh()
-        if entry.tokens and self.wants_usage and key != state.last_counted:
-            state.last_counted = key
-            self.take_tokens(entry.tokens, key, ts, copied)
+        if (tokens := entry.tokens) and self.wants_usage and key != state.last_counted:
+            state.last_counted, cached = key, tokens.cached
+            fresh = (tokens.input - cached if tokens.input > cached else 0) + tokens.tool
+            if any(counts := (fresh, cached, 0, tokens.output + tokens.thoughts)):
+                self.emit(Usage(key, self.origin, ts, *counts, tokens.thoughts, False, copied))
         if entry.tool_calls and self.wants_calls:
-            cancelled = []
-            for index, call in enumerate(entry.tool_calls):
-                event = self.take_call(call, key, index, written, ts, copied)
-                if event and call.status == "cancelled":
-                    cancelled.append((event, call))
-            if cancelled:
-                explain_cancelled(cancelled)
+            self.take_calls(entry.tool_calls, key, written, ts, copied)
         if wants_text and (self.wants_messages or not state.has_conversation):
             self.take_text(entry, key, ts, copied)
 
-    def take_tokens(self, tokens: Tokens, key: str, ts: str, copied: bool) -> None:
-        cached = tokens.cached
-        fresh = (tokens.input - cached if tokens.input > cached else 0) + tokens.tool
-        output = tokens.output + tokens.thoughts
-        if fresh or cached or output:
-            self.emit(
-                Usage(
-                    key, self.origin, ts, fresh, cached, 0, output, tokens.thoughts, False, copied
-                )
-            )
-
-    def take_call(
-        self,
-        call: StoredCall,
-        message_key: str,
-        index: int,
-        written: str | None,
-        ts: str,
-        copied: bool,
-    ) -> ToolCall | None:
-        name = call.name
-        if not name:
-            self.reading.skip("malformed")
-            return None
-        own_key = call.key(index)
-        # The message's time is when the call was made, and the call's is when it ended.
-        if not written or ("-" in own_key and _OLD_CALL_ID.search(own_key)):
-            written = timestamp(call.timestamp) or written
-        tool = TOOLS.get(name, name)
-        event = ToolCall(
-            f"{message_key}:{own_key}", self.origin, written or ts, tool, name, call.id
-        )
-        event.ts_approximate = not written
-        event.copied = copied
-        if call.args:
-            describe(event, call.args)
-        try:
-            if name not in TOOLS:
-                event.mcp_server = mcp_server(call)
-            conclude(event, call)
-            if name in EDITING_TOOLS and event.status == "success":
-                event.lines_added, event.lines_removed = lines_changed(call)
-        except SHAPE_ERRORS:
-            self.reading.skip("malformed")  # Its output is damaged; its status is not.
-        self.emit(event)
-        return event
+    def take_calls(
+        self, calls: list[StoredCall], key: str, written: str | None, ts: str, copied: bool
+    ) -> None:
+        cancelled = []
+        for index, call in enumerate(calls):
+            if not (name := call.name):
+                self.reading.skip("malformed")
+                continue
+            own_key, made_at, tool = call.key(index), written, TOOLS.get(name, name)
+            # The message's time is when the call was made, and the call's is when it ended.
+            if not written or ("-" in own_key and _OLD_CALL_ID.search(own_key)):
+                made_at = timestamp(call.timestamp) or written
+            event = ToolCall(f"{key}:{own_key}", self.origin, made_at or ts, tool, name, call.id)
+            event.ts_approximate, event.copied = not made_at, copied
+            try:
+                fill_in(event, call)
+            except SHAPE_ERRORS:
+                self.reading.skip("malformed")  # Its output is damaged; its status is not.
+            self.emit(event)
+            if call.status == "cancelled":
+                cancelled.append((event, call))
+        if cancelled:
+            explain_cancelled(cancelled)
 
     def take_text(self, entry: StoredMessage, key: str, ts: str, copied: bool) -> None:
         state = self.state
         if entry.type == "user":
-            parts = messages.text_parts(entry)
-            if messages.opens_restatement(parts):
+            parts = text_parts(entry)
+            words, first = typed(parts), "".join(parts[:1]).lstrip()
+            # After compression or `/chat resume`, old messages follow under new ids.
+            if first.startswith(SNAPSHOTS) or (first.startswith(CONTEXT) and words):
                 state.restating_since = ts
-            if messages.has_notice(parts):
+            if any(part.lstrip().startswith((*NOTICES, STEERING)) for part in parts):
                 # Version 1 of this reader gave the notice as the user's words, under this key.
                 self.reading.retracted_messages.append(key)
                 key += ":typed"
-            words = "" if messages.is_restated(ts, state.restating_since) else messages.typed(parts)
+            if since := state.restating_since:
+                elapsed = datetime.fromisoformat(ts) - datetime.fromisoformat(since)
+                words = "" if abs(elapsed) < RESTATING_TIME else words
         elif entry.model:  # Without one, the CLI made the reply up or is repeating an old one.
             state.restating_since = None
-            words = "".join(messages.text_parts(entry)).strip()
+            words = "".join(text_parts(entry)).strip()
         else:
             return
         if (words or entry.model) and not state.has_conversation:
@@ -278,11 +247,65 @@ class _Session:
         if words and self.wants_messages:
             role: Literal["user", "assistant"] = "user" if entry.type == "user" else "assistant"
             self.emit(Message(key, self.origin, ts, role, words, copied))
-        if entry.tool_calls and self.wants_messages:
-            self.take_answers(entry.tool_calls, key, ts, copied)
-
-    def take_answers(self, calls: list[StoredCall], key: str, ts: str, copied: bool) -> None:
-        for index, call in enumerate(calls):
-            if words := messages.answered(call):
+        for index, call in enumerate(entry.tool_calls or () if self.wants_messages else ()):
+            if words := answered(call):
                 answer_key, at = f"{key}:{call.key(index)}", timestamp(call.timestamp) or ts
                 self.emit(Message(answer_key, self.origin, at, "user", words, copied))
+
+
+# Telling what was typed and said from what the CLI put into the conversation.
+
+CONTEXT = "<session_context>"
+SNAPSHOTS = ("<state_snapshot>", "<scratchpad>")
+NOTICES = ("System: Potential loop detected", "[System: You ")
+INJECTED = (
+    *NOTICES,
+    CONTEXT,
+    *SNAPSHOTS,
+    "<hook_context>",
+    "[Function Response: ",
+    "System: Please continue",
+)
+# These stand before what the user types while the model works, and on turning down a plan.
+STEERING = "User steering update:\n<user_input>\n"
+PLAN_FEEDBACK = "Plan rejected. User feedback: "
+INLINED_FILES = "--- Content from referenced files ---"
+# Restated messages are written in one go. Nobody types a new prompt this soon after.
+RESTATING_TIME = timedelta(seconds=1)
+
+
+def text_parts(entry: StoredMessage) -> list[str]:
+    """The visible texts of a message. Beside a tool's response, only steering is the user's."""
+    content = value_of(entry.display_content) or value_of(entry.content)
+    texts = []
+    has_response = False
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, dict):
+            has_response |= "functionResponse" in part
+            part = None if part.get("thought") else part.get("text")
+        if words := text(part):
+            texts.append(words)
+    return [words for words in texts if words.startswith(STEERING)] if has_response else texts
+
+
+def typed(parts: list[str]) -> str:
+    """What the user wrote, without the files that an `@` reference pulled in."""
+    own = "\n".join(_unframed(part) for part in parts if not part.lstrip().startswith(INJECTED))
+    return own.partition(INLINED_FILES)[0].strip()
+
+
+def _unframed(part: str) -> str:
+    if not part.startswith(STEERING):
+        return part
+    return part.removeprefix(STEERING).partition("\n</user_input>")[0]
+
+
+def answered(call: StoredCall) -> str:
+    """What the user answered to a question or a plan, which only the call's result holds."""
+    if call.status != "success" or call.name not in ("ask_user", "exit_plan_mode"):
+        return ""
+    output = text_of(call.response().output).partition("\n\n<hook_context>")[0]
+    if output.startswith(PLAN_FEEDBACK):
+        return output.removeprefix(PLAN_FEEDBACK).partition("\n\nThe plan is stored at: ")[0]
+    answers = load_object(load_object(output).get("answers"))
+    return "\n".join(filter(None, map(text, answers.values())))
