@@ -82,7 +82,7 @@ AGENT = Agent(
     retention=_retention,
     credentials=(".env", "auth.json", "profiles/*/.env", "profiles/*/auth.json"),
     archiving=Archiving(capture=_capture),
-    database_health=deferred(f"{__name__}.health", "read_health"),
+    database_health=deferred(f"{__name__}.store", "read_health"),
     symbolic_reads=("skill_view", "session_search"),
     counted_keys={"memory_action": "memory_", "skill_action": "skill_"},
 )

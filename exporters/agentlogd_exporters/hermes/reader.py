@@ -17,8 +17,7 @@ from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.database import read_database
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Event, Kind, Origin, Outcome, ToolCall
-from agentlogd_exporters.hermes.changed_sessions import Rounds, report_changes
-from agentlogd_exporters.hermes.rows import Row, calls_of, is_summary, seconds
+from agentlogd_exporters.hermes.rows import Row, is_summary, seconds
 from agentlogd_exporters.hermes.session_files import inheritance_of, read_json, read_jsonl
 from agentlogd_exporters.hermes.store import ROW_OVERHEAD_BYTES, Session, Store
 from agentlogd_exporters.hermes.transcript import (
@@ -30,7 +29,7 @@ from agentlogd_exporters.hermes.transcript import (
     in_one_batch,
     scope_of,
 )
-from agentlogd_exporters.tables import Landmark, RowCursor
+from agentlogd_exporters.tables import Landmark, RowCursor, digest
 from agentlogd_exporters.values import modified_time, restore, save, text
 
 LOOK_BACK_ROWS = 48
@@ -92,19 +91,9 @@ class Resumer:
         return any(later - earlier > PAUSE_SECONDS for earlier, later in pairwise(times))
 
     def _run(
-        self,
-        places: list[Any],
-        inheritance: Inheritance | None = None,
-        memory: Memory | None = None,
+        self, places: list[Any], inheritance: Inheritance = (), memory: Memory | None = None
     ) -> tuple[Transcript, Reading]:
-        transcript = Transcript(
-            self.session,
-            self.kinds,
-            inheritance,
-            memory,
-            in_database=True,
-            has_call_times=self.store.has_call_times,
-        )
+        transcript = Transcript(self.session, self.kinds, inheritance, memory, self.store)
         transcript.default_ts = modified_time(self.session.last_active_at)
         reading = Reading()
         rows = chain(self._old_rows(places), self.new.rows, [Row()])
@@ -196,6 +185,18 @@ def _size(row: Row) -> int:
     )
 
 
+class Rounds(Struct):
+    stamp: str = ""
+    watched: dict[str, int] = {}  # Session id to a digest of what was reported.
+    active: list[str] = []  # The one that was written to last comes last.
+    cursor: int = 0
+    is_under_way: bool = True
+    is_owed: bool = False
+    bytes_read: int = 0
+    rest_seconds: int = 0
+    ended_at: float = 0
+
+
 class State(Struct):
     in_order: MessageCursor = field(default_factory=MessageCursor)
     ahead: MessageCursor | None = None
@@ -212,7 +213,11 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         store = Store(connection)
         if store.is_empty:
             return reading
-        state = _verified(restore(checkpoint, State), store)
+        last = restore(checkpoint, State)
+        in_order = last.in_order.verified(store.messages)
+        state = State()  # With no landmark left, it may be another database altogether.
+        if in_order is last.in_order or in_order.landmarks:
+            state = State(in_order, last.ahead and last.ahead.verified(store.messages), last.rounds)
         _read_in_order(state, store, source, request, reading)
         if Kind.CALLS not in request.kinds or state.in_order.row_id >= store.messages.last_row_id():
             state.ahead = None
@@ -222,13 +227,6 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
             state.ahead = MessageCursor(store.messages.last_row_id())
     reading.checkpoint = save(state)
     return reading
-
-
-def _verified(state: State, store: Store) -> State:
-    in_order = state.in_order.verified(store.messages)
-    if in_order is not state.in_order and not in_order.landmarks:
-        return State()  # It may be another database altogether.
-    return State(in_order, state.ahead and state.ahead.verified(store.messages), state.rounds)
 
 
 def _read_in_order(
@@ -263,17 +261,93 @@ def _read_ahead(
         session = _session(session_id, store, source)
         part = cursor.report(Resumer(store, home, Kind.CALLS, session, new, needs_history=True))
         found = [e for e in part.events if isinstance(e, ToolCall | Outcome) and not e.copied]
-        inherited = _call_ids_of_ancestors(session, store) if found else set()
+        inherited = set(store.call_ids_of_ancestors(session_id)) if found else set()
         events += [event for event in found if scope_of(event.key) not in inherited]
     return events
 
 
-def _call_ids_of_ancestors(session: Session, store: Store) -> set[str]:
-    """A copy with one of these has its original's key, even if nothing else shows it for one."""
-    ancestors = store.ancestor_ids(session.origin.session_id)
-    rows = (row for ancestor in ancestors for row in store.requests(ancestor))
-    return {call.id for row in rows for call in calls_of(row) if call}
-
-
 def _session(session_id: str, store: Store, source: Source) -> Session:
     return store.session(session_id) or Session(Origin(session_id), 0, source.modified_at)
+
+
+# Noticing the token totals and titles that change in place, without scanning for them each time.
+# Nearly all such changes are in the sessions that were active last, so those are always looked at,
+# with a few of the others in turn. A write that this leaves unexplained starts a round of them all.
+
+WATCHED_ACTIVE = 4
+WATCHED_NEWEST = 2
+# What is read of the others with each change.
+TURN_SESSIONS = 32
+TURN_BYTES = 64 << 10
+MAX_SLICE_SESSIONS = 1000
+# Between full rounds, so that a large table is not read over and over.
+REST_SECONDS_PER_MIB = 10
+
+
+def report_changes(
+    rounds: Rounds | None,
+    written_to: list[Session],
+    store: Store,
+    source: Source,
+    request: Request,
+    reading: Reading,
+) -> Rounds:
+    """Add the facts and totals of the sessions with new rows, and of any that may have changed."""
+    is_first, rounds = rounds is None, rounds or Rounds()
+    has_changed = bool(written_to) or source.stamp != rounds.stamp
+    rounds.stamp = source.stamp
+    changed = {session.origin.session_id: session for session in written_to}
+    if has_changed:
+        _watch(rounds, changed, store)
+        rounds.is_owed |= not (changed or is_first)
+    is_rested = abs(source.modified_at - rounds.ended_at) >= rounds.rest_seconds
+    if rounds.is_owed and is_rested and not (written_to or rounds.is_under_way):
+        rounds.is_under_way, rounds.is_owed, rounds.cursor = True, False, 0
+    has_time = not reading.remaining_bytes  # New rows go first.
+    if has_time and rounds.is_under_way:
+        spent = _visit(rounds, changed, store, request.budget_bytes, MAX_SLICE_SESSIONS)
+        rounds.bytes_read += spent
+        if rounds.cursor:
+            reading.remaining_bytes = spent  # A guess: at least one more slice.
+        else:
+            rest = (rounds.bytes_read >> 20) * REST_SECONDS_PER_MIB
+            rounds.rest_seconds = rest if rounds.ended_at else 0
+            rounds.is_under_way, rounds.bytes_read, rounds.ended_at = False, 0, source.modified_at
+    elif has_time and has_changed:
+        _visit(rounds, changed, store, TURN_BYTES, TURN_SESSIONS)
+    for session in changed.values():
+        reading.events += session.events(request.kinds)
+    return rounds
+
+
+def _watch(rounds: Rounds, changed: dict[str, Session], store: Store) -> None:
+    """Add to `changed` the watched sessions that are not as they were."""
+    before = rounds.active
+    rounds.active = [*(name for name in before if name not in changed), *changed][-WATCHED_ACTIVE:]
+    watched = {}
+    for session_id in dict.fromkeys(
+        [*before, *rounds.active, *store.newest_session_ids(WATCHED_NEWEST)]
+    ):
+        if session := changed.get(session_id) or store.session(session_id):
+            watched[session_id] = digest(
+                session.origin, session.title, session.tokens, session.cost, session.uses
+            )
+            if watched[session_id] != rounds.watched.get(session_id):
+                changed[session_id] = session
+    rounds.watched = watched
+
+
+def _visit(
+    rounds: Rounds, changed: dict[str, Session], store: Store, budget: int, most: int
+) -> int:
+    """Add the next sessions to `changed`, and return their size. At the end the cursor is 0."""
+    spent = 0
+    for number, (row_id, session_id) in enumerate(store.sessions.rows_after(rounds.cursor, "id")):
+        if spent and (spent >= budget or number >= most):
+            return spent
+        rounds.cursor = row_id
+        if text(session_id) and (session := changed.get(session_id) or store.session(session_id)):
+            changed[session_id] = session
+            spent += session.stored_bytes
+    rounds.cursor = 0
+    return spent

@@ -17,15 +17,9 @@ from agentlogd_exporters.decoding import SHAPE_ERRORS, decode
 from agentlogd_exporters.discovery import Source, stat_source
 from agentlogd_exporters.events import Kind, Origin
 from agentlogd_exporters.files import MAX_DOCUMENT_BYTES, Position, open_tail, read_document
-from agentlogd_exporters.hermes.rows import Row
+from agentlogd_exporters.hermes.rows import Row, calls_of, mark_of, seconds
 from agentlogd_exporters.hermes.store import Session, Store, cwd_in_prompt
-from agentlogd_exporters.hermes.transcript import (
-    Inheritance,
-    Memory,
-    Transcript,
-    marks,
-    opening_run,
-)
+from agentlogd_exporters.hermes.transcript import Inheritance, Memory, Transcript, is_fresh_prompt
 from agentlogd_exporters.values import modified_time, restore, save, text, timestamp
 
 
@@ -144,38 +138,44 @@ def _rows(document: Document) -> Iterator[Row]:
             yield Row()
 
 
-def _look_up(source: Source, session_id: str) -> tuple[Session, Inheritance | None]:
+def _look_up(source: Source, session_id: str) -> tuple[Session, Inheritance]:
     """Only the database names a file's parent. If it is missing or damaged, do without."""
     home = os.path.dirname(os.path.dirname(source.path))
     try:
         with read_database(f"{home}/state.db") as connection:
             store = Store(connection)
             if not store.is_empty and (session := store.session(session_id)):
-                if inheritance := inheritance_of(session, store, home):
-                    inheritance.parents = [iter(list(ahead)) for ahead in inheritance.parents]
-                return session, inheritance
+                parents = inheritance_of(session, store, home)
+                return session, [iter(list(ahead)) for ahead in parents]
     except BusyError:
         raise
     except (OSError, UnreadableError):
         pass
-    return Session(Origin(session_id), _start_in_id(session_id)), None
+    return Session(Origin(session_id), _start_in_id(session_id)), ()
 
 
-def inheritance_of(session: Session, store: Store, home: str) -> Inheritance | None:
+def inheritance_of(session: Session, store: Store, home: str) -> Inheritance:
     """What a session may open with. It is read as needed, so the store must stay open."""
-    parent_id = session.origin.parent_session_id
-    if session.inherits and parent_id:
+    stores = []
+    if session.inherits and (parent_id := session.origin.parent_session_id):
         # Up to 0.14, any one store may lack some of the parent's turns.
-        stores = (
-            store.outline(store.places(parent_id)),
-            _rows_in_file(home, f"session_{parent_id}.json"),
-            _rows_in_file(home, f"{parent_id}.jsonl"),
-        )
-        return Inheritance([marks(rows) for rows in stores])
-    if session.is_branch:  # Its parent is gone.
+        stores.append(store.outline(store.places(parent_id)))
+        stores.append(_rows_in_file(home, f"session_{parent_id}.json"))
+        stores.append(_rows_in_file(home, f"{parent_id}.jsonl"))
+    elif session.is_branch:  # Its parent is gone.
         rows = store.outline(store.places(session.origin.session_id))
-        return Inheritance([marks(opening_run(rows, session.started_at))])
-    return None
+        stores.append(_opening_run(rows, session.started_at))
+    return [(mark_of(row, calls_of(row)) for row in rows) for rows in stores]
+
+
+def _opening_run(rows: Iterator[Row], started_at: float) -> Iterator[Row]:
+    """The rows that a branch began with, going by their times alone."""
+    previous_time = None
+    for row in rows:
+        if is_fresh_prompt(row, previous_time, started_at):
+            return
+        previous_time = seconds(row.timestamp)
+        yield row
 
 
 def _rows_in_file(home: str, name: str) -> Iterator[Row]:

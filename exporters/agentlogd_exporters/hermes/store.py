@@ -1,4 +1,4 @@
-"""The sessions and messages of `state.db`. No query scans a table, or reads more than it needs."""
+"""The sessions and messages of `state.db`. Only the check of its health scans a table."""
 
 import re
 import sqlite3
@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from agentlogd_exporters.agent import UnreadableError
+from agentlogd_exporters.agent import DatabaseHealth, UnreadableError
+from agentlogd_exporters.database import columns
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.events import Event, Kind, Origin, SessionFacts, Usage
-from agentlogd_exporters.hermes.rows import Row, seconds
+from agentlogd_exporters.hermes.rows import Row, calls_of, seconds
 from agentlogd_exporters.tables import Table
 from agentlogd_exporters.values import count, dollars, modified_time, text, timestamp
 
@@ -127,17 +128,17 @@ class Store:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
         self.messages = Table(connection, "messages", ("session_id", "timestamp"))
-        self._sessions = Table(connection, "sessions")
+        self.sessions = Table(connection, "sessions")
         self._usage = Table(connection, "session_model_usage")
         self._prompts = Table(connection, "system_prompts")
         # Hermes creates the file before its tables.
-        self.is_empty = not (self.messages.columns and self._sessions.columns)
+        self.is_empty = not (self.messages.columns and self.sessions.columns)
         if self.is_empty and self._one("SELECT count(*) > 2 FROM sqlite_master WHERE sql NOTNULL"):
             raise UnreadableError("it has no tables of Hermes sessions and messages")
         # Earlier releases stored a turn's rows only when it ended.
         self.has_call_times = "compacted" in self.messages.columns
         self._message_list = self.messages.select_list(MESSAGE_COLUMNS)
-        self._session_list = self._sessions.select_list(SESSION_COLUMNS)
+        self._session_list = self.sessions.select_list(SESSION_COLUMNS)
         self._use_list = self._usage.select_list(USE_COLUMNS)
 
     def _one(self, query: str, *parameters: object) -> Any:
@@ -169,29 +170,23 @@ class Store:
             found = self._execute(query, (row_id,)).fetchone()
             yield Row(*found) if found else Row("tool", time)
 
-    def requests(self, session_id: str) -> Iterator[Row]:
-        """The calls that a session has made, and nothing else of their rows."""
-        selected = self.messages.select_list(("role", "tool_calls"))
-        query = f"SELECT {selected} FROM messages WHERE session_id = ? AND role = 'assistant'"
-        for role, calls in self._execute(query, (session_id,)):
-            yield Row(role, tool_calls=calls)
-
     def answered_call_id(self, row_id: int) -> Any:
         return self._one("SELECT tool_call_id FROM messages WHERE rowid = ?", row_id)
-
-    def session_ids_after(self, row_id: int) -> Iterator[tuple[int, Any]]:
-        return self._sessions.rows_after(row_id, "id")
 
     def newest_session_ids(self, most: int) -> list[str]:
         found = self._execute("SELECT id FROM sessions ORDER BY rowid DESC LIMIT ?", (most,))
         return [session_id for (session_id,) in found if text(session_id)]
 
-    def ancestor_ids(self, session_id: str) -> Iterator[str]:
+    def call_ids_of_ancestors(self, session_id: str) -> Iterator[str]:
+        """A copy with one of these has its original's key, even if nothing else shows it is one."""
+        selected = self.messages.select_list(["tool_calls"])
+        query = f"SELECT {selected} FROM messages WHERE session_id = ? AND role = 'assistant'"
         for _ in range(MAX_ANCESTORS):
             record = self._record(session_id)
             if not record or not text(session_id := record["parent_session_id"]):
                 return
-            yield session_id
+            for (stored,) in self._execute(query, (session_id,)):
+                yield from (c.id for c in calls_of(Row("assistant", tool_calls=stored)) if c)
 
     def session(self, session_id: str) -> Session | None:
         if not (record := self._record(session_id)):
@@ -278,3 +273,55 @@ def _follows(child: Record, parent: Record) -> bool:
     """Whether the child began once the parent was over, which no delegated task does."""
     started_at, ended_at = seconds(child["started_at"]), seconds(parent["ended_at"])
     return started_at is not None and ended_at is not None and started_at >= ended_at
+
+
+# What a `state.db` says about its own health.
+
+
+def read_health(connection: sqlite3.Connection) -> DatabaseHealth:
+    present = columns(connection, "messages")
+    if not (present and columns(connection, "sessions")):
+        raise UnreadableError("it has no sessions or no messages table")
+    sessions = connection.execute(
+        """SELECT id, started_at, ended_at IS NOT NULL, CASE WHEN ended_at IS NULL THEN
+            (SELECT max(timestamp) FROM messages WHERE session_id = sessions.id) END
+        FROM sessions"""
+    ).fetchall()
+    compacted = "compacted = 1" if "compacted" in present else "0"
+    messages, put_aside = connection.execute(
+        f"SELECT count(*), total({compacted}) FROM messages"
+    ).fetchone()
+    return DatabaseHealth(
+        session_ids=frozenset(str(session[0]) for session in sessions),
+        messages=messages,
+        unended=[seconds(last or start) or 0 for _, start, ended, last in sessions if not ended],
+        prunable=[seconds(start) or 0 for _, start, ended, _ in sessions if ended],
+        compacted_messages=int(put_aside),
+        repeated_messages=_repeats(connection, "active = 1" if "active" in present else "1"),
+    )
+
+
+def _repeats(connection: sqlite3.Connection, is_active: str) -> dict[str, int]:
+    """A row is a repeat if it has another's time and content, or its calls with random ids.
+
+    Either can only be one message stored twice. The same words at another time are not.
+    """
+    found: dict[str, int] = {}
+    without_calls = connection.execute(
+        f"""SELECT session_id, count(*) - 1 FROM messages
+        WHERE {is_active} AND tool_calls IS NULL AND (session_id, timestamp) IN (
+            SELECT session_id, timestamp FROM messages GROUP BY 1, 2 HAVING count(*) > 1)
+        GROUP BY session_id, timestamp, role, content, tool_call_id HAVING count(*) > 1"""
+    )
+    for session, extra in without_calls:
+        found[str(session)] = found.get(str(session), 0) + extra
+    with_calls = connection.execute(
+        f"""SELECT session_id, tool_calls, count(*), count(DISTINCT timestamp) FROM messages
+        WHERE {is_active} AND tool_calls IS NOT NULL GROUP BY 1, 2 HAVING count(*) > 1"""
+    )
+    for session, stored, rows, times in with_calls:
+        calls = calls_of(Row("assistant", tool_calls=stored))
+        originals = 1 if any(call and call.has_random_id for call in calls) else times
+        if rows > originals:
+            found[str(session)] = found.get(str(session), 0) + rows - originals
+    return found

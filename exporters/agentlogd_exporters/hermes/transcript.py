@@ -5,16 +5,23 @@ that signature before it, with the session's id unless the call's own id is rand
 counted in the same way. Every store, and every way of slicing one, thus gives the same keys.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from agentlogd_exporters.agent import Reading
 from agentlogd_exporters.events import Kind, Message, ToolCall
-from agentlogd_exporters.hermes.messages import typed_in_prompt, typed_in_result
-from agentlogd_exporters.hermes.outcomes import KNOWN_TOOLS, outcome_of
+from agentlogd_exporters.hermes.calls import (
+    FORMER_NAMES,
+    KNOWN_TOOLS,
+    answers_in,
+    describe,
+    leading_object,
+    outcome_of,
+)
 from agentlogd_exporters.hermes.rows import (
+    MACHINE_PREFIXES,
     Row,
     StoredCall,
     calls_of,
@@ -24,8 +31,7 @@ from agentlogd_exporters.hermes.rows import (
     seconds,
     words_of,
 )
-from agentlogd_exporters.hermes.store import Session
-from agentlogd_exporters.hermes.tools import FORMER_NAMES, describe
+from agentlogd_exporters.hermes.store import Session, Store
 from agentlogd_exporters.tables import digest
 from agentlogd_exporters.values import text, timestamp
 
@@ -50,45 +56,9 @@ def is_fresh_prompt(row: Row, previous_time: float | None, started_at: float) ->
     return time - max(previous_time, started_at) > PAUSE_SECONDS and not is_summary(row)
 
 
-def marks(rows: Iterable[Row]) -> Iterator[int | None]:
-    return (mark_of(row, calls_of(row)) for row in rows)
-
-
-def opening_run(rows: Iterable[Row], started_at: float) -> Iterator[Row]:
-    """The rows that a branch began with, going by their times alone."""
-    previous_time = None
-    for row in rows:
-        if is_fresh_prompt(row, previous_time, started_at):
-            return
-        previous_time = seconds(row.timestamp)
-        yield row
-
-
-@dataclass
-class Inheritance:
-    """A child's opening rows are copies for as long as they follow the parent's, gaps allowed."""
-
-    # The marks that are still ahead in each store of the parent that has matched so far.
-    parents: list[Iterator[int | None]]
-
-    def covers(self, mark: int) -> bool:
-        self.parents = [ahead for ahead in self.parents if mark in ahead]
-        return bool(self.parents)
-
-
-@dataclass
-class Compactions:
-    """Within a session, a copy has its original's time, or lies in a later batch."""
-
-    _times: set[tuple[int, float]] = field(default_factory=set)
-    _first_batch: dict[int, int] = field(default_factory=dict)
-
-    def covers(self, mark: int, time: float, batch: int, has_neighbour: bool) -> bool:
-        """`batch` is a number that rises with each row that is not in one with the last."""
-        same_time = (mark, time) in self._times
-        self._times.add((mark, time))
-        first_batch = self._first_batch.setdefault(mark, batch)
-        return same_time or (has_neighbour and first_batch != batch)
+# A child's opening rows are copies for as long as they follow the parent's, gaps allowed. These
+# are the marks that are still ahead in each store of the parent that has matched so far.
+Inheritance = Sequence[Iterator[int | None]]
 
 
 class OpenCall(Struct, array_like=True, gc=False):
@@ -123,11 +93,9 @@ class Transcript:
         self,
         session: Session,
         kinds: Kind,
-        inheritance: Inheritance | None = None,
+        inheritance: Inheritance = (),
         memory: Memory | None = None,
-        *,
-        in_database: bool = False,
-        has_call_times: bool = False,
+        store: Store | None = None,
     ) -> None:
         self.memory = memory or Memory()
         self.session = session
@@ -141,11 +109,13 @@ class Transcript:
         self._wants_calls = Kind.CALLS in kinds
         self._wants_messages = Kind.MESSAGES in kinds
         self._inheritance = inheritance
-        self._compactions = Compactions() if in_database else None
-        self._has_call_times = has_call_times
+        self._in_database = store is not None
+        self._has_call_times = store is not None and store.has_call_times
+        self._times: set[tuple[int, float]] = set()
+        self._first_batch: dict[int, int] = {}  # By mark.
         self._remembered = frozenset(self.memory.counts)
         self._call_ids: set[str] = set()
-        self._batch = 0
+        self._batch = 0  # It rises with each row that is not in a batch with the last.
         self._pending: dict[str, ToolCall] = {}
 
     def memory_to_keep(self) -> Memory | None:
@@ -218,7 +188,7 @@ class Transcript:
     ) -> str | None:
         """None for a copy. The row may have no mark, so that `_is_copy` has passed over it."""
         signature = digest("part", typed)
-        copied = self._is_compacted(signature, time, in_batch) or self._inheritance is not None
+        copied = self._is_compacted(signature, time, in_batch) or bool(self._inheritance)
         key = self._message_key(signature, copied, suspect)
         return None if copied else key
 
@@ -233,19 +203,23 @@ class Transcript:
         self, row: Row, calls: list[StoredCall | None], time: float | None, in_batch: bool
     ) -> bool:
         # Only the database has a time for each row.
-        previous_time = self.memory.last_time if self._compactions else None
+        previous_time = self.memory.last_time if self._in_database else None
         if self._inheritance and is_fresh_prompt(row, previous_time, self.session.started_at):
-            self._inheritance = None
+            self._inheritance = ()
         if (mark := mark_of(row, calls)) is None:
             return False
-        if self._inheritance and not self._inheritance.covers(mark):
-            self._inheritance = None
-        return self._is_compacted(mark, time, in_batch) or self._inheritance is not None
+        if self._inheritance:
+            self._inheritance = [ahead for ahead in self._inheritance if mark in ahead]
+        return self._is_compacted(mark, time, in_batch) or bool(self._inheritance)
 
     def _is_compacted(self, mark: int, time: float | None, in_batch: bool) -> bool:
-        if self._compactions is None or not time:
+        """Within a session, a copy has its original's time, or lies in a later batch."""
+        if not (self._in_database and time):
             return False
-        return self._compactions.covers(mark, time, self._batch, in_batch)
+        same_time = (mark, time) in self._times
+        self._times.add((mark, time))
+        first_batch = self._first_batch.setdefault(mark, self._batch)
+        return same_time or (in_batch and first_batch != self._batch)
 
     def _open(self, call: StoredCall | None, copied: bool, suspect: bool) -> OpenCall:
         if call is None:
@@ -292,3 +266,64 @@ class Transcript:
         else:
             outcome.copied = call.copied
             reading.events.append(outcome)
+
+
+# What the user typed, where Hermes has put it inside text of its own.
+
+# Hermes sends these in the user's name. They cannot join MACHINE_PREFIXES: see `words_of`.
+NUDGE_PREFIXES = (
+    "[Continuing toward ",
+    "[Session was just handed off",
+    "[IMPORTANT: Watch patterns disabled",
+    "You've reached the maximum number of tool-calling iterations",
+    "You just executed tool calls but returned an empty response",
+)
+SKILL_PREFIX = "[IMPORTANT: The user has invoked"
+SKILL_ARGUMENTS = (
+    "\nThe user has provided the following instruction alongside the skill invocation: "
+)
+BUNDLE_ARGUMENTS = "\nUser instruction: "
+STEERING_START = "\n\n[OUT-OF-BAND USER MESSAGE"
+STEERING_END = "\n[/OUT-OF-BAND USER MESSAGE]"
+OLD_STEERING_START = "\n\nUser guidance: "
+
+_PREAMBLES = re.compile(
+    r"\A(?:\[System note: [^\]]*+\]\s*+"
+    r"|\[(?:Note: model was just switched|IMPORTANT: You are running as a scheduled cron job)"
+    r".*\](?:\s++|\Z))++"
+)
+_DENIAL = re.compile(
+    r'BLOCKED: [\w ]+ denied by user\. Reason given by the user: "(.*)"\.(?: The user |\Z)', re.S
+)
+
+
+def typed_in_prompt(row: Row) -> str:
+    """A `user` row without what Hermes added. Of a slash command, that leaves the arguments."""
+    content = _PREAMBLES.sub("", content_of(row).strip())
+    if not content.startswith(SKILL_PREFIX):
+        return "" if content.startswith(MACHINE_PREFIXES + NUDGE_PREFIXES) else content
+    if " skill bundle," in content.partition("\n")[0]:
+        heading = content.partition("\n\n[Loaded as part of")[0]
+        return heading.partition(BUNDLE_ARGUMENTS)[2].strip()
+    # The arguments follow the skill's text, which may hold the same sentence.
+    _, found, arguments = content.rpartition(SKILL_ARGUMENTS)
+    return arguments.partition("\n\n[Runtime note:")[0].strip() if found else ""
+
+
+def typed_in_result(row: Row) -> list[str]:
+    """Answers to a question, the reason for a denial, and what `/steer` appended."""
+    content = content_of(row)
+    found = []
+    if content.startswith(('{"question"', '{"responses"')):
+        found += answers_in(leading_object(content) or {})
+    elif content.startswith("{") and "Reason given by the user" in content:
+        result = leading_object(content) or {}
+        if not result.get("output") and (denial := _DENIAL.match(text(result.get("error")) or "")):
+            found.append(denial[1])
+    # Inside the JSON a line break is escaped, so no output can pass for either of these.
+    if content.endswith(STEERING_END) and STEERING_START in content:
+        steering = content.rpartition(STEERING_START)[2].removesuffix(STEERING_END)
+        found.append(steering.partition("\n")[2])
+    elif content.startswith("{"):
+        found.append(content.partition(OLD_STEERING_START)[2])
+    return [words for words in map(str.strip, found) if words]
