@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, load_object, loads
 from agentlogd_exporters.edits import (
@@ -23,6 +23,7 @@ from agentlogd_exporters.pi.entries import (
 )
 from agentlogd_exporters.values import (
     LARGEST_INTEGER,
+    common_names,
     error_text,
     objects,
     questions_in,
@@ -30,21 +31,17 @@ from agentlogd_exporters.values import (
     text,
 )
 
-TOOLS = {
-    "bash": "Bash",
-    "powershell": "Bash",
-    "read": "Read",
-    "ls": "Read",
-    "write": "Write",
-    "edit": "Edit",
-    "grep": "Grep",
-    "find": "Grep",
-    "tool_search": "ToolSearch",
+TOOLS = common_names(
+    Bash="bash powershell",
+    Read="read ls",
+    Write="write",
+    Edit="edit",
+    Grep="grep find",
+    ToolSearch="tool_search",
     # Not built in, but these are the names that extensions and Oh My Pi use.
-    "subagent": "Task",
-    "task": "Task",
-    "web_search": "Browser",
-}
+    Task="subagent task",
+    Browser="web_search",
+)
 QUESTION_TOOLS = ("ask", "question", "questionnaire")
 # The tools whose `details` add to a success: an edit's diff, or that work was only started.
 DETAILED_TOOLS = ("Edit", "Bash", "Task")
@@ -129,7 +126,11 @@ def outcome(key: str, tool: str, result: StoredMessage) -> Outcome:
     if result.is_error is False:
         ended = Outcome(key, "success")
         if tool in DETAILED_TOOLS and len(result.details) > len(b"null"):
-            _add_details(ended, load_object(result.details))
+            details = load_object(result.details)
+            if diff := text(details.get("diff")):
+                ended.lines_added, ended.lines_removed = lines_of_diff(diff)
+            job = load_object(details.get("async"))
+            ended.background = job.get("state") == "running" or bool(details.get("asyncId"))
     elif result.is_error is True:
         ended = _failure(key, tool, result.text(), result.duration_ms is not None)
         # Oh My Pi also calls it skipping when a new message cuts a running call short.
@@ -156,13 +157,6 @@ def nested_outcome(key: str, tool: str, call: NestedCall) -> Outcome | None:
             ended = Outcome(key, "unknown", unclear="unrecognized")
     ended.duration_ms = _milliseconds(call.duration_ms)
     return ended
-
-
-def _add_details(ended: Outcome, details: dict[str, Any]) -> None:
-    if diff := text(details.get("diff")):
-        ended.lines_added, ended.lines_removed = lines_of_diff(diff)
-    job = load_object(details.get("async"))
-    ended.background = job.get("state") == "running" or bool(details.get("asyncId"))
 
 
 def _failure(key: str, tool: str, output: str, has_started: bool) -> Outcome:
