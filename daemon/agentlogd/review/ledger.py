@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from io import BufferedReader
 from pathlib import Path
@@ -22,9 +22,11 @@ from msgspec import Struct
 from agentlogd.core.errors import UsageError
 from agentlogd.core.paths import absolute, matching, xdg_base
 from agentlogd.core.projects import repository_of
+from agentlogd.summarizer import InputCall, InputMessage, InputStep
 from agentlogd_exporters.agent import UnreadableError
-from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
-from agentlogd_exporters.files import open_file
+from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
+from agentlogd_exporters.events import Status
+from agentlogd_exporters.files import BLANK, open_file
 from agentlogd_exporters.values import integer
 
 TRANSCRIPT = "raw.jsonl"
@@ -346,3 +348,64 @@ def _existing(ledgers: Iterable[OxLedger]) -> list[OxLedger]:
         if os.path.isdir(ledger.path):
             distinct.setdefault(os.path.realpath(ledger.path), ledger)
     return list(distinct.values())
+
+
+# The content of a session's `raw.jsonl`.
+
+# As the user types it, or as Claude Code records a slash command that has no arguments.
+_START_OR_STOP = re.compile(
+    r"(?:\s*+(?:</?command-(?:name|message|args)>|/?ox-session-(?:start|stop)))++\s*"
+)
+
+
+def read_entries(path: Path) -> Iterator[InputStep]:
+    """Raises OSError or UnreadableError."""
+    for record in _records(path):
+        kind, seq = record.get("type"), integer(record.get("seq"))
+        content = _text(record.get("content"))
+        if kind == "tool":
+            outputs = filter(None, dict.fromkeys([content, _text(record.get("tool_output"))]))
+            status: Status = "error" if record.get("is_error") else "unknown"
+            tool, arguments = _text(record.get("tool_name")), _text(record.get("tool_input"))
+            yield InputCall(tool, arguments, "\n".join(outputs), status, seq)
+        elif kind in ("user", "assistant"):
+            yield InputMessage(kind, content, seq)
+        else:
+            yield InputMessage("system", content or _text(record), seq)
+
+
+def is_idle(session: OxSession) -> bool:
+    """Whether the cache proves that the recording was only started and stopped."""
+    commands = 0
+    if not session.is_cached or session.cache_file.is_symlink():
+        return False
+    try:
+        for record in _records(session.cache_file):
+            kind = record.get("type")
+            if kind == "user" and _START_OR_STOP.fullmatch(_text(record.get("content"))):
+                commands += 1
+            elif kind not in ("assistant", "system"):
+                return False
+    except (OSError, UnreadableError):
+        return False
+    # The start of any session looks idle, so a copy that was cut off proves nothing.
+    return commands > 0 and session.cache_is_intact()
+
+
+def _records(path: Path) -> Iterator[dict[str, Any]]:
+    """The entries, without header and footer. A damaged line is one with no type."""
+    with open_file(str(path)) as file:
+        for line in file:
+            if not line.strip(BLANK):
+                continue
+            record = load_object(line) or {"content": line.decode(errors="replace")}
+            if isinstance(nested := record.get("data"), dict):
+                record = record | nested
+            if record.get("type") not in ("header", "footer") and "_meta" not in record:
+                yield record
+
+
+def _text(value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

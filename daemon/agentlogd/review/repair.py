@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
+from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from agentlogd.core.config import Config
@@ -15,20 +17,31 @@ from agentlogd.core.units import format_time
 from agentlogd.privacy.verdict import load_privacy
 from agentlogd.review import ox
 from agentlogd.review.ledger import (
+    FAILURE_PREFIXES,
     TRANSCRIPT,
     OxProject,
     OxSession,
     Raw,
     ledgers_of,
     local_recordings,
+    read_entries,
     read_raw,
     read_session,
     session_folders,
 )
 from agentlogd.review.problems import FailureMode, Invariant, Problem, StepFailedError
-from agentlogd.review.scoring import Bucket, RepairHistory, Review, Score, score, visible_problems
-from agentlogd.review.summary import INSTRUCTIONS, NewSummary, in_ox_shapes, objection
-from agentlogd.review.transcript import read_entries
+from agentlogd.review.scoring import (
+    LONG_SESSION_ENTRIES,
+    Bucket,
+    RepairHistory,
+    Review,
+    Score,
+    is_generic,
+    is_short,
+    is_statistics,
+    score,
+    visible_problems,
+)
 from agentlogd.summarizer import (
     Summarizer,
     SummarizerError,
@@ -90,22 +103,15 @@ def _named(review: Review, name: str, bucket: Bucket | None) -> Score:
 def plan_step(project: OxProject, scored: Score) -> RepairStep:
     # A healthy session can only be picked by name, by someone who finds its title wrong.
     action = ACTIONS.get(scored.bucket, Action.REGENERATE)
-    refusal = _refusal(scored)
-    if not refusal and action is Action.REMOVE:
-        refusal = _danger_of_removing(project, scored)
-    if refusal:
-        return RepairStep(scored, Action.SKIP, refusal)
-    return RepairStep(scored, action, scored.reasons or "picked by name")
-
-
-def _refusal(scored: Score) -> str | None:
     if scored.bucket is Bucket.DRAFT:
-        return "it is a draft, still being recorded"
+        return RepairStep(scored, Action.SKIP, "it is a draft, still being recorded")
     if scored.bucket is Bucket.UNREADABLE:
-        return "its meta.json cannot be read"
+        return RepairStep(scored, Action.SKIP, "its meta.json cannot be read")
     if scored.session.name.startswith("-"):
-        return "ox would take its name for an option"
-    return None
+        return RepairStep(scored, Action.SKIP, "ox would take its name for an option")
+    if action is Action.REMOVE and (danger := _danger_of_removing(project, scored)):
+        return RepairStep(scored, Action.SKIP, danger)
+    return RepairStep(scored, action, scored.reasons or "picked by name")
 
 
 def _danger_of_removing(project: OxProject, scored: Score) -> str | None:
@@ -228,10 +234,9 @@ class RepairRun:
         """The session as it is now. ox pulls the team's changes while a batch runs."""
         session = read_session(step.scored.session.folder)
         now = plan_step(self._project, score(session, self._history))
-        if step.action is Action.SKIP or now.action is Action.SKIP:
-            raise StepFailedError(
-                FailureMode.REFUSED, (step if step.action is Action.SKIP else now).why
-            )
+        for plan in (step, now):
+            if plan.action is Action.SKIP:
+                raise StepFailedError(FailureMode.REFUSED, plan.why)
         if (now.action, now.scored.bucket) != (step.action, step.scored.bucket):
             raise StepFailedError(FailureMode.REFUSED, "it has changed since the plan was made")
         return session
@@ -310,3 +315,137 @@ def _manifest_hint(session: OxSession) -> str:
         return "the manifest is still empty, and no pointer has survived"
     entry = {"oid": f"sha256:{session.pointer.sha256}", "size": session.pointer.size}
     return f"the manifest is still empty; by its pointer it is {json.dumps({TRANSCRIPT: entry})}"
+
+
+# A new `summary.json`: what the summarizer is asked for, and what ox will accept.
+
+MAX_TITLE_BYTES = 200
+MIN_SUMMARY_BYTES = 20
+# A session of more entries than this needs a longer summary, and several actions.
+SHORT_SESSION_ENTRIES = 20
+MIN_FULL_SUMMARY_BYTES = 80
+MIN_KEY_ACTIONS = 3
+
+# ox takes these for the chatter of a model that failed, wherever in the text they stand.
+NOT_IN_A_TITLE = (
+    "approve",
+    "permission",
+    "could you",
+    "i need to",
+    "let me",
+    "unfortunately",
+    "i apologize",
+)
+NOT_IN_A_SUMMARY = (
+    "approve the write",
+    "file write permissions",
+    "could you please grant",
+    "grant write access",
+    "permission to write",
+    "</function_results>",
+    "<function_calls>",
+    "<invoke",
+    "<parameter",
+    "tool_use",
+    "mcp__",
+    "i cannot write to",
+    "i need to save the summary",
+    "ox-summary.json",
+    "push-summary",
+    "let me summarize",
+    "here is the summary json",
+    "i'll generate the summary",
+    "i'll create the summary",
+    "let me read the session",
+    "let me analyze the session",
+)
+
+INSTRUCTIONS = f"""\
+Summarise the session for the colleagues of the person who ran it.
+- title: 5 to 10 words that say what was done, with none of: {", ".join(NOT_IN_A_TITLE)}.
+- summary: one paragraph on why the work was done, how, and with what result. Name no tools.
+- key_actions: the steps that mattered, at least three if there were as many.
+- aha_moments: the turning points, each with the seq of its entry.
+- diagrams: Mermaid diagrams of what was built or found.
+- sageox_insights: decisions, conventions, traps and open work that the team should know of.
+Leave a list empty only if the session offers nothing for it."""
+
+
+class AhaMoment(Struct):
+    seq: int
+    role: Literal["user", "assistant"]
+    type: Literal["question", "insight", "decision", "breakthrough", "synthesis"]
+    highlight: str
+    why: str = ""
+
+
+class Diagram(Struct):
+    mermaid: str
+
+
+class Insight(Struct):
+    insight: str
+    seq: int | None = None
+    topic: str = ""
+    impact: str = ""
+    evidence_seq: int | None = None
+    kind: str = ""
+
+
+class NewSummary(Struct):
+    title: str
+    summary: str
+    key_actions: list[str]
+    outcome: Literal["success", "partial", "failed"]
+    topics_found: list[str] = []
+    chapter_titles: list[str] = []
+    aha_moments: list[AhaMoment] = []
+    diagrams: list[str | Diagram] = []
+    sageox_insights: list[Insight] = []
+
+
+def in_ox_shapes(new: NewSummary) -> dict[str, object]:
+    """ox would silently blank a diagram that is an object, and drop `kind` and `evidence_seq`.
+
+    There is no `quality_score`, since a low one makes ox discard the summary.
+    """
+    diagrams = [each if isinstance(each, str) else each.mermaid for each in new.diagrams]
+    insights = [
+        {
+            "seq": each.seq or each.evidence_seq or 0,
+            "topic": each.topic or each.kind,
+            "insight": each.insight,
+            "impact": each.impact,
+        }
+        for each in new.sageox_insights
+    ]
+    return msgspec.structs.asdict(new) | {
+        "title": " ".join(new.title.split()),
+        "diagrams": [*filter(str.strip, diagrams)],
+        "sageox_insights": insights,
+    }
+
+
+def objection(entries: int, new: NewSummary) -> str | None:
+    """Why ox would refuse this summary of a session of so many entries, or review fault it."""
+    title, text = " ".join(new.title.split()), new.summary.strip()
+    is_full = entries > SHORT_SESSION_ENTRIES
+    min_bytes = MIN_FULL_SUMMARY_BYTES if is_full else MIN_SUMMARY_BYTES
+    min_actions = MIN_KEY_ACTIONS if is_full else 1
+    actions = [*filter(str.strip, new.key_actions)]
+    faults = {
+        "the title must have 5 to 10 words": is_short(title) or _size(title) > MAX_TITLE_BYTES,
+        "the title must say what was done": is_generic(title) or title.startswith(FAILURE_PREFIXES),
+        f"the summary needs at least {min_bytes} characters": _size(text) < min_bytes,
+        "the summary must describe the work": is_statistics(text)
+        or text.startswith(FAILURE_PREFIXES),
+        f"key_actions needs {min_actions} or more items": len(actions) < min_actions,
+        "aha_moments needs an item": entries > LONG_SESSION_ENTRIES and not new.aha_moments,
+        **{f"the title may not contain `{word}`": word in title.lower() for word in NOT_IN_A_TITLE},
+        **{f"the summary may not hold `{word}`": word in text.lower() for word in NOT_IN_A_SUMMARY},
+    }
+    return "; ".join(fault for fault, found in faults.items() if found) or None
+
+
+def _size(text: str) -> int:
+    return len(text.encode())

@@ -19,6 +19,7 @@ from agentlogd.review.ledger import (
     OxSession,
     Raw,
     find_ledgers,
+    is_idle,
     ledgers_of,
     project_around,
     read_sessions,
@@ -26,7 +27,6 @@ from agentlogd.review.ledger import (
     trimmed,
 )
 from agentlogd.review.problems import FailureMode, Problem, breach_by
-from agentlogd.review.transcript import is_idle
 
 MIN_TITLE_WORDS = 4
 MIN_ENTRIES_OF_A_FAILURE = 5
@@ -191,19 +191,6 @@ def systemic_empty_titles(sessions: list[OxSession]) -> int:
     return titles.count("") if 2 * titles.count("") > len(titles) else 0
 
 
-def users_with_only_statistics(sessions: list[OxSession]) -> dict[str, int]:
-    """Each such user, with the number of their summaries."""
-    summaries = defaultdict(list)
-    for session in sessions:
-        if session.user and (text := session.summary_text("summary")):
-            summaries[session.user].append(text)
-    return {
-        user: len(texts)
-        for user, texts in summaries.items()
-        if len(texts) >= MIN_SUMMARIES_FOR_A_PATTERN and all(map(is_statistics, texts))
-    }
-
-
 class Review(Struct):
     ledger: OxLedger
     scores: list[Score] = []
@@ -264,5 +251,10 @@ def visible_problems(session: OxSession, history: RepairHistory) -> Iterator[Pro
 def _patterns(sessions: list[OxSession]) -> Iterator[str]:
     if untitled := systemic_empty_titles(sessions):
         yield f"over half of the titles are empty ({format_count(untitled, 'session')})"
-    for user, summaries in users_with_only_statistics(sessions).items():
-        yield f"all {summaries} summaries of {user} are only statistics"
+    summaries = defaultdict(list)
+    for session in sessions:
+        if session.user and (text := session.summary_text("summary")):
+            summaries[session.user].append(text)
+    for user, texts in summaries.items():
+        if len(texts) >= MIN_SUMMARIES_FOR_A_PATTERN and all(map(is_statistics, texts)):
+            yield f"all {len(texts)} summaries of {user} are only statistics"
