@@ -23,6 +23,7 @@ from agentlogd.history import (
     UsageRow,
     UsageTable,
 )
+from agentlogd.live import LiveSession
 from agentlogd.log.reader import LogCursor, LogReader
 from agentlogd.log.record import CallRecord, UsageRecord
 from agentlogd_exporters import PROVIDERS
@@ -34,6 +35,7 @@ __all__ = [
     "Excerpt",
     "Filters",
     "Hit",
+    "LiveSession",
     "LogCursor",
     "MessageStep",
     "RecordBatch",
@@ -44,6 +46,7 @@ __all__ = [
     "UsageTable",
     "catch_up",
     "follow_log",
+    "now",
     "read_log",
     "search",
     "sessions",
@@ -154,22 +157,34 @@ def usage(by: str = "day", *, config: Path | None = None, **filters: Unpack[Filt
         return UsageTable(by, history.sum_usage(index, by, wanted))
 
 
+def now(*, config: Path | None = None, **filters: Unpack[Filters]) -> list[LiveSession]:
+    """The sessions that are running, those that wait for the user first. It needs no `catch_up`."""
+    try:
+        return history.live_sessions(load_config(config), _resolved(filters))
+    except OSError as error:
+        raise explain(error) from error
+
+
 @contextmanager
 def _asking(
     config: Path | None, filters: Filters, *counts: int | None
 ) -> Iterator[tuple[history.History, history.Filter]]:
-    _check_choices(filters.get("providers", ()), PROVIDERS)
     if any(count and count < 0 for count in counts):
         raise UsageError("a limit, offset or context is negative", "Give 0 or more.")
-    try:
-        wanted = history.Filter(**filters).resolved()
-    except ValueError as error:
-        raise UsageError(str(error), "Correct `since` or `until`.") from None
+    wanted = _resolved(filters)
     try:
         with history.open_history(load_config(config)) as index:
             yield index, wanted
     except OSError as error:
         raise explain(error) from error
+
+
+def _resolved(filters: Filters) -> history.Filter:
+    _check_choices(filters.get("providers", ()), PROVIDERS)
+    try:
+        return history.Filter(**filters).resolved()
+    except ValueError as error:
+        raise UsageError(str(error), "Correct `since` or `until`.") from None
 
 
 def _check_choices(given: Sequence[str], choices: Sequence[str]) -> None:

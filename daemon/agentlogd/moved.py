@@ -36,6 +36,7 @@ MOVED = {
     "core.summarizer.shrinking": "summarizer.shrinking",
     "doctor.model": "doctor.findings",
     "doctor.model:Rule": "doctor.findings:FindingRule",
+    "doctor.processes:start_ticks": "core.processes:start_ticks",
     "doctor.stores.leashd.places": "doctor.stores.leashd.files",
     "doctor.stores.own.audit": "doctor.stores.own.checks",
     "export.backlog": "sources.backlog",

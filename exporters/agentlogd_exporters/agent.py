@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Event, Kind, Origin
+from agentlogd_exporters.liveness import Liveness
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -37,6 +38,8 @@ class Request:
     known_folders: tuple[str, ...] = ()
     # Checkpoints are stored, so a reader passes any free text that it keeps there through this.
     redact: Callable[[str], str] = str
+    # The first read of a database may pass over what was written before this time.
+    since: float = 0
 
 
 @dataclass
@@ -52,6 +55,8 @@ class Reading:
     skipped: Counter[tuple[SkipReason, str]] = field(default_factory=Counter)
     # The keys of what an earlier version of the reader wrongly gave as messages.
     retracted_messages: list[str] = field(default_factory=list)
+    # Whether a turn is under way at the end of the slice, if it has a record that says so.
+    in_turn: bool | None = None
 
     def skip(self, reason: SkipReason, type_name: object = "") -> None:
         if not isinstance(type_name, str):  # A record without a type is no new kind of record.
@@ -120,3 +125,4 @@ class Agent:
     symbolic_reads: tuple[str, ...] = ()
     # For the audit's special counts: keys of a record, and what to put before each one's value.
     counted_keys: Mapping[str, str] = field(default_factory=dict)
+    liveness: Liveness = field(default_factory=Liveness)

@@ -36,6 +36,12 @@ class Table:
     def last_row_id(self) -> int:
         return int(self._execute(f"SELECT max(rowid) FROM {self.name}").fetchone()[0] or 0)
 
+    def last_row_id_before(self, column: str, value: float) -> int:
+        """Searches from the end, so it costs only as much as there are later rows."""
+        query = f"SELECT rowid FROM {self.name} WHERE {column} < ? ORDER BY rowid DESC LIMIT 1"
+        row = self._execute(query, (value,)).fetchone() if column in self.columns else None
+        return int(row[0]) if row else 0
+
     def rows_after(self, row_id: int, selected: str) -> sqlite3.Cursor:
         """The row id and the selected values of each later row, in order."""
         query = f"SELECT rowid, {selected} FROM {self.name} WHERE rowid > ? ORDER BY rowid"

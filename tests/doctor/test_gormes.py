@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from agentlogd.core.config import Config
+from agentlogd.core.processes import start_ticks
 from agentlogd.doctor import extractor_backlogs, processes
-from agentlogd.doctor.processes import start_ticks
 from tests.audit.project import Project
 from tests.doctor.staging import (
     DEAD_PID,

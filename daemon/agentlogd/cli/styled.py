@@ -123,3 +123,13 @@ def local_time(ts: str, pattern: str = "%Y-%m-%d %H:%M") -> str:
         return datetime.fromisoformat(ts).astimezone().strftime(pattern)
     except (ValueError, OverflowError, OSError):
         return one_line(ts)
+
+
+def shortened(text: str, cells: int, *, keep_end: bool = False) -> str:
+    """One printable line that takes no more than this many cells of a terminal."""
+    from rich.cells import cell_len, set_cell_size
+
+    if cell_len(line := one_line(text)) <= cells:
+        return line
+    step = -1 if keep_end else 1
+    return (set_cell_size(line[::step], max(cells - 1, 0)).rstrip() + "…")[::step]

@@ -1,4 +1,4 @@
-"""Running another program within a time limit."""
+"""Running another program within a time limit, and telling one process from a later one."""
 
 import os
 import select
@@ -13,6 +13,7 @@ from pathlib import Path
 
 GRACE_SECONDS = 2.0
 READ_BYTES = 64 << 10
+START_TIME_FIELD = 22  # Of /proc/PID/stat, in which the program's name is the second.
 
 
 class TooMuchOutputError(subprocess.SubprocessError):
@@ -103,3 +104,12 @@ def end_process_group(process: subprocess.Popen[bytes]) -> None:
 def own_module_command(module: str) -> list[str]:
     """The command that runs one of agentlogd's modules, never one from the current folder."""
     return [sys.executable, "-P", "-m", module]
+
+
+def start_ticks(pid: int) -> int | None:
+    """When the process started, in Linux's clock ticks since boot. Setting the clock keeps it."""
+    try:
+        after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
+    except OSError:
+        return None
+    return int(after_name.split()[START_TIME_FIELD - 3])

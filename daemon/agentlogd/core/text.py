@@ -2,6 +2,8 @@
 
 import re
 
+MAX_TITLE_CHARACTERS = 120
+
 # C0 and C1 controls, line separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN_SYNTAX = re.compile(
@@ -39,3 +41,7 @@ def markdown_block(text: str, language: str = "text") -> str:
     longest = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest + 1)
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+
+
+def as_title(text: str) -> str:
+    return one_line(text[: MAX_TITLE_CHARACTERS * 8], MAX_TITLE_CHARACTERS)

@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 
 import psutil
 
+from agentlogd import keep_moved_names
 from agentlogd.doctor.findings import LOCKED, StoreReport, label
 
 PROC_LOCKS = Path("/proc/locks")
-START_TIME_FIELD = 22  # Of /proc/PID/stat, in which the program's name is the second.
 
 WRITER_PATIENCE_SECONDS = 1.5
 POLL_SECONDS = 0.05
@@ -51,15 +51,6 @@ def find_process(pid: object) -> Process | None:
         facts["create_time"],
         facts["status"] in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP),
     )
-
-
-def start_ticks(pid: int) -> int | None:
-    """When the process started, in Linux's clock ticks since boot. Setting the clock keeps it."""
-    try:
-        after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
-    except OSError:
-        return None
-    return int(after_name.split()[START_TIME_FIELD - 3])
 
 
 class _Lock(NamedTuple):
@@ -149,3 +140,6 @@ def check_for_stuck_writer(report: StoreReport, path: Path) -> None:
         writers &= set(lock_holders(path, "POSIX"))
     if writers:
         report.flag(LOCKED, path, detail=f"{describe(sorted(writers))} holds a write lock")
+
+
+keep_moved_names(__name__)

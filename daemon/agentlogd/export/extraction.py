@@ -10,7 +10,8 @@ from msgspec import Struct
 from agentlogd.core import projects
 from agentlogd.export.blocks import Block
 from agentlogd.export.records import RecordMaker, SessionKeys
-from agentlogd.log.record import RawRecord, Record, make_id
+from agentlogd.log.record import SUCCESS_KEYS, RawRecord, Record, make_id, to_raw
+from agentlogd.privacy.verdict import Privacy
 from agentlogd.privacy.verdict import Selection as Selection
 from agentlogd_exporters.agent import Request
 from agentlogd_exporters.discovery import Source
@@ -93,6 +94,16 @@ class Extractor:
         if not self.selection.includes(origin):
             return None
         return maker.session_keys(origin, self.selection.repository_of(origin))
+
+
+def open_call_record(
+    call: ToolCall, provider: str, host: str, path: str, privacy: Privacy
+) -> RawRecord:
+    """A call that has no result yet, as the log would have it."""
+    maker = RecordMaker(provider, host, path, privacy)
+    repository = Selection(privacy).repository_of(call.origin)
+    record = maker.call(call, maker.session_keys(call.origin, repository))
+    return {key: value for key, value in to_raw(record).items() if key not in SUCCESS_KEYS}
 
 
 def _group_of_call(call: ToolCall) -> tuple[Origin, str, bool]:

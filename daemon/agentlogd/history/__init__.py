@@ -26,6 +26,7 @@ from agentlogd.history.model import (
     UsageRow,
     UsageTable,
 )
+from agentlogd.history.now import live_sessions
 from agentlogd.history.queries import GROUPINGS, History, match_session_id, open_history, sum_usage
 from agentlogd.history.repair import back_up_index, check_index, repair_index
 from agentlogd.history.search import find_sessions
@@ -63,6 +64,7 @@ __all__ = [
     "index_other_host",
     "index_own_archive",
     "indexed_hosts",
+    "live_sessions",
     "load_excerpt",
     "match_session_id",
     "open_history",

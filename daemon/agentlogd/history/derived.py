@@ -7,7 +7,8 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Struct
 
-from agentlogd.history.queries import StoredStep, as_title, load_steps
+from agentlogd.core.text import as_title
+from agentlogd.history.queries import StoredStep, load_steps
 from agentlogd.history.search import SEPARATOR, searchable
 
 PAGE_CHARACTERS = 256 << 10

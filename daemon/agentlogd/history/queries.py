@@ -13,18 +13,18 @@ from msgspec import Struct
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError
-from agentlogd.core.text import one_line
+from agentlogd.core.text import as_title, one_line
 from agentlogd.history.database import THIS_MACHINE, reading_index
 from agentlogd.history.model import CallStep, Filter, MessageStep, Session, Step, Tokens, UsageRow
 from agentlogd.history.patterns import masking, unapplied_patterns
 from agentlogd.history.schema import TEXTS
 from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters.events import Origin
+from agentlogd_exporters.session_ids import short_id
 
 S = TypeVar("S", bound=Struct)
 
 MAX_CANDIDATES = 8
-MAX_TITLE_CHARACTERS = 120
 EVERYTHING = Filter()
 IN_PERIOD = "ended_at >= :since AND started_at < :until"
 SESSION_COLUMNS = (
@@ -195,16 +195,12 @@ class History:
 
     def short_id(self, session_id: str, shortest: int = 8) -> str:
         """A prefix that no other session's id begins with."""
-        before, after = self.database.execute(
+        neighbours = self.database.execute(
             "SELECT (SELECT max(session_id) FROM sessions WHERE session_id < ?1),"
             " (SELECT min(session_id) FROM sessions WHERE session_id > ?1)",
             (session_id,),
         ).fetchone()
-        for length in range(shortest, len(session_id)):
-            prefix = session_id[:length]
-            if not any(other and other.startswith(prefix) for other in (before, after)):
-                return prefix
-        return session_id
+        return short_id(session_id, filter(None, neighbours), shortest)
 
     def inventory(self) -> Iterator[tuple[Session, Origin]]:
         """All that is stored, hidden or not: each session with each folder that it worked in."""
@@ -310,10 +306,6 @@ def match_session_id(prefix: str, session_ids: Iterable[str]) -> str:
         problem = f"{one_line(prefix)!r} is ambiguous: {len(matches)} sessions begin with it"
         raise UsageError(f"{problem} ({some}{more})", "Give more of the id.")
     return matches[0]
-
-
-def as_title(text: str) -> str:
-    return one_line(text[: MAX_TITLE_CHARACTERS * 8], MAX_TITLE_CHARACTERS)
 
 
 def _session(row: tuple[Any, ...]) -> Session:

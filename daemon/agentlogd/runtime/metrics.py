@@ -17,6 +17,7 @@ from prometheus_client.utils import floatToGoString
 
 from agentlogd import __version__, doctor
 from agentlogd.core.config import Config
+from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import write_file
 from agentlogd.core.tasks import TaskResult, scheduled_results
@@ -26,6 +27,7 @@ from agentlogd.export.counters import LAG_BUCKETS
 from agentlogd.health.heartbeat import PROBLEM_KINDS, heartbeat_file, read_heartbeat
 from agentlogd.health.hosts import host_health, time_of
 from agentlogd.health.stats import AgentStats, enabled_stats
+from agentlogd.live import STATES, LiveView
 from agentlogd.log.record import STATUSES
 from agentlogd_exporters.events import COMMON_TOOLS, STATUS_OF_REASON
 
@@ -44,6 +46,8 @@ METRICS = {
     "extractor_backlog_files": ("provider", "Sources seen and not yet exported."),
     "extractor_backlog_bytes": ("provider", "Bytes seen and not yet exported."),
     "held_calls": ("provider", "Calls that wait for their result."),
+    "sessions": ("provider state", "Sessions that are running."),
+    "longest_wait_seconds": ("", "How long a session has been waiting for the user, at most."),
     "unreadable_sources": ("provider", "Sources that cannot be read."),
     "tool_calls_total": ("provider tool status", "Tool calls in the log."),
     "stopped_calls_total": ("provider reason", "Calls that did not run to the end."),
@@ -76,6 +80,7 @@ class Collector:
         self.is_config_refused = False
         self._started_at = time.time()
         self._extractor_backlogs: dict[tuple[str, str], int] = {}
+        self._live = LiveView()
         self._registry = CollectorRegistry()
         self._registry.register(self)
 
@@ -107,9 +112,20 @@ class Collector:
             succeeded_at = time_or_zero(tasks[name].last_success_at)
             yield from _freshness([name, ""], succeeded_at, self._started_at)
         yield from _task_samples(tasks)
+        yield from self._live_samples(stats)
         yield from self._host_samples()
         for labels, turns in self._extractor_backlogs.items():
             yield "extractor_backlog_turns", labels, turns
+
+    def _live_samples(self, providers: Iterable[str]) -> Iterator[Sample]:
+        try:
+            sessions = self._live.sessions(self.config)
+        except (AgentlogdError, OSError):
+            return  # What is forgotten cannot be told. The export fails on it too, and says so.
+        yield from (("sessions", labels, 0) for labels in product(providers, STATES))
+        yield from (("sessions", [each.provider, each.state], 1) for each in sessions)
+        waits = [time_or_zero(each.since) for each in sessions if each.state == "waiting"]
+        yield "longest_wait_seconds", [], max(time.time() - min(waits), 0) if waits else 0
 
     def _host_samples(self) -> Iterator[Sample]:
         beats = {}

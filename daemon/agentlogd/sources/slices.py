@@ -48,6 +48,7 @@ class Slice(Generic[T]):
     final: bool
     skipped: Counter[tuple[SkipReason, str]] = field(default_factory=Counter)
     retracted_messages: list[str] = field(default_factory=list)
+    in_turn: bool | None = None
 
 
 @dataclass
@@ -72,7 +73,7 @@ def read_slice(consumer: Consumer[T], source: Source, checkpoint: bytes) -> Slic
     final = not (reading.remaining_bytes or just_written)
     return Slice(
         *(source, found, reading.checkpoint, reading.remaining_bytes, final),
-        *(reading.skipped, reading.retracted_messages),
+        *(reading.skipped, reading.retracted_messages, reading.in_turn),
     )
 
 

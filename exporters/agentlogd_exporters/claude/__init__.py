@@ -11,6 +11,7 @@ from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_object
+from agentlogd_exporters.liveness import Liveness
 from agentlogd_exporters.values import integer
 
 CONFIG_VARIABLE = "CLAUDE_CONFIG_DIR"
@@ -78,6 +79,7 @@ AGENT = Agent(
     layout=LAYOUT,
     read=deferred(f"{__name__}.transcript", "read"),
     resume_command=_resume_command,
+    liveness=Liveness(("claude",), deferred(f"{__name__}.statements", "read_statements")),
     order=deferred(f"{__name__}.project", "oldest_first"),
     retention=_retention,
     credentials=(".credentials.json",),

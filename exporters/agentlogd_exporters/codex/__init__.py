@@ -10,6 +10,7 @@ from agentlogd_exporters.archiving import Archiving, IsAllowed
 from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
+from agentlogd_exporters.liveness import Liveness
 
 UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-(?P<version>[0-9a-f])[0-9a-f]{3}-[-0-9a-f]{17}")
 NAME_INDEX = "session_index.jsonl"
@@ -51,6 +52,7 @@ AGENT = Agent(
     ),
     read=deferred(f"{__name__}.reader", "read"),
     resume_command=resume_command,
+    liveness=Liveness(("codex",), holds_open=True, titles=NAME_INDEX),
     order=oldest_first,
     credentials=("auth.json", ".credentials.json", ".env"),
     archiving=Archiving(indexes={NAME_INDEX: allowed_names}),

@@ -154,6 +154,10 @@ def _handlers(
     def start_turn(event: Payload, line: Line) -> None:
         thread.read_turn(event, line)
         calls.start_turn(line)
+        reading.in_turn = True
+
+    def end_turn(event: Payload, line: Line) -> None:
+        reading.in_turn = False
 
     def read_message(item: object, line: Line) -> None:
         if item is line:
@@ -189,6 +193,7 @@ def _handlers(
         "turn_context": thread.read_turn,
         "task_started": start_turn,
         "turn_started": start_turn,
+        **dict.fromkeys(TURN_ENDS, end_turn),
         "message": read_message,
     }
     for kind, readers in by_kind.items():

@@ -9,6 +9,7 @@ from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
+from agentlogd_exporters.liveness import Liveness
 
 HOME_VARIABLE = "COPILOT_HOME"
 
@@ -50,6 +51,7 @@ AGENT = Agent(
     layout=LAYOUT,
     read=deferred(f"{__name__}.session", "read"),
     resume_command=_resume_command,
+    liveness=Liveness(("copilot",)),
     order=deferred(f"{__name__}.session_files", "oldest_first"),
     credentials=("config.json", "providers.json", "mcp-oauth-config", "mcp-secrets"),
     archiving=Archiving(owner=session_in_path),

@@ -7,6 +7,7 @@ from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving, Capture
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
+from agentlogd_exporters.liveness import Liveness
 
 # Each variable, and the root's place below the folder that it names.
 OVERRIDES = {"CURSOR_CONFIG_DIR": "", "CURSOR_DATA_DIR": "", "XDG_CONFIG_HOME": "cursor"}
@@ -51,6 +52,7 @@ AGENT = Agent(
     ),
     read=deferred(f"{__name__}.session", "read"),
     resume_command=_resume_command,
+    liveness=Liveness(("cursor-agent",)),
     order=deferred(f"{__name__}.places", "best_first"),
     credentials=("auth.json", "mcp.json"),
     archiving=Archiving(owner=_owner, capture=_capture),

@@ -11,6 +11,7 @@ from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 from agentlogd_exporters.discovery import Layout
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_small_file
+from agentlogd_exporters.liveness import Liveness
 
 # The second is where the CLI keeps its sessions under the macOS sandbox.
 ROOTS = (".gemini", ".cache/.gemini")
@@ -60,6 +61,7 @@ AGENT = Agent(
     ),
     read=deferred(f"{__name__}.session", "read"),
     resume_command=_resume_command,
+    liveness=Liveness(("gemini",)),
     order=deferred(f"{__name__}.session", "imports_last"),
     retention=_retention,
     credentials=(".env", "oauth_creds.json", "gemini-credentials.json", "*-oauth-tokens*.json"),

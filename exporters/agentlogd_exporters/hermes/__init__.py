@@ -11,6 +11,7 @@ from agentlogd_exporters.archiving import Archiving, Capture
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_small_file
+from agentlogd_exporters.liveness import Liveness
 
 DEFAULT_RETENTION_DAYS = 90
 
@@ -78,6 +79,7 @@ AGENT = Agent(
     layout=LAYOUT,
     read=deferred(f"{__name__}.reader", "read"),
     resume_command=_resume_command,
+    liveness=Liveness(("hermes",)),
     order=_order,
     retention=_retention,
     credentials=(".env", "auth.json", "profiles/*/.env", "profiles/*/auth.json"),

@@ -214,6 +214,9 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         if store.is_empty:
             return reading
         last = restore(checkpoint, State)
+        if request.since and not checkpoint:
+            old = store.messages.last_row_id_before("timestamp", request.since)
+            last = State(MessageCursor(old), rounds=Rounds(is_under_way=False))
         in_order = last.in_order.verified(store.messages)
         state = State()  # With no landmark left, it may be another database altogether.
         if in_order is last.in_order or in_order.landmarks:

@@ -9,6 +9,7 @@ from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.archiving import Archiving, Capture
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
+from agentlogd_exporters.liveness import Liveness
 
 DATA_VARIABLE = "XDG_DATA_HOME"
 IN_MEMORY = ":memory:"
@@ -48,6 +49,7 @@ def agent_named(name: str, title: str) -> Agent:
         layout=_layout(name, os.path.basename(os.environ.get(database_variable, ""))),
         read=deferred(f"{__name__}.reader", "read"),
         resume_command=resume_command,
+        liveness=Liveness((name, f".{name}", f"{name}.exe")),
         order=_databases_last,
         credentials=("auth.json", "mcp-auth.json"),
         archiving=Archiving(capture=_capture),

@@ -101,9 +101,12 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
             (Engine(store.parts, "message_id", part_stamps, _load), state.parts),
             (Engine(store.next_messages, "id", next_stamps, _load_next), state.next_messages),
         ):
+            if request.since and not checkpoint:
+                old = engine.table.last_row_id_before("time_created", request.since * 1000)
+                progress.in_order = RowCursor(old)
             if engine.table.columns:
                 _TableReader(store, engine, progress, request, reading).read()
-        if Kind.SESSIONS in request.kinds and not reading.remaining_bytes:
+        if Kind.SESSIONS in request.kinds and not (reading.remaining_bytes or request.since):
             state.titles = _report_changed_sessions(store, state.titles, reading)
     reading.checkpoint = save(state)
     return reading

@@ -7,6 +7,7 @@ from agentlogd_exporters.agent import Agent, deferred
 from agentlogd_exporters.discovery import Layout
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_object
+from agentlogd_exporters.liveness import Liveness
 from agentlogd_exporters.values import text
 
 DEFAULT_ROOT = ".pi/agent"
@@ -67,6 +68,7 @@ AGENT = Agent(
     layout=LAYOUT,
     read=deferred(f"{__name__}.session", "read_session"),
     resume_command=_resume_command,
+    liveness=Liveness(("pi", "omp")),
     order=deferred(f"{__name__}.session_files", "oldest_first"),
     credentials=("auth.json", "oauth.json"),
 )

@@ -95,10 +95,12 @@ class _Reader:
             raise TypeError("a message entry without a message")
         match body.role:
             case "assistant":
+                self.reading.in_turn = body.stop_reason == "toolUse"
                 self.assistant(body, _written_at(entry, body))
             case "toolResult":
                 self.result(entry, body)
             case "user" | "bashExecution":
+                self.reading.in_turn = body.role == "user"
                 if self.wants_messages:
                     self.prompt(body, _written_at(entry, body))
             case other if other not in IRRELEVANT_ROLES:

@@ -11,6 +11,7 @@ from agentlogd_exporters.decoding import load_object
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_object
+from agentlogd_exporters.liveness import Liveness
 from agentlogd_exporters.values import text
 
 HOME_VARIABLE = "QWEN_HOME"
@@ -68,6 +69,7 @@ AGENT = Agent(
     layout=LAYOUT,
     read=deferred(f"{__name__}.transcript", "read"),
     resume_command=_resume_command,
+    liveness=Liveness(("qwen",)),
     order=deferred(f"{__name__}.forks", "originals_first"),
     credentials=("oauth_creds.json", "mcp-oauth-tokens.json", ".env"),
     archiving=Archiving(owner=session_in_path),

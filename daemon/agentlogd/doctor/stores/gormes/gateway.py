@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlogd.core.paths import abbreviated
+from agentlogd.core.processes import start_ticks
 from agentlogd.core.units import parse_time
 from agentlogd.doctor.findings import Area, Fix, Stage, StoreReport, after_backup, label, shell
 from agentlogd.doctor.logs import JsonObject, error_kind, parse_object, read_text
-from agentlogd.doctor.processes import Process, describe, find_process, lock_holders, start_ticks
+from agentlogd.doctor.processes import Process, describe, find_process, lock_holders
 from agentlogd.doctor.scope import existing
 from agentlogd.doctor.stores.gormes.homes import GATEWAY_STATES, SESSIONS, Home
 from agentlogd_exporters.agent import UnreadableError
