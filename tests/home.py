@@ -24,6 +24,8 @@ class Home:
         self.path.mkdir(parents=True, exist_ok=True)
         self.env = {"HOME": str(path), "PATH": os.environ["PATH"], "TZ": "UTC"}
         self.env["GIT_TEST_FSYNC"] = "0"  # git's own switch for tests: never wait for the disk.
+        self.system_config_file = self.path / "etc/config.toml"
+        self.env["AGENTLOGD_SYSTEM_CONFIG"] = str(self.system_config_file)
         self.data = self.path / ".local/share/agentlogd"
         self.state = self.path / ".local/state/agentlogd"
         self.output = self.data / "logs"

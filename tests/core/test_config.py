@@ -4,7 +4,7 @@ import tomllib
 import msgspec
 import pytest
 
-from agentlogd.core.config import Config, ProviderConfig, RepoConfig, load_config
+from agentlogd.core.config import Config, DestinationConfig, ProviderConfig, RepoConfig, load_config
 from agentlogd.core.paths import shipped_file
 from agentlogd_exporters import load_agent
 
@@ -20,12 +20,13 @@ def test_the_example_shows_the_defaults():
 
 
 def test_the_example_names_every_key_and_its_samples_are_valid(home):
-    home.configure(text := re.sub(r"^# (?=\w+ = |\[\[)", "", EXAMPLE.read_text(), flags=re.M))
+    home.configure(text := re.sub(r"^# (?=\w+ = |\[)", "", EXAMPLE.read_text(), flags=re.M))
     table, config = tomllib.loads(text), load_config()
 
     assert set(table) == keys_of(Config)
     assert set(table["providers"]["codex"]) == keys_of(ProviderConfig)
     assert set(table["repos"][0]) == keys_of(RepoConfig)
+    assert set(table["ship"]["warehouse"]) == keys_of(DestinationConfig)
     for name in table:
         if isinstance(section := getattr(config, name), msgspec.Struct):
             assert set(table[name]) == keys_of(section)

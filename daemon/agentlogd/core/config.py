@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
+from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentlogd.core import paths
+from agentlogd.core.config_layers import load_layers
 from agentlogd.core.projects import as_posix
-from agentlogd.core.toml_checking import Allowed, TableOf, load_toml
+from agentlogd.core.toml_checking import Allowed, TableOf
 from agentlogd.core.units import DURATION_HINT, SIZE_HINT, parse_duration, parse_size
 from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.agent import Agent
@@ -24,6 +26,8 @@ MINUTE, HOUR, DAY = 60.0, 3600.0, 86_400.0
 LONGEST_INTERVAL = 36_500 * DAY
 HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 HOST_HINT = "up to 63 letters, digits, dots, dashes and underscores"
+SQL_NAME_HINT = "up to 63 letters, digits, dashes and underscores"
+URL_HINT = "an http:// or https:// address with no user, password or query: see headers_file"
 LISTEN_HOST = re.compile(r"[\w.:%\[\]-]+", re.ASCII)
 LISTEN_HINT = 'HOST:PORT, such as "127.0.0.1:19477", or "off"'
 
@@ -88,11 +92,32 @@ def _parse_command(command: str | list[str]) -> list[str]:
     return ["/bin/sh", "-c", command] if isinstance(command, str) else command
 
 
+def parse_url(text: str) -> str:
+    """Whatever could be a credential is refused: the address is stored and shown."""
+    parts = urlsplit(text)
+    is_plain = re.fullmatch(r"[!-~]+", text) and not re.search("[@?#]", text)
+    if not (is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+        raise ValueError("not a plain address")
+    return text
+
+
+def parse_sql_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w-]{0,62}", text, re.ASCII):
+        raise ValueError(f"{text!r} is not {SQL_NAME_HINT}")
+    return text
+
+
+def _one_of(*words: str) -> Allowed:
+    # `index` raises ValueError for any other word.
+    return Allowed(" or ".join(f'"{w}"' for w in words), str, lambda w: words[words.index(w)])
+
+
 def _list_of(words: str, parse: Callable[[str], object]) -> Allowed:
     return Allowed(f"a list of {words}", list[str], lambda texts: [*map(parse, texts)])
 
 
 _PATH = Allowed("a path that starts with / or ~", str, _parse_path)
+_HEADERS_FILE = replace(_PATH, may_be_secret=True)
 _PATHS = _list_of("paths that start with / or ~", _parse_path)
 _GLOBS = _list_of("folders or glob patterns that start with /, ~ or *", _parse_glob)
 _PATTERNS = _list_of("valid regular expressions, none of which matches empty text", _parse_pattern)
@@ -153,6 +178,19 @@ class DoctorConfig(Struct, frozen=True):
     since: Interval = 7 * DAY
 
 
+class DestinationConfig(Struct, frozen=True):
+    kind: Annotated[str, _one_of("clickhouse", "otlp")]
+    url: Annotated[str | None, Allowed(URL_HINT, str, parse_url, may_be_secret=True)] = None
+    database: Annotated[str, Allowed(SQL_NAME_HINT, str, parse_sql_name)] = "agentlogd"
+    headers_file: Annotated[Path | None, _HEADERS_FILE] = None
+    ca_file: Annotated[Path | None, _PATH] = None
+    detail: Annotated[str, _one_of("metadata", "full")] = "metadata"
+    enabled: bool = True
+    interval: Interval = 5.0
+    timeout: Interval = 30.0
+    longest_silence: Interval = 26 * HOUR
+
+
 class Config(Struct, frozen=True):
     host: Annotated[str | None, Allowed(HOST_HINT, str, parse_host)] = None
     output: Annotated[Path, _PATH] = field(default_factory=lambda: paths.data_folder() / "logs")
@@ -173,6 +211,12 @@ class Config(Struct, frozen=True):
     wiki: WikiConfig = WikiConfig()
     summarizer: SummarizerConfig = SummarizerConfig()
     doctor: DoctorConfig = field(default_factory=DoctorConfig)
+    user: str = ""
+    labels: Annotated[dict[str, str], TableOf()] = {}
+    ship: Annotated[dict[str, DestinationConfig], TableOf()] = {}
+
+    def destinations(self) -> dict[str, DestinationConfig]:
+        return {name: settings for name, settings in self.ship.items() if settings.enabled}
 
     def provider(self, name: str) -> ProviderConfig:
         return self.providers.get(name) or ProviderConfig()
@@ -214,10 +258,17 @@ def _folders_like(base: Path, pattern: str) -> list[Path]:
 
 
 def load_config(path: Path | None = None) -> Config:
-    """The config at `path`, or the default file if there is one. Raises UsageError."""
-    if path is None and not paths.config_file().exists():
-        return Config()
-    return load_toml(path or paths.config_file(), Config)
+    """The system's file, `path` or else the user's, and the variables. Raises UsageError."""
+    usual = [paths.system_config_file(), *([] if path else [paths.config_file()])]
+    return load_layers([*filter(_is_there, usual), *([path] if path else [])], Config)
+
+
+def _is_there(file: Path) -> bool:
+    """One that cannot be looked at may hold exclusions, so it counts as there."""
+    try:
+        return file.exists()
+    except OSError:
+        return True
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+SYSTEM_CONFIG_VARIABLE = "AGENTLOGD_SYSTEM_CONFIG"
 
 
 def xdg_base(variable: str, default: str) -> Path:
@@ -15,6 +16,10 @@ def xdg_base(variable: str, default: str) -> Path:
 
 def config_file() -> Path:
     return xdg_base("XDG_CONFIG_HOME", ".config") / "agentlogd/config.toml"
+
+
+def system_config_file() -> Path:
+    return Path(os.environ.get(SYSTEM_CONFIG_VARIABLE) or "/etc/agentlogd/config.toml")
 
 
 def data_folder() -> Path:

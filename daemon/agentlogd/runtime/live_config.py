@@ -10,16 +10,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError, explain
 
 # An editor saves in steps, and between them the file is empty or gone: it then excludes nothing.
 SETTLE_SECONDS = 0.25
 
-Stamp = tuple[int, ...] | None
+FileStamp = tuple[int, ...] | None
+Stamp = dict[Path, FileStamp]
 
 
 def stamp_of(file: Path) -> Stamp:
+    """Of this file, and of the system's beneath it."""
+    return {path: _file_stamp(path) for path in (file, paths.system_config_file())}
+
+
+def _file_stamp(file: Path) -> FileStamp:
     """Differs whenever the file may have changed. None if it is missing or empty."""
     try:
         info = os.stat(file)
@@ -76,14 +83,16 @@ class LiveConfig:
         return True
 
     def _read(self, stamp: Stamp) -> Config:
-        if stamp is None and self.loaded.stamp is not None:
-            raise AgentlogdError(
-                f"{self.loaded.file} is gone or empty",
-                "Put it back or, to use the defaults, restart the daemon.",
-            )
+        for file, before in self.loaded.stamp.items():
+            if stamp[file] is None and before is not None:
+                raise AgentlogdError(
+                    f"{file} is gone or empty",
+                    "Put it back or, to use the defaults, restart the daemon.",
+                )
         try:
             return self._load()
         except UsageError:
             # Its words may quote a secret or a private project, and these go into the log.
-            problem = f"{self.loaded.file} cannot be read, or has a mistake"
+            files = [str(file) for file in stamp if stamp[file] or file == self.loaded.file]
+            problem = f"{' or '.join(files)} cannot be read, or has a mistake"
             raise AgentlogdError(problem, "Run `agentlogd status`, which says what.") from None

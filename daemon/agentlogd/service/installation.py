@@ -14,6 +14,7 @@ import psutil
 import agentlogd
 from agentlogd.core import paths
 from agentlogd.core.config import Config, Overrides
+from agentlogd.core.config_layers import variable_layers
 from agentlogd.core.errors import AgentlogdError, LockedError, UsageError
 from agentlogd.core.processes import own_module_command
 from agentlogd.core.storage import write_file
@@ -159,13 +160,13 @@ def _program() -> list[str]:
 
 
 def _locations() -> dict[str, str]:
-    """The variables that move agentlogd's files or an agent's."""
-    found = {}
+    """The variables that move agentlogd's files or an agent's, and those that are config."""
+    found = {name: os.environ[name] for name in variable_layers(Config)}
     for provider in PROVIDERS:
         for name in load_agent(provider).variables:
             if name not in paths.XDG_VARIABLES and (value := os.environ.get(name, "").strip()):
                 found[name] = str(paths.absolute(value))
-    for name in paths.XDG_VARIABLES:
+    for name in (*paths.XDG_VARIABLES, paths.SYSTEM_CONFIG_VARIABLE):
         if os.path.isabs(value := os.environ.get(name, "")):
             found[name] = value
     return found
