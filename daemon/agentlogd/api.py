@@ -8,16 +8,20 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack, cast
 
 from agentlogd import history
 from agentlogd.core.config import load_config
 from agentlogd.core.errors import AgentlogdError, UsageError, explain
 from agentlogd.history import (
+    CallGroup,
     CallStep,
     Excerpt,
+    FoundCall,
     Hit,
     MessageStep,
+    Report,
+    RepositoryReport,
     Session,
     Tokens,
     UsageRow,
@@ -27,27 +31,36 @@ from agentlogd.live import LiveSession
 from agentlogd.log.reader import LogCursor, LogReader
 from agentlogd.log.record import CallRecord, UsageRecord
 from agentlogd_exporters import PROVIDERS
+from agentlogd_exporters.events import STATUS_OF_REASON
 
 __all__ = [
     "AgentlogdError",
+    "CallFilters",
+    "CallGroup",
     "CallRecord",
     "CallStep",
     "Excerpt",
     "Filters",
+    "FoundCall",
     "Hit",
     "LiveSession",
     "LogCursor",
     "MessageStep",
     "RecordBatch",
+    "Report",
+    "RepositoryReport",
     "Session",
     "Tokens",
     "UsageRecord",
     "UsageRow",
     "UsageTable",
+    "calls",
     "catch_up",
+    "count_calls",
     "follow_log",
     "now",
     "read_log",
+    "report",
     "search",
     "sessions",
     "show",
@@ -102,6 +115,20 @@ class Filters(TypedDict, total=False):
     subagents: bool
 
 
+class CallFilters(Filters, total=False):
+    """The further keywords of `calls` and `count_calls`, as the options of `agentlogd calls`."""
+
+    file: str | None
+    tools: Sequence[str]
+    failed: bool
+    reason: str | None
+    session: str | None
+    command: str | None
+    error: str | None
+    skill: str | None
+    server: str | None
+
+
 def catch_up(*, config: Path | None = None) -> list[str]:
     """Export and index what is new, which no other function does. Returns any warnings."""
     return history.catch_up(load_config(config))
@@ -150,11 +177,54 @@ def show(
         )
 
 
-def usage(by: str = "day", *, config: Path | None = None, **filters: Unpack[Filters]) -> UsageTable:
-    """Tokens, grouped as by `agentlogd usage --by`."""
+def usage(
+    by: str = "day",
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+    config: Path | None = None,
+    **filters: Unpack[Filters],
+) -> UsageTable:
+    """Tokens and dollars, grouped as by `agentlogd usage --by`. The totals cover every page."""
     _check_choices([by], [*history.GROUPINGS])
+    with _asking(config, filters, limit, offset) as (index, wanted):
+        return history.usage_table(index, by, wanted, limit, offset)
+
+
+def calls(
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+    config: Path | None = None,
+    **filters: Unpack[CallFilters],
+) -> list[FoundCall]:
+    """The newest first, sub-agents included."""
+    common, which = _split(filters)
+    with _asking(config, common, limit, offset) as (index, wanted):
+        return history.find_calls(index, wanted, which, limit, offset)
+
+
+def count_calls(
+    by: str,
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+    config: Path | None = None,
+    **filters: Unpack[CallFilters],
+) -> list[CallGroup]:
+    """Grouped as by `agentlogd calls --by`, the most calls first."""
+    _check_choices([by], history.CALL_GROUPINGS)
+    common, which = _split(filters)
+    with _asking(config, common, limit, offset) as (index, wanted):
+        return history.count_calls(index, by, wanted, which, limit, offset)
+
+
+def report(*, config: Path | None = None, **filters: Unpack[Filters]) -> Report:
+    """What was done in each repository. Without `since` and `until`, today."""
+    if not (filters.get("since") or filters.get("until")):
+        filters["since"] = "today"
     with _asking(config, filters) as (index, wanted):
-        return UsageTable(by, history.sum_usage(index, by, wanted))
+        return history.make_report(index, wanted)
 
 
 def now(*, config: Path | None = None, **filters: Unpack[Filters]) -> list[LiveSession]:
@@ -163,6 +233,15 @@ def now(*, config: Path | None = None, **filters: Unpack[Filters]) -> list[LiveS
         return history.live_sessions(load_config(config), _resolved(filters))
     except OSError as error:
         raise explain(error) from error
+
+
+def _split(filters: CallFilters) -> tuple[Filters, history.CallFilter]:
+    own: dict[str, Any] = dict(filters)
+    common = {name: own.pop(name) for name in Filters.__annotations__ if name in own}
+    which = history.CallFilter(**own).resolved()
+    _check_choices(which.tools, which.tools)  # Any name will do, but it must be a list.
+    _check_choices([which.reason] if which.reason else [], [*STATUS_OF_REASON])
+    return cast(Filters, common), which
 
 
 @contextmanager

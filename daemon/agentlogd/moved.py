@@ -23,7 +23,7 @@ MOVED = {
     "audit.report:run_audit": "audit.report.building:run_audit",
     "audit.rules": "audit.repository.rules",
     "audit.rules:Rules": "audit.repository.rules:PathRules",
-    "audit.shell": "audit.calls.shell",
+    "audit.shell": "core.shell",
     "core.forgotten": "privacy.forgotten",
     "core.heartbeat": "health.heartbeat",
     "core.privacy": "privacy.verdict",

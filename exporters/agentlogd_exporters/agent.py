@@ -121,6 +121,8 @@ class Agent:
     archiving: Archiving = field(default_factory=Archiving)
     # For the doctor, of each source that is a database. Raises UnreadableError.
     database_health: Callable[["Connection"], DatabaseHealth] | None = None
+    # A usage record may then hold many requests, so its size says nothing of a long context.
+    adds_up_requests: bool = False
     # For the audit: the native tools that count as `Read`, but whose `file` is no path.
     symbolic_reads: tuple[str, ...] = ()
     # For the audit's special counts: keys of a record, and what to put before each one's value.

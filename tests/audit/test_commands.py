@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentlogd.audit.calls.commands import meaning_by_parsing, meaning_of
-from agentlogd.audit.calls.shell import parse_with_grammar, split_plain
+from agentlogd.core.shell import parse_with_grammar, split_plain
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 import re
 
 import pytest
+from msgspec.structs import asdict
 
+from agentlogd import api
+from agentlogd.history import GROUPINGS
 from tests.history.asking import chat
 from tests.history.terminal import on_terminal
 from tests.marks import slow_but_first
@@ -37,9 +40,11 @@ def test_sessions_are_listed_newest_first_and_usage_adds_up_to_the_log(home):
     kinds = ("input", "cache_read", "cache_write", "output", "reasoning")
     logged = {kind: sum(record[kind] for record in home.records("usage")) for kind in kinds}
     assert logged["input"]
-    for by in ("day", "model", "project", "provider", "host", "session"):
-        assert home.json("usage", "--by", by, "--no-sync")["totals"] == logged
-    assert home.json("usage", "--since", "1d")["totals"] == dict.fromkeys(kinds, 0)
+    totals = home.json("usage", "--no-sync")["totals"]
+    assert totals.pop("cost_usd") > 0 and totals == logged
+    for by in GROUPINGS:
+        assert asdict(api.usage(by).totals) == logged
+    assert home.json("usage", "--since", "1d")["totals"] == dict.fromkeys([*kinds, "cost_usd"], 0)
 
 
 def test_show_opens_around_a_hit_given_by_step_time_or_words(home):

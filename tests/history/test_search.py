@@ -83,7 +83,7 @@ def test_the_snippet_is_the_stretch_around_the_match(home):
     assert hit.snippet[0] == hit.snippet[-1] == "…" and len(hit.snippet) < 210
 
 
-def test_sub_agents_are_left_out_unless_asked_for(home):
+def test_a_sub_agent_is_found_under_its_parent_and_shown_when_asked_for(home):
     agent = home.agent("claude")
     session = chat(agent, "hello")
     line = json.loads(session.path.read_text().splitlines()[-2])
@@ -92,7 +92,9 @@ def test_sub_agents_are_left_out_unless_asked_for(home):
     helper.parent.mkdir(parents=True)
     helper.write_text(json.dumps(line) + "\n")
     catch_up()
-    assert (found("walrus"), found("walrus", subagents=True)) == ([], [session.id])
+    assert [(hit.session.session_id, hit.subagent) for hit in search("walrus")] == [
+        (session.id, True)
+    ]
     assert "walrus" not in home.run("show", session.id).stdout
     assert "walrus" in home.run("show", session.id, "--subagents").stdout
 

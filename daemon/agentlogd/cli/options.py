@@ -57,7 +57,7 @@ provider_option = click.option(
 since_option = click.option(
     "--since",
     type=MOMENT,
-    help="From this local date or time, or this long ago (7d).",
+    help="From a local date or time, this long ago (7d), or today, yesterday, week, month.",
 )
 until_option = click.option(
     "--until", type=Parsed("when", parse_until), help="Up to this time, or to the end of this date."

@@ -81,6 +81,12 @@ def _positive(number: float) -> float:
     return number
 
 
+def _parse_dollars(number: float) -> float:
+    if not 0 <= number < 1e9:
+        raise ValueError(number)
+    return number
+
+
 def _parse_interval(text: str) -> float:
     """Timers overflow on what is written to mean "never", so that becomes a century."""
     return min(_positive(parse_duration(text)), LONGEST_INTERVAL)
@@ -121,6 +127,7 @@ _HEADERS_FILE = replace(_PATH, may_be_secret=True)
 _PATHS = _list_of("paths that start with / or ~", _parse_path)
 _GLOBS = _list_of("folders or glob patterns that start with /, ~ or *", _parse_glob)
 _PATTERNS = _list_of("valid regular expressions, none of which matches empty text", _parse_pattern)
+_DOLLARS = Allowed("a number of dollars, such as 2 or 0.5", float, _parse_dollars)
 _COMMAND = Allowed("a shell command, or a list of its words", str | list[str], _parse_command)
 
 Duration = Annotated[float, Allowed(DURATION_HINT, str | int, lambda x: parse_duration(str(x)))]
@@ -191,6 +198,16 @@ class DestinationConfig(Struct, frozen=True):
     longest_silence: Interval = 26 * HOUR
 
 
+class PriceConfig(Struct, frozen=True):
+    """Dollars for a million tokens."""
+
+    input: Annotated[float, _DOLLARS]
+    output: Annotated[float, _DOLLARS]
+    cache_read: Annotated[float | None, _DOLLARS] = None
+    cache_write: Annotated[float | None, _DOLLARS] = None
+    cache_write_1h: Annotated[float | None, _DOLLARS] = None
+
+
 class Config(Struct, frozen=True):
     host: Annotated[str | None, Allowed(HOST_HINT, str, parse_host)] = None
     output: Annotated[Path, _PATH] = field(default_factory=lambda: paths.data_folder() / "logs")
@@ -214,6 +231,8 @@ class Config(Struct, frozen=True):
     user: str = ""
     labels: Annotated[dict[str, str], TableOf()] = {}
     ship: Annotated[dict[str, DestinationConfig], TableOf()] = {}
+    prices: Annotated[dict[str, PriceConfig], TableOf()] = {}
+    daily_budget_usd: Annotated[float | None, _DOLLARS] = None
 
     def destinations(self) -> dict[str, DestinationConfig]:
         return {name: settings for name, settings in self.ship.items() if settings.enabled}

@@ -61,6 +61,14 @@ def repository_of(folder: str) -> str | None:
     return _checkouts_of(folder)[1]
 
 
+def in_main_checkout(path: str) -> str:
+    """For a path in a worktree, even a removed one, the same path in the main checkout."""
+    checkout, main = _checkouts_of(path)
+    if not checkout or checkout == main:
+        return path
+    return f"{main}{posixpath.normpath(as_posix(path))[len(checkout) :]}"
+
+
 def remember_worktree(folder: str) -> None:
     """If `folder` is in a worktree, note whose that is: git forgets it when it is removed."""
     checkout, main = _checkouts_of(folder)

@@ -9,7 +9,10 @@ SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 DURATION_HINT = "a duration such as 0, 30s, 5m, 24h or 3650d"
 SIZE_HINT = "a size such as 500MB or 2GB"
-MOMENT_HINT = "a date such as 2026-03-01, a time such as 2026-03-01T14:30, or an age such as 7d"
+MOMENT_HINT = (
+    "a date such as 2026-03-01, a time such as 2026-03-01T14:30, an age such as 7d,"
+    " or today, yesterday, week or month"
+)
 
 _QUANTITY = re.compile(r"(\d{1,12}(?:\.\d+)?) ?([a-z]*)", re.ASCII)
 
@@ -48,6 +51,13 @@ def format_size(size: float) -> str:
     return f"{int(size)} B"
 
 
+def format_dollars(cost: float | None, is_partial: bool = False) -> str:
+    """`?` if nothing has a price, and a final `+` if something has none."""
+    if cost is None:
+        return "?" if is_partial else ""
+    return ("<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}") + "+" * is_partial
+
+
 def format_count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -64,7 +74,9 @@ def parse_time(text: str) -> float:
 
 
 def parse_since(text: str) -> str:
-    """The `ts` of a local date or time, or of an age. Raises ValueError."""
+    """The `ts` of a local date or time, of an age, or of a word's first day. Raises ValueError."""
+    if days := _days_of(text):
+        text = days[0].isoformat()
     with suppress(ValueError, OverflowError, OSError):
         return format_time(max(time.time() - parse_duration(text), 0))
     with suppress(ValueError, OverflowError, OSError):
@@ -74,9 +86,23 @@ def parse_since(text: str) -> str:
 
 def parse_until(text: str) -> str:
     """A day as the end of a period includes that day."""
+    if days := _days_of(text):
+        text = days[1].isoformat()
     with suppress(ValueError, OverflowError):
         text = (date.fromisoformat(text) + timedelta(days=1)).isoformat()
     return parse_since(text)
+
+
+def _days_of(word: str) -> tuple[date, date] | None:
+    """The first and the last day of today, yesterday, this week from Monday, or this month."""
+    today, day = datetime.now().astimezone().date(), timedelta(days=1)
+    monday, first = today - today.weekday() * day, today.replace(day=1)
+    return {
+        "today": (today, today),
+        "yesterday": (today - day, today - day),
+        "week": (monday, monday + 6 * day),
+        "month": (first, (first + 31 * day).replace(day=1) - day),
+    }.get(word.strip().lower())
 
 
 def time_or_zero(text: str | None) -> float:

@@ -10,15 +10,21 @@ The command line and `agentlogd.api` only present what these functions return:
 
 from agentlogd import keep_moved_names
 from agentlogd.core.damage import index_file
+from agentlogd.history.calls import CALL_GROUPINGS, count_calls, find_calls
 from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts, own_sessions
 from agentlogd.history.excerpt import load_excerpt
 from agentlogd.history.model import (
     ArchivedFile,
+    CallFilter,
+    CallGroup,
     CallStep,
     Excerpt,
     Filter,
+    FoundCall,
     Hit,
     MessageStep,
+    Report,
+    RepositoryReport,
     Session,
     Step,
     Tokens,
@@ -27,8 +33,10 @@ from agentlogd.history.model import (
     UsageTable,
 )
 from agentlogd.history.now import live_sessions
-from agentlogd.history.queries import GROUPINGS, History, match_session_id, open_history, sum_usage
+from agentlogd.history.prices import Prices, prompt_size
+from agentlogd.history.queries import History, match_session_id, open_history
 from agentlogd.history.repair import back_up_index, check_index, repair_index
+from agentlogd.history.report import make_report
 from agentlogd.history.search import find_sessions
 from agentlogd.history.update import (
     catch_up,
@@ -37,17 +45,26 @@ from agentlogd.history.update import (
     redact_index,
     update_index,
 )
+from agentlogd.history.usage import GROUPINGS, PERIODS, sum_usage, usage_table
 
 __all__ = [
+    "CALL_GROUPINGS",
     "GROUPINGS",
+    "PERIODS",
     "ArchivedFile",
+    "CallFilter",
+    "CallGroup",
     "CallStep",
     "Eraser",
     "Excerpt",
     "Filter",
+    "FoundCall",
     "History",
     "Hit",
     "MessageStep",
+    "Prices",
+    "Report",
+    "RepositoryReport",
     "Session",
     "Step",
     "Tokens",
@@ -57,8 +74,10 @@ __all__ = [
     "back_up_index",
     "catch_up",
     "check_index",
+    "count_calls",
     "drop_host",
     "erasing",
+    "find_calls",
     "find_sessions",
     "index_file",
     "index_other_host",
@@ -66,13 +85,16 @@ __all__ = [
     "indexed_hosts",
     "live_sessions",
     "load_excerpt",
+    "make_report",
     "match_session_id",
     "open_history",
     "own_sessions",
+    "prompt_size",
     "redact_index",
     "repair_index",
     "sum_usage",
     "update_index",
+    "usage_table",
 ]
 
 keep_moved_names(__name__)

@@ -1,4 +1,4 @@
-"""What is derived from a session's rows: its title, its counts and its searchable pages."""
+"""What is derived from a session's rows: its title, counts, sums and searchable pages."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from agentlogd.core.text import as_title
 from agentlogd.history.queries import StoredStep, load_steps
+from agentlogd.history.schema import LACKS_SUMS
 from agentlogd.history.search import SEPARATOR, searchable
+from agentlogd.history.sums import Summer
 
 PAGE_CHARACTERS = 256 << 10
 
@@ -25,14 +27,21 @@ class SearchPage(Struct):
 
 def summarise_stale(database: sqlite3.Connection) -> Iterator[tuple[int, int]]:
     """Bring every stale session up to date. Gives how many are done, and of how many."""
-    stale = database.execute("SELECT session FROM stale").fetchall()
-    for done, (session,) in enumerate(stale, 1):
-        _summarise(database, session)
+    summer = Summer(database)
+    summer.follow_price_list()
+    stale = [session for (session,) in database.execute("SELECT session FROM stale")]
+    all_stale = set(stale)
+    for done, session in enumerate(stale, 1):
+        steps = load_steps(database, [session])
+        _summarise(database, session, steps)
+        for twin in summer.add_up(session, steps) - all_stale:
+            summer.add_up(twin)
         database.execute("DELETE FROM stale WHERE session = ?", (session,))
         yield done, len(stale)
+    database.execute("DELETE FROM settings WHERE name = ?", (LACKS_SUMS,))
 
 
-def _summarise(database: sqlite3.Connection, session: int) -> None:
+def _summarise(database: sqlite3.Connection, session: int, steps: list[StoredStep]) -> None:
     given_title, given_start, given_subagent = database.execute(
         "SELECT given_title, given_start, given_subagent FROM sessions WHERE id = ?", (session,)
     ).fetchone()
@@ -41,7 +50,6 @@ def _summarise(database: sqlite3.Connection, session: int) -> None:
         " total(output), total(reasoning) FROM usage WHERE session = ?",
         (session,),
     ).fetchone()
-    steps = load_steps(database, [session])
     own = [step for step in steps if not step.subagent]
     subagent = bool(given_subagent or (steps and not own))
     prompt = next((step.text for step in own or steps if step.role == "user"), "")

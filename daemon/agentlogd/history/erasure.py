@@ -16,7 +16,7 @@ from agentlogd.history.database import (
 )
 from agentlogd.history.derived import summarise_stale
 from agentlogd.history.queries import origins, sessions_changed_by
-from agentlogd.history.schema import TEXTS
+from agentlogd.history.schema import LACKS_SUMS, SUM_TABLES, TEXTS, drop_sums
 from agentlogd.history.writer import id_of_key
 from agentlogd.privacy.forgotten import Forgotten
 from agentlogd.privacy.verdict import Privacy
@@ -82,8 +82,9 @@ class Eraser:
 
     def drop_derived(self) -> None:
         """Have all made anew that can be, since no check finds every damage to it."""
-        for table in ("words", "pages", "settings"):
+        for table in ("words", "pages", "settings", *SUM_TABLES):
             self._database.execute(f"DELETE FROM {table}")
+        save_setting(self._database, LACKS_SUMS, "yes")
         self._database.execute("INSERT OR IGNORE INTO stale SELECT id FROM sessions")
         self.drop_checkpoints()
 
@@ -98,6 +99,7 @@ class Eraser:
         if setting(database, "has_traces") != "yes":
             return
         deque(summarise_stale(database), maxlen=0)
+        database.execute("DELETE FROM names WHERE id NOT IN (SELECT name FROM tallies)")
         # FTS5 only notes a deletion, and SQLite only marks a page as free.
         database.execute("INSERT INTO words (words) VALUES ('rebuild')")
         database.commit()
@@ -108,6 +110,7 @@ class Eraser:
         save_setting(database, "has_traces", "no")
 
     def _remove_rows(self, sessions: set[int]) -> None:
+        drop_sums(self._database, sessions)
         for statement in (
             "DELETE FROM words WHERE rowid IN (SELECT id FROM pages WHERE session = ?)",
             *(f"DELETE FROM {table} WHERE session = ?" for table in ("pages", "stale")),
@@ -115,6 +118,9 @@ class Eraser:
         ):
             self._database.executemany(statement, [(row,) for row in sessions])
         if sessions:
+            # Their rows may be named as twins, and will be given to other sessions.
+            statement = "INSERT OR IGNORE INTO stale SELECT session FROM parts WHERE twins > ''"
+            self._database.execute(statement)
             self._note_traces()
 
     def _note_traces(self) -> None:

@@ -106,6 +106,8 @@ class LogIndexer:
         texts = (
             call.cmd or "", call.query or "", files, call.error or "", call.subject or "",
             call.skill_name or "", call.mcp_server or "", call.branch or "",
+            call.tool_call_id or "", call.parent_call_id or "", call.cwd or "", call.repo or "",
+            call.workdir or "", "" if call.file or call.files else call.search_root or "",
         )  # fmt: skip
         return row + (self._clean(*texts) if self._redact else texts)
 

@@ -4,11 +4,11 @@ A row's JSON is its fields, unless it has `as_json`. Every front gives the same.
 """
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from msgspec import Struct, field
 from msgspec.structs import asdict, astuple
@@ -53,6 +53,8 @@ class Session(Struct, frozen=True):
     fingerprint: str
     tokens: Tokens
     elsewhere: bool = False  # Only the archive has it, under `host`.
+    cost_usd: float | None = None  # At list prices, without the tokens of `unpriced_models`.
+    unpriced_models: tuple[str, ...] = ()
 
     def resume_command(self) -> list[str] | None:
         """The words of the agent's own command to go on with this session, if it can."""
@@ -102,6 +104,8 @@ class CallStep(Struct, frozen=True, tag="call", tag_field="kind"):
     lines_removed: int | None = None
     ended_at: str | None = None
     branch: str | None = None
+    tool_call_id: str | None = None
+    parent_call_id: str | None = None  # The `tool_call_id` of the call inside which this one ran.
 
     @property
     def subject(self) -> str:
@@ -137,30 +141,182 @@ class Hit(Struct, frozen=True):
     subagent: bool
     snippet: str
     highlights: list[tuple[int, int]]  # Start and end in the snippet.
+    parent: Session | None = None  # Of a sub-agent that has a session of its own.
 
     def as_json(self) -> dict[str, object]:
         names = ("provider", "host", "session_id", "title", "project", "cwd")
         own = {name: value for name, value in asdict(self).items() if name != "session"}
+        own["parent"] = self.parent and {name: getattr(self.parent, name) for name in names}
         return {name: getattr(self.session, name) for name in names} | own
 
 
 class UsageRow(Struct, frozen=True):
     key: str | None  # None where the agent did not say.
     tokens: Tokens
+    cost_usd: float | None = None  # None if no token has a price.
+    unpriced_models: Sequence[str] = ()  # Their tokens are not in the cost.
+    title: str | None = None  # Of a session.
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """None if there are costs, and none is known."""
+    listed = [*costs]
+    known = [cost for cost in listed if cost is not None]
+    return round(sum(known), 9) if known or not listed else None
 
 
 class UsageTable(Struct, frozen=True):
     by: str
     rows: list[UsageRow]
+    other_rows: list[UsageRow] = []  # Those of other pages, which count in the totals.
 
     @property
     def totals(self) -> Tokens:
-        return Tokens(*map(sum, zip(*(astuple(row.tokens) for row in self.rows), strict=True)))
+        counts = (astuple(row.tokens) for row in self.rows + self.other_rows)
+        return Tokens(*map(sum, zip(*counts, strict=True)))
+
+    @property
+    def cost_usd(self) -> float | None:
+        return total_cost(row.cost_usd for row in self.rows + self.other_rows)
+
+    @property
+    def unpriced_models(self) -> list[str]:
+        return sorted({name for row in self.rows + self.other_rows for name in row.unpriced_models})
 
     def as_json(self) -> dict[str, object]:
-        key = "session_id" if self.by == "session" else self.by
-        rows = [{key: row.key} | asdict(row.tokens) for row in self.rows]
-        return {"by": self.by, "totals": self.totals, "rows": rows}
+        def labels(row: UsageRow) -> dict[str, object]:
+            is_session = self.by == "session"
+            return {"session_id": row.key, "title": row.title} if is_session else {self.by: row.key}
+
+        rows = [
+            labels(row)
+            | asdict(row.tokens)
+            | {"cost_usd": row.cost_usd, "unpriced_models": row.unpriced_models}
+            for row in self.rows
+        ]
+        return {
+            "by": self.by,
+            "totals": asdict(self.totals) | {"cost_usd": self.cost_usd},
+            "unpriced_models": self.unpriced_models,
+            "rows": rows,
+        }
+
+
+class FoundCall(Struct, frozen=True, omit_defaults=True):
+    """A call under the log's key names. As there, its JSON leaves out what is not known."""
+
+    ts: str
+    provider: str
+    host: str
+    session_id: str
+    tool: str
+    tool_status: str
+    tool_call_id: str | None = None
+    parent_call_id: str | None = None
+    exit_code: int | None = None
+    duration_ms: int | None = None
+    ended_at: str | None = None
+    reason: str | None = None
+    background: bool = False
+    error: str | None = None
+    cmd: str | None = None
+    workdir: str | None = None
+    file: str | None = None
+    files: list[str] | None = None
+    query: str | None = None
+    search_root: str | None = None
+    subject: str | None = None
+    skill_name: str | None = None
+    mcp_server: str | None = None
+    lines_added: int | None = None
+    lines_removed: int | None = None
+    project: str | None = None
+    repo: str | None = None
+    branch: str | None = None
+    cwd: str | None = None
+    parent_session_id: str | None = None
+    subagent: bool = False
+
+
+class CallGroup(Struct, frozen=True):
+    key: str
+    calls: int
+    failures: int
+    sessions: int
+    last_at: str
+    lines_added: int
+    lines_removed: int
+    title: str | None = None  # Of a session.
+
+
+class RepositoryReport(Struct, frozen=True):
+    repo: str | None  # Outside any repository, the name of the project.
+    session_count: int
+    sessions: list[Session]
+    branches: list[str]
+    calls: int
+    failures: int
+    declined: int
+    lines_added: int
+    lines_removed: int
+    files: list[CallGroup]  # Those that were changed.
+    commits: list[CallGroup]  # By the first line of the message, the latest first.
+    errors: list[CallGroup]  # By cause, but for those in `blocked`.
+    blocked: list[CallGroup]
+    tokens: Tokens
+    cost_usd: float | None
+    unpriced_models: Sequence[str]
+
+
+class Report(Struct, frozen=True):
+    since: str | None
+    until: str | None
+    repositories: list[RepositoryReport]
+
+    @property
+    def cost_usd(self) -> float | None:
+        return total_cost(each.cost_usd for each in self.repositories if each.tokens.total)
+
+    @property
+    def unpriced_models(self) -> list[str]:
+        return sorted({name for each in self.repositories for name in each.unpriced_models})
+
+    def as_json(self) -> dict[str, object]:
+        return {"cost_usd": self.cost_usd, "unpriced_models": self.unpriced_models} | asdict(self)
+
+
+@dataclass(frozen=True)
+class CallFilter:
+    """Which calls. One that is given a value must have it."""
+
+    file: str | None = None  # Or a folder. It stands for the same path in every worktree.
+    tools: Sequence[str] = ()
+    failed: bool = False
+    reason: str | None = None
+    session: str | None = None  # The start of an id. Its sub-agents are included.
+    statuses: Sequence[str] = ()
+    # These take the key of a group.
+    command: str | None = None
+    error: str | None = None
+    skill: str | None = None
+    server: str | None = None
+    commit: str | None = None
+
+    def resolved(self) -> Self:
+        """With a relative `file` taken from the current folder."""
+        if not self.file or "://" in self.file:
+            return self
+        return replace(self, file=str(paths.absolute(self.file)))
+
+    @property
+    def names(self) -> dict[str, str]:
+        kinds = ("error", "commit", "skill", "server", "command", "file")
+        return {kind: name for kind in kinds if (name := getattr(self, kind)) is not None}
+
+    def narrowed(self, by: str, key: str) -> Self:
+        """To the calls of one group. For `repo`, set the `project` of the `Filter` instead."""
+        changes: dict[str, Any] = {"tools": [key]} if by == "tool" else {by: key}
+        return replace(self, **changes)
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,32 @@
-"""Asking the index: its sessions, the steps of one, and the tokens that they spent."""
+"""Asking the index: its sessions, and the steps of one."""
 
 import sqlite3
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache, cached_property
 from itertools import groupby, starmap
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from agentlogd.core import projects
-from agentlogd.core.config import Config
+from agentlogd.core.config import Config, PriceConfig
 from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.text import as_title, one_line
 from agentlogd.history.database import THIS_MACHINE, reading_index
-from agentlogd.history.model import CallStep, Filter, MessageStep, Session, Step, Tokens, UsageRow
+from agentlogd.history.model import CallStep, Filter, MessageStep, Session, Step, Tokens
 from agentlogd.history.patterns import masking, unapplied_patterns
+from agentlogd.history.prices import Prices
 from agentlogd.history.schema import TEXTS
+from agentlogd.history.spending import SUMMED, Spent, add_up
 from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.session_ids import short_id
+
+if TYPE_CHECKING:
+    from agentlogd.history.sums import Summer
 
 S = TypeVar("S", bound=Struct)
 
@@ -35,29 +41,6 @@ SESSION_COLUMNS = (
     " WHERE own.session_id = sessions.session_id AND own.provider = sessions.provider"
     f" AND feeds.name = '{THIS_MACHINE}')"
 )
-GROUPINGS = {
-    "day": "date(ts, 'localtime')",
-    "model": "usage.model",
-    "project": "ifnull(sessions.project, sessions.repo)",
-    "provider": "provider",
-    "host": "host",
-    "session": "session_id",
-}
-# Two hosts may have seen a running total at different moments, so its records cannot be paired.
-# The host that has seen the most stands for the series.
-ONCE_ACROSS_HOSTS = """
-AND CASE WHEN series IS NULL THEN NOT EXISTS (
-    SELECT 1 FROM usage AS twin
-    WHERE twin.key = usage.key AND twin.feed < usage.feed AND +twin.session IN chosen
-) ELSE (series, usage.feed) IN (
-    SELECT series, feed FROM (
-        SELECT series, feed, row_number() OVER (
-            PARTITION BY series ORDER BY total(input + cache_read + cache_write + output) DESC, feed
-        ) AS place
-        FROM usage WHERE series IS NOT NULL AND +session IN chosen GROUP BY series, feed
-    ) WHERE place = 1
-) END
-"""
 
 
 class StoredStep(Struct, gc=False):
@@ -83,14 +66,20 @@ class StoredStep(Struct, gc=False):
     lines_removed: int | None
     ended_at: str | None
     branch: str | None
+    tool_call_id: str | None
+    parent_call_id: str | None
+    cwd: str | None
+    repo: str | None
+    workdir: str | None
+    search_root: str | None
+    id: int
 
     @property
     def searched_text(self) -> str:
-        if not (self.query or self.files or self.subject or self.skill_name):
+        if not (self.query or self.files or self.subject or self.skill_name or self.error):
             return self.text or ""
-        return " ".join(
-            filter(None, (self.text, self.query, self.skill_name, self.files, self.subject))
-        )
+        texts = (self.text, self.query, self.skill_name, self.files, self.subject)
+        return " → ".join(filter(None, (" ".join(filter(None, texts)), self.error)))
 
     def numbered(self, number: int) -> Step:
         subagent = bool(self.subagent)
@@ -113,7 +102,12 @@ class StoredStep(Struct, gc=False):
             lines_removed=self.lines_removed,
             ended_at=self.ended_at or None,
             branch=self.branch or None,
+            tool_call_id=self.tool_call_id or None,
+            parent_call_id=self.parent_call_id or None,
         )
+
+
+STEP_COLUMNS = ", ".join(StoredStep.__struct_fields__)
 
 
 class History:
@@ -123,7 +117,11 @@ class History:
     """
 
     def __init__(
-        self, database: sqlite3.Connection, privacy: Privacy, unapplied: Sequence[str] = ()
+        self,
+        database: sqlite3.Connection,
+        privacy: Privacy,
+        unapplied: Sequence[str] = (),
+        prices: Mapping[str, PriceConfig] | None = None,
     ) -> None:
         self.database = database
         self.mask = masking(unapplied) if unapplied else None
@@ -132,6 +130,38 @@ class History:
             rows = {(row,) for row, _, origin in origins(database) if privacy.excludes(origin)}
             database.executemany("INSERT INTO hidden VALUES (?)", rows)
         database.create_function("casefold", 1, lambda name: name and name.casefold())
+        locate = cache(lambda cwd: cwd and projects.in_main_checkout(cwd))
+        database.create_function("in_main_checkout", 1, locate)
+        self.prices = Prices(prices or {})
+        # The sessions whose sums are yet to be made, in an index that is not fully migrated.
+        self._unsummed: set[int] = set()
+        if database.execute("SELECT 1 FROM sqlite_temp_master WHERE name = 'parts'").fetchone():
+            self._unsummed = {row for (row,) in database.execute("SELECT id FROM sessions")}
+
+    def need_sums(self, rows: Iterable[int] | None = None) -> None:
+        """Call before reading the sums of these rows of `sessions`, or of all."""
+        if missing := self._unsummed.intersection(self._unsummed if rows is None else rows):
+            for row in sorted(missing):
+                self._summer.add_up(row)
+            self._unsummed -= missing
+
+    @cached_property
+    def _summer(self) -> "Summer":
+        from agentlogd.history.sums import Summer  # Which imports this module.
+
+        return Summer(self.database)
+
+    def shown(self, text: str) -> str:
+        """Stored text, as it may be given out."""
+        return self.mask(text) if self.mask else text
+
+    def masked_step(self, step: StoredStep) -> StoredStep:
+        return self._masked(step, TEXTS["steps"][1:])
+
+    def title(self, session_id: str) -> str:
+        query = "SELECT id, title FROM sessions WHERE session_id = ? AND id NOT IN hidden"
+        row, title = self.database.execute(f"{query} ORDER BY title = ''", (session_id,)).fetchone()
+        return self._load_session(row).title if self.mask else title or ""
 
     def sessions(
         self, wanted: Filter = EVERYTHING, limit: int | None = None, offset: int = 0
@@ -174,7 +204,7 @@ class History:
             (session.session_id, session.provider),
         )
         steps = load_steps(self.database, [row for (row,) in rows])
-        return [self._masked(step, TEXTS["steps"][1:]) for step in steps] if self.mask else steps
+        return [*map(self.masked_step, steps)] if self.mask else steps
 
     def session(self, rows: list[int]) -> Session:
         """The session that has these rows, one for each host. The fullest speaks for them all."""
@@ -182,6 +212,7 @@ class History:
         fullest = min(twins, key=lambda twin: (-twin.calls - twin.messages, twin.host))
         if all(twin.fingerprint == fullest.fingerprint for twin in twins):
             return fullest
+        dearest = max(twins, key=lambda twin: twin.tokens.total)
         statuses = [step.status for step in load_steps(self.database, rows)]
         return msgspec.structs.replace(
             fullest,
@@ -190,7 +221,9 @@ class History:
             calls=len(statuses) - statuses.count(None),
             failures=statuses.count("error"),
             fingerprint="+".join(sorted({twin.fingerprint for twin in twins})),
-            tokens=max((twin.tokens for twin in twins), key=lambda tokens: tokens.total),
+            tokens=dearest.tokens,
+            cost_usd=dearest.cost_usd,
+            unpriced_models=dearest.unpriced_models,
         )
 
     def short_id(self, session_id: str, shortest: int = 8) -> str:
@@ -226,6 +259,16 @@ class History:
     def _load_session(self, row: int) -> Session:
         query = f"SELECT {SESSION_COLUMNS} FROM sessions WHERE id = ?"
         session = _session(self.database.execute(query, (row,)).fetchone())
+        self.need_sums([row])
+        sums = self.database.execute(
+            f"SELECT {SUMMED} FROM parts CROSS JOIN spending AS spent ON part = id"
+            " WHERE session = ? GROUP BY spent.model, priced",
+            (row,),
+        )
+        spent = add_up(None, [*starmap(Spent, sums)], self.prices, self.shown)
+        session = msgspec.structs.replace(
+            session, cost_usd=spent.cost_usd, unpriced_models=tuple(spent.unpriced_models)
+        )
         if self.mask and session.title:
             # The stored title may have been cut in the middle of a match.
             query = (
@@ -249,25 +292,7 @@ def open_history(config: Config) -> Iterator[History]:
     """The index as it is now; it does not catch up. Raises AgentlogdError."""
     with reading_index() as database:
         unapplied = unapplied_patterns(database, config.redact_patterns)
-        yield History(database, load_privacy(config), unapplied)
-
-
-def sum_usage(history: History, by: str, wanted: Filter) -> list[UsageRow]:
-    """Days are local and in order; any other grouping has the largest first. Sub-agents count."""
-    database = history.database
-    condition, values = selecting(wanted)
-    has_other_hosts = database.execute("SELECT count(*) > 1 FROM feeds").fetchone()[0]
-    sums = ", ".join(f"total(usage.{kind})" for kind in Tokens.__struct_fields__)
-    found = database.execute(
-        f"WITH chosen AS (SELECT id FROM sessions WHERE {condition})"
-        f" SELECT {GROUPINGS[by]}, {sums} FROM usage CROSS JOIN sessions ON sessions.id = session"
-        " WHERE +session IN chosen AND ts >= :since AND ts < :until"
-        f" {ONCE_ACROSS_HOSTS if has_other_hosts else ''} GROUP BY 1 ORDER BY 1",
-        values,
-    )
-    mask = history.mask if history.mask and by in ("model", "project") else str
-    rows = [UsageRow(key and mask(key), Tokens(*map(int, counts))) for key, *counts in found]
-    return rows if by == "day" else sorted(rows, key=lambda row: -row.tokens.total)
+        yield History(database, load_privacy(config), unapplied, config.prices)
 
 
 def selecting(wanted: Filter) -> tuple[str, dict[str, Any]]:
@@ -280,18 +305,42 @@ def selecting(wanted: Filter) -> tuple[str, dict[str, Any]]:
     if wanted.host:
         conditions.append("host = :host")
         values["host"] = wanted.host
-    if wanted.project and wanted.project.startswith("/"):
+    if wanted.project:
+        of_parts, more = project_condition(wanted.project, "parts")
+        of_own, _ = project_condition(wanted.project, "places" if "folder" in more else "sessions")
+        if "folder" in more:
+            of_own = f"sessions.id IN (SELECT session FROM places WHERE {of_own})"
+        else:
+            of_own += f" OR sessions.id IN (SELECT session FROM parts WHERE {of_parts})"
+        conditions.append(f"({of_own})")
+        values |= more
+    return " AND ".join(conditions), _storable(values)
+
+
+def project_condition(project: str, table: str) -> tuple[str, dict[str, str]]:
+    """On the `project` and `repo` of a table, or if it is a path, on its `cwd` and `session`."""
+    if not project.startswith("/"):
+        condition = f":project IN (casefold({table}.project), casefold({table}.repo))"
+        return condition, _storable({"project": project.casefold()})
+    values = {"folder": project.rstrip("/") + "/", "hash": projects.project_hash(project)}
+    conditions = [
+        f"instr({table}.cwd || '/', :folder) = 1",
+        f"{table}.session IN (SELECT session FROM places WHERE project_hash = :hash)",
+    ]
+    if repository := projects.repository_of(project):
+        # The disk knows whose worktree a folder is. It is asked about the likely ones only.
         conditions.append(
-            "sessions.id IN (SELECT session FROM places"
-            " WHERE instr(places.cwd || '/', :folder) = 1 OR project_hash = :hash)"
+            f"{table}.cwd IN (SELECT cwd FROM (SELECT cwd FROM sessions WHERE repo = :repo"
+            " UNION SELECT cwd FROM parts WHERE repo = :repo)"
+            " WHERE instr(in_main_checkout(cwd) || '/', :main) = 1)"
         )
-        values["folder"] = wanted.project.rstrip("/") + "/"
-        values["hash"] = projects.project_hash(wanted.project)
-    elif wanted.project:
-        conditions.append(":project IN (casefold(project), casefold(repo))")
-        values["project"] = wanted.project.casefold()
-    storable = {name: value.encode(errors="replace").decode() for name, value in values.items()}
-    return " AND ".join(conditions), storable
+        values["repo"] = projects.folder_name(repository)
+        values["main"] = projects.in_main_checkout(project).rstrip("/") + "/"
+    return f"({' OR '.join(conditions)})", _storable(values)
+
+
+def _storable(values: dict[str, str]) -> dict[str, str]:
+    return {name: value.encode(errors="replace").decode() for name, value in values.items()}
 
 
 def match_session_id(prefix: str, session_ids: Iterable[str]) -> str:
@@ -324,7 +373,7 @@ def _session(row: tuple[Any, ...]) -> Session:
 def load_steps(database: sqlite3.Connection, sessions: Sequence[int]) -> list[StoredStep]:
     """Several rows of `sessions` are one session on several hosts. Each step counts once."""
     rows = database.execute(
-        f"SELECT {', '.join(StoredStep.__struct_fields__)} FROM steps"
+        f"SELECT {STEP_COLUMNS} FROM steps"
         f" WHERE session IN ({', '.join('?' * len(sessions))}) ORDER BY ts, role = 'call', id",
         sessions,
     )

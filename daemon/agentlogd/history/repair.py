@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -26,7 +27,7 @@ from agentlogd.history.database import (
 )
 from agentlogd.history.erasure import WAIT_SECONDS, erasing
 from agentlogd.history.patterns import unapplied_patterns
-from agentlogd.history.schema import ADDED_IN_VERSION_2, migrate
+from agentlogd.history.schema import ADDED_IN_VERSION_2, SUM_TABLES, migrate
 from agentlogd.history.sqlite_pages import rows_in_file
 from agentlogd.privacy.forgotten import load_forgotten
 
@@ -95,11 +96,12 @@ def _read_only(path: Path) -> "closing[sqlite3.Connection]":
 def _is_sound(path: Path) -> bool:
     try:
         with explaining(path), _read_only(path) as database:
-            if not index_version(database, path):
+            if not (version := index_version(database, path)):
                 return True
             require_sound(database, "integrity_check")
             # That check passes over the content of a row, and of FTS5's index.
-            for table in (*SALVAGED_TABLES, "settings", "stale", "pages", "checkpoints", "words"):
+            derived = ("settings", "stale", "pages", "checkpoints", "words")
+            for table in (*SALVAGED_TABLES, *derived, *(SUM_TABLES if version > 1 else ())):
                 for _ in database.execute(f"SELECT * FROM {table}"):
                     pass
         with explaining(path), closing(sqlite3.connect(path)) as database:
@@ -179,15 +181,16 @@ def _select(path: Path, query: str) -> Iterator[tuple[Any, ...]]:
 
 def _insert(new: sqlite3.Connection, tables: list[str], rows: Iterable[tuple[Any, ...]]) -> None:
     """Each row into the table that has as many columns, now or in version 1, of the same types."""
-    shapes = {}
+    shapes = defaultdict(list)
     for table in tables:
         columns = new.execute("SELECT name, type FROM pragma_table_info(?)", (table,)).fetchall()
         for count in (len(columns), len(columns) - len(ADDED_IN_VERSION_2.get(table, ()))):
             names = ", ".join(name for name, _ in columns[:count])
             statement = f"INSERT OR IGNORE INTO {table} ({names}) VALUES (?{', ?' * (count - 1)})"
             types = [str if kind == "TEXT" else (int, float) for _, kind in columns[:count]]
-            shapes[count] = statement, types
+            shapes[count].append((statement, types))
     for row in rows:
-        statement, types = shapes.get(len(row), ("", []))
-        if types and all(v is None or isinstance(v, t) for v, t in zip(row, types, strict=True)):
-            new.execute(statement, row)
+        for statement, types in shapes[len(row)]:
+            if all(v is None or isinstance(v, t) for v, t in zip(row, types, strict=True)):
+                new.execute(statement, row)
+                break

@@ -1,6 +1,7 @@
 """The tables of `history.db`, and the steps from each released version of them to the next."""
 
 import sqlite3
+from collections.abc import Iterable
 
 APPLICATION_ID = 0x616C6768
 WORDS_TABLE = (
@@ -70,21 +71,69 @@ ADDED_IN_VERSION_2 = {
     "steps": (
         *("reason TEXT", "background INTEGER", "ended_at TEXT", "branch TEXT", "subject TEXT"),
         *("skill_name TEXT", "mcp_server TEXT", "lines_added INTEGER", "lines_removed INTEGER"),
+        *("tool_call_id TEXT", "parent_call_id TEXT", "cwd TEXT", "repo TEXT", "workdir TEXT"),
+        "search_root TEXT",  # If it is set, `files` repeats it.
     ),
     "usage": (
         *("cache_write_1h INTEGER", "reported_cost_usd REAL", "tier TEXT"),
         *("project TEXT", "repo TEXT", "branch TEXT"),
     ),
 }
-VERSION_2 = "".join(
+# What `sums.py` derives from a session. `{schema}` is `main`, or `temp` if that cannot be written.
+SUMS = """
+-- A session's records of one folder and branch. `identity` is the same on every host. `twins`
+-- lists the rows of `sessions` that hold a better copy of these records, from other hosts.
+CREATE TABLE {schema}.parts (
+    id INTEGER PRIMARY KEY, session INTEGER NOT NULL, identity INTEGER NOT NULL,
+    cwd TEXT, project TEXT, repo TEXT, branch TEXT, twins TEXT, first_at TEXT, last_at TEXT
+);
+CREATE INDEX {schema}.parts_of_session ON parts (session);
+-- A part's tokens in a quarter of an hour. `dollars` leaves the user's own prices aside, and
+-- `costs` gives it for each row of `usage`.
+CREATE TABLE {schema}.spending (
+    part INTEGER, first_at TEXT, model TEXT, priced INTEGER, last_at TEXT,
+    input INTEGER, cache_read INTEGER, cache_write INTEGER, output INTEGER, reasoning INTEGER,
+    cache_write_1h INTEGER, dollars REAL, costs BLOB,
+    PRIMARY KEY (part, first_at, model, priced)
+) WITHOUT ROWID;
+-- What calls are counted under, such as the command `git push`, or a file.
+CREATE TABLE {schema}.names (id INTEGER PRIMARY KEY, kind TEXT, text TEXT, UNIQUE (kind, text));
+-- A part's calls of one name and outcome. `steps` lists their rows.
+CREATE TABLE {schema}.tallies (
+    name INTEGER, part INTEGER, tool TEXT, status TEXT, reason TEXT,
+    calls INTEGER, added INTEGER, removed INTEGER, last_at TEXT, steps TEXT,
+    PRIMARY KEY (name, part, tool, status, reason)
+) WITHOUT ROWID;
+CREATE INDEX {schema}.tallies_of_part ON tallies (part);
+-- What genai-prices has said about a model and a tier.
+CREATE TABLE {schema}.rates (name BLOB PRIMARY KEY, card BLOB NOT NULL) WITHOUT ROWID;
+"""
+SUM_TABLES = ("parts", "spending", "names", "tallies", "rates")
+# A setting, which stands from a migration or a repair until every session has its sums.
+LACKS_SUMS = "lacks_sums"
+NEW_COLUMNS = "".join(
     f"ALTER TABLE {table} ADD COLUMN {column};"
     for table, columns in ADDED_IN_VERSION_2.items()
     for column in columns
 )
+VERSION_2 = f"""
+{NEW_COLUMNS}
+{SUMS.format(schema="main")}
+CREATE TRIGGER usage_moved AFTER UPDATE OF session ON usage WHEN old.session != new.session BEGIN
+    INSERT INTO stale SELECT old.session WHERE old.session NOT IN stale;
+END;
+-- The log is read again for the new columns, and all is derived anew.
+DELETE FROM checkpoints WHERE provider GLOB '*/log';
+INSERT OR IGNORE INTO stale SELECT id FROM sessions;
+INSERT INTO settings SELECT '{LACKS_SUMS}', 'yes' FROM sessions LIMIT 1;
+"""
 # A released step never changes. A new index takes them all, so that there is only one schema.
 STEPS = (VERSION_1, VERSION_2)
 FORMAT_VERSION = len(STEPS)
-CALL_NAMES = ("subject", "skill_name", "mcp_server", "branch")
+CALL_NAMES = (
+    *("subject", "skill_name", "mcp_server", "branch", "tool_call_id", "parent_call_id"),
+    *("cwd", "repo", "workdir", "search_root"),
+)
 # By table: the column that names the session, and those that hold text from a transcript.
 TEXTS = {
     "steps": ("session", "text", "query", "files", "error", "tool", *CALL_NAMES),
@@ -107,3 +156,16 @@ def view_as_current(database: sqlite3.Connection, version: int) -> None:
         for table, columns in ADDED_IN_VERSION_2.items():
             empty = ", ".join(f"NULL AS {column.split()[0]}" for column in columns)
             database.execute(f"CREATE TEMP VIEW {table} AS SELECT *, {empty} FROM main.{table}")
+    query = "SELECT 1 FROM settings WHERE name = ?"
+    if version == 1 or database.execute(query, (LACKS_SUMS,)).fetchone():
+        # Empty tables for `History.need_sums` to fill. A script would end the transaction.
+        for statement in SUMS.format(schema="temp").split(";\n"):
+            database.execute(statement)
+
+
+def drop_sums(database: sqlite3.Connection, sessions: Iterable[int]) -> None:
+    of_session = "part IN (SELECT id FROM parts WHERE session = ?)"
+    rows = [(session,) for session in sessions]
+    database.executemany(f"DELETE FROM spending WHERE {of_session}", rows)
+    database.executemany(f"DELETE FROM tallies WHERE {of_session}", rows)
+    database.executemany("DELETE FROM parts WHERE session = ?", rows)

@@ -16,7 +16,7 @@ from agentlogd.history.model import Filter, Hit, Session
 from agentlogd.history.queries import IN_PERIOD, History, selecting
 from agentlogd.history.schema import WORDS_TABLE
 
-WEIGHTS = "6, 2, 1"  # Of a word in the title, in a message, and in a command or path.
+WEIGHTS = "6, 2, 1"  # Of a word in the title, in a message, and in a command, path or error.
 # Ranking costs ten times as much as matching, and says little about words that are everywhere.
 PAGES_RANKED_TOGETHER = 2000
 MATCHING = (
@@ -26,6 +26,7 @@ MATCHING = (
 SNIPPET_CHARACTERS = 200
 LEAD_CHARACTERS = 50
 MAX_MARKS = 64
+MAX_SUBAGENT_DEPTH = 8
 
 GAP = "\u200b"
 # To FTS5, a character for private use is a word. BOUNDARY keeps a phrase within one step.
@@ -56,25 +57,43 @@ def find_sessions(
     within: Session | None = None,
     offset: int = 0,
 ) -> list[Hit]:
-    """The best sessions first: by how close together the words stand, and then by BM25."""
+    """The best sessions first: by how close together the words stand, and then by BM25.
+
+    A session and its sub-agents give one hit between them, unless `wanted.subagents` is set.
+    """
     hits: dict[tuple[str, str], Hit] = {}
     for query in _queries(typed):
         for page, row, provider, session_id in _ranked_pages(history, query, wanted, within):
-            if (key := (provider, session_id)) in hits:
+            top_row, top_id = _top_session(history, row, session_id)
+            if (key := (provider, session_id if wanted.subagents else top_id)) in hits:
                 continue
             if hit := _best_hit(history, query, page, row, wanted):
-                hits[key] = hit
+                parent = history.session([top_row]) if top_row != row else None
+                hits[key] = msgspec.structs.replace(hit, parent=parent)
             if len(hits) >= offset + limit:
                 return list(hits.values())[offset : offset + limit]
     return list(hits.values())[offset:]
+
+
+def _top_session(history: History, row: int, session_id: str) -> tuple[int, str]:
+    """The row and id of the session that a sub-agent worked for, or else its own."""
+    for _ in range(MAX_SUBAGENT_DEPTH):
+        parent = history.database.execute(
+            "SELECT parent.id, parent.session_id FROM sessions AS own JOIN sessions AS parent"
+            " ON parent.session_id = own.parent_session_id AND parent.provider = own.provider"
+            " WHERE own.id = ? AND own.subagent AND parent.id NOT IN hidden",
+            (row,),
+        ).fetchone()
+        if not parent:
+            break
+        row, session_id = parent
+    return row, session_id
 
 
 def _ranked_pages(
     history: History, query: str, wanted: Filter, within: Session | None
 ) -> Iterator[tuple[int, int, str, str]]:
     condition, values = selecting(wanted)
-    if not wanted.subagents:
-        condition += " AND NOT pages.subagent"
     if within:
         condition += " AND provider = :provider AND session_id = :session_id"
         values |= {"provider": within.provider, "session_id": within.session_id}

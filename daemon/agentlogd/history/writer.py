@@ -174,11 +174,12 @@ class IndexWriter:
         columns = (
             "session, key, ts, subagent, tool, status, reason, background, exit_code, duration_ms,"
             " ended_at, approximate, lines_added, lines_removed,"
-            " text, query, files, error, subject, skill_name, mcp_server, branch"
+            " text, query, files, error, subject, skill_name, mcp_server, branch,"
+            " tool_call_id, parent_call_id, cwd, repo, workdir, search_root"
         )
         self.database.executemany(
             f"INSERT INTO steps ({columns}, role, feed)"
-            f" VALUES ({'?, ' * 22} 'call', {self.machine})"
+            f" VALUES ({'?, ' * 28} 'call', {self.machine})"
             f" ON CONFLICT (key, feed) DO UPDATE {_replacing(columns)}",
             rows,
         )

@@ -85,6 +85,7 @@ AGENT = Agent(
     credentials=(".env", "auth.json", "profiles/*/.env", "profiles/*/auth.json"),
     archiving=Archiving(capture=_capture),
     database_health=deferred(f"{__name__}.store", "read_health"),
+    adds_up_requests=True,
     symbolic_reads=("skill_view", "session_search"),
     counted_keys={"memory_action": "memory_", "skill_action": "skill_"},
 )

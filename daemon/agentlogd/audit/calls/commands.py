@@ -4,7 +4,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from agentlogd.audit.calls.shell import KEYWORDS, ShellStep, literal, parse
+from agentlogd.core.shell import KEYWORDS, ShellStep, literal, parse
 
 MAX_NESTED_SCRIPTS = 2
 MAX_FAMILY_CHARACTERS = 200

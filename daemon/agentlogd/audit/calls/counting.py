@@ -14,11 +14,11 @@ from zlib import crc32
 
 from agentlogd.audit.calls.commands import Meaning, meaning_of
 from agentlogd.audit.calls.logs import PART_BYTES, Damage, Part, Reader
-from agentlogd.audit.calls.shell import CUT_MARK
 from agentlogd.audit.repository.paths import TargetKind, WorkingFolder
 from agentlogd.core.causes import cause_of
 from agentlogd.core.config import DAY, HOUR, MINUTE
 from agentlogd.core.progress import Progress
+from agentlogd.core.shell import CUT_MARK
 from agentlogd.core.units import format_time, parse_time
 from agentlogd.log.files import day_of
 from agentlogd.log.old_lines import old_command
