@@ -9,6 +9,7 @@ from agentlogd.archive.mirroring import mirror
 from agentlogd.forget import Target, carry_out
 from tests.agents import every_style
 from tests.archive.fleet import TOKEN, every_object, git, write
+from tests.marks import slow_but_first
 
 
 def test_a_later_copy_of_a_forgotten_session_stays_local_whatever_it_calls_itself(fleet, laptop):
@@ -114,7 +115,7 @@ PUSHES = {
 }
 
 
-@pytest.mark.parametrize("push", PUSHES.values(), ids=PUSHES)
+@pytest.mark.parametrize("push", slow_but_first(PUSHES.values(), 2), ids=PUSHES)
 def test_what_is_forgotten_while_its_commit_waits_is_never_pushed(fleet, push):
     host = fleet.join("server", ingest=True)
     session = forget_while_waiting(fleet, host)
@@ -128,6 +129,7 @@ def test_what_is_forgotten_while_its_commit_waits_is_never_pushed(fleet, push):
     assert git(host.clone, "rev-parse", "HEAD") == fleet.head()
 
 
+@pytest.mark.slow
 def test_a_sparse_host_cleans_its_waiting_commits_without_the_others_files(fleet, laptop):
     laptop.work("echo only-on-laptop")
     laptop.sync()

@@ -22,6 +22,7 @@ def scrubbed(data, patterns=(), is_json=True, chunk=1 << 20):
     return b"".join(clean for _, clean in redactor.blocks(chunks, is_json))
 
 
+@pytest.mark.slow
 @given(st.text(), st.text(), st.integers(0, 2), st.booleans())
 def test_only_the_secrets_own_bytes_change_at_any_depth(before, after, depth, ensure_ascii):
     text = f"{before}\n{TOKEN}\t{after}"

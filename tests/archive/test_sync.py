@@ -114,6 +114,7 @@ def test_a_session_that_is_on_two_hosts_counts_once(fleet, laptop):
     assert sum(session["calls"] for session in server.json("sessions")) == 1
 
 
+@pytest.mark.slow
 def test_a_backlog_is_pushed_in_batches_and_a_long_day_in_several_files(
     fleet, laptop, as_host, monkeypatch
 ):

@@ -134,6 +134,7 @@ print(sum(bool(meaning_of(command).reads) for command in commands))
 """
 
 
+@pytest.mark.slow
 def test_no_command_crashes_or_hangs_the_parser():
     fuzzer = [sys.executable, "-c", FUZZ, *(command for command, _ in READS)]
     done = subprocess.run(fuzzer, capture_output=True, text=True, timeout=120)

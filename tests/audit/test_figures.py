@@ -1,6 +1,8 @@
 import gzip
 import json
 
+import pytest
+
 from agentlogd.audit import audit_repositories
 from agentlogd.core.config import load_config
 from tests.agents.base import append
@@ -167,6 +169,7 @@ def test_a_damaged_or_newer_log_is_reported(project):
     assert "Upgrade agentlogd" in project.run("audit", code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_log_that_is_read_in_parts_loses_no_line_and_no_loop(project, home):
     project.home = home.real
     line = bash("make", tool_status="error", padding="x" * 9000)

@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from tests.home import PROGRAM
+from tests.marks import slow_but_first
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,9 @@ def test_a_system_that_cannot_work_gets_one_line(home, tmp_path, staging, words)
     assert words in line
 
 
-@pytest.mark.parametrize("words", [["--once"], ["--listen", "off"], ["index"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "words", slow_but_first([["--once"], ["--listen", "off"], ["index"]]), ids=" ".join
+)
 @pytest.mark.parametrize("was_used", [False, True], ids=["new", "used"])
 def test_a_read_only_home_is_named_as_the_cause(home, require, words, was_used):
     script = 'mount --bind "$HOME" "$HOME" && mount -o remount,bind,ro "$HOME" && exec "$@"'

@@ -13,6 +13,7 @@ from tests.agents.gemini import project_hash
 from tests.agents.hermes import request, response, result
 from tests.audit.project import Project
 from tests.home import snapshot
+from tests.marks import slow_but_first
 
 
 @pytest.fixture
@@ -152,7 +153,7 @@ def hermes_lines(session, commands, named=True):
     return [line | {"cmd": command[:500]} for command in commands]
 
 
-@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("named", slow_but_first([True, False]))
 @pytest.mark.parametrize("style", ["json", "database"])
 def test_hermes_covers_the_longest_export_however_often_it_was_repeated(project, style, named):
     hermes = project.home.agent("hermes", style)

@@ -14,6 +14,7 @@ from agentlogd_exporters import PROVIDERS
 from tests.history.asking import catch_up, chat, found, sessions, traces, usage
 from tests.history.terminal import on_terminal
 from tests.home import PROGRAM, snapshot, wait_for
+from tests.marks import slow_but_first
 
 SECRET = "xq7zebra9fish"
 
@@ -49,7 +50,7 @@ def test_a_session_and_a_secret_are_in_no_byte_of_the_data_folder_after_all(home
     assert [session.title for session in sessions()] == ["my key is [REDACTED:forgotten]"]
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("provider", slow_but_first(PROVIDERS, 2))
 def test_a_forgotten_session_does_not_come_back_through_its_fork(home, provider):
     agent = home.agent(provider)
     gone = chat(agent, "the quokka plan", commands=["feed numbat"])

@@ -79,6 +79,7 @@ def test_it_is_read_without_being_written_and_answers_the_same_once_migrated(hom
     assert layout(index) == layout(home.path / "current.db")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "statement"),
     [("kill", "ALTER TABLE usage"), ("kill", "COMMIT"), ("full disk", "COMMIT")],

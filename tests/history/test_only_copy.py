@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 from tests.history.asking import catch_up, chat, conversation, found, sessions, traces
+from tests.marks import slow_but_first
 
 PAGE = 4096
 
@@ -55,7 +56,10 @@ def zeroed(data, page):
 
 @pytest.mark.parametrize(
     "part",
-    ["header", "end", "steps", "sessions", "feeds", "places", "steps_of_session", "words_data"],
+    slow_but_first(
+        ["header", "end", "steps", "sessions", "feeds", "places", "steps_of_session", "words_data"],
+        3,
+    ),
 )
 def test_repair_keeps_the_damaged_file_and_every_row_that_is_still_in_it(home, index, part):
     before, data = everything(), index.read_bytes()

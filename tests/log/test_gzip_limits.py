@@ -36,6 +36,7 @@ def test_a_real_day_of_any_size_is_within_the_limits(home, monkeypatch):
     assert len([*read_lines(path, strict=True)]) == 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     ["--once", "--once --all", "index", "tail --no-follow", "doctor", "audit --repo .", "forget"],

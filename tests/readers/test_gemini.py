@@ -10,6 +10,7 @@ from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, Tool
 from agentlogd_exporters.gemini import AGENT
 from tests.agents.base import append
 from tests.agents.gemini import MODEL, TOKENS, Simulator, lines, project_hash, tool_call
+from tests.marks import slow_but_first
 from tests.readers.reading import read_root
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/gemini/.gemini"
@@ -363,7 +364,9 @@ def test_a_hash_is_resolved_for_every_kind_of_event(tmp_path, clue):
 
 
 @pytest.mark.parametrize("style", ["json", "jsonl"])
-@pytest.mark.parametrize("field", ["tokens", "model", "args", "result", "resultDisplay"])
+@pytest.mark.parametrize(
+    "field", slow_but_first(["tokens", "model", "args", "result", "resultDisplay"], 4)
+)
 def test_a_bad_value_costs_no_call(tmp_path, style, field):
     odd = reply("m", shell("a"), shell("b"))
     (odd if field in odd else odd["toolCalls"][0])[field] = "BAD"

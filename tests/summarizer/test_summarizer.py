@@ -71,6 +71,7 @@ def test_a_short_session_takes_one_request_with_the_instructions_and_the_schema(
     assert '{"seq":7,"tool":"Bash","status":"error","input":"ls","output":"MARK2"}' in prompt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", [0, 25_000], ids=["short notes", "notes outgrow a chunk"])
 def test_all_of_a_long_session_reaches_the_reply_and_no_prompt_is_too_long(forward, padding):
     texts = [f"MARK{number} " + "wörd " * 500 for number in range(300)]

@@ -53,6 +53,7 @@ def test_nothing_waits_without_an_ingest_host(join):
     assert backlog(laptop.sync()["figures"]) == NO_BACKLOG
 
 
+@pytest.mark.slow
 def test_other_privacy_settings_make_no_backlog(join):
     server = join("server", "--ingest", config='exclude_projects = ["/work/client"]')
     laptop = join("laptop")

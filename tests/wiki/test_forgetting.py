@@ -13,7 +13,9 @@ def pages_in_history(remote):
     return git(remote, "log", "--patch", "--", "wiki")
 
 
-@pytest.mark.parametrize("command", [("archive", "sync"), ("wiki", "ingest")], ids=" ".join)
+@pytest.mark.parametrize(
+    "command", slow_but_first([["archive", "sync"], ["wiki", "ingest"]]), ids=" ".join
+)
 def test_pages_that_wait_are_withdrawn_and_a_persons_note_is_not(
     server, remote, monkeypatch, command
 ):

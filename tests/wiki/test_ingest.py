@@ -79,6 +79,7 @@ def test_a_session_that_is_not_archived_stays_out(server):
     assert "Still local" not in "".join(server.pages().values())
 
 
+@pytest.mark.slow
 def test_a_local_copy_adds_nothing_to_another_hosts_session(server, join):
     laptop = join("laptop")
     session = laptop.chat("Shared")

@@ -126,6 +126,7 @@ def test_a_huge_session_has_a_short_page_with_both_ends():
     assert all(text in page for text in ("Ask 0", "976 turns left out", "Answer 999"))
 
 
+@pytest.mark.slow
 def test_long_lists_go_on_in_parts():
     steps = [said("user", "Hello")]
     sessions = [written(steps, session_id=f"a{number}") for number in range(450)]

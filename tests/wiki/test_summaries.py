@@ -108,6 +108,7 @@ def test_the_daily_limit_counts_failures_and_holds_across_runs(server, stand_in,
     assert (len(stand_in.asked), summarised(server)) == (4, 3)
 
 
+@pytest.mark.slow
 def test_a_session_that_keeps_failing_is_given_up_until_asked_by_hand(server, stand_in, on_day):
     session = server.chat("POISON")
     server.sync()
@@ -119,6 +120,7 @@ def test_a_session_that_keeps_failing_is_given_up_until_asked_by_hand(server, st
     assert "exited with 1" in server.ingest()["warnings"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "warning", "requests"),
     [
@@ -148,6 +150,7 @@ def test_a_run_by_hand_has_a_limit_too(server, stand_in):
     assert server.ingest("--summaries", 5)["without_summary"] == 0
 
 
+@pytest.mark.slow
 def test_a_sync_can_run_while_the_summarizer_works(server, stand_in):
     stand_in.configure(first=f"{PROGRAM} archive sync >&2 </dev/null || exit 1")
     server.chat("Hello")
