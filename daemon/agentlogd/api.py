@@ -5,14 +5,15 @@ in place of the usual one, and raises AgentlogdError with a message for the user
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, Unpack, cast
 
-from agentlogd import history
+from agentlogd import details, history
 from agentlogd.core.config import load_config
 from agentlogd.core.errors import AgentlogdError, UsageError, explain
+from agentlogd.details import CallDetails, DetailPart
 from agentlogd.history import (
     CallGroup,
     CallStep,
@@ -35,10 +36,12 @@ from agentlogd_exporters.events import STATUS_OF_REASON
 
 __all__ = [
     "AgentlogdError",
+    "CallDetails",
     "CallFilters",
     "CallGroup",
     "CallRecord",
     "CallStep",
+    "DetailPart",
     "Excerpt",
     "Filters",
     "FoundCall",
@@ -54,9 +57,11 @@ __all__ = [
     "UsageRecord",
     "UsageRow",
     "UsageTable",
+    "call_details",
     "calls",
     "catch_up",
     "count_calls",
+    "details_of_calls",
     "follow_log",
     "now",
     "read_log",
@@ -175,6 +180,28 @@ def show(
         return history.load_excerpt(
             index, session_id, wanted, around=place, context=context, limit=limit, offset=offset
         )
+
+
+def call_details(
+    session_id: str, number: int, *, config: Path | None = None, **filters: Unpack[Filters]
+) -> CallDetails:
+    """The diff, output and arguments of the call that is step `number`, read from its source."""
+    with _asking(config, filters) as (index, wanted):
+        session = index.find(session_id, wanted)
+        return details.call_details(load_config(config), index, session, number)
+
+
+def details_of_calls(
+    session_id: str,
+    numbers: Iterable[int],
+    *,
+    config: Path | None = None,
+    **filters: Unpack[Filters],
+) -> dict[int, CallDetails]:
+    """As `call_details` for many steps, in one reading. Those that are no calls are left out."""
+    with _asking(config, filters) as (index, wanted):
+        session = index.find(session_id, wanted)
+        return details.details_of_calls(load_config(config), index, session, numbers)
 
 
 def usage(

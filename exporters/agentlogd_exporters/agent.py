@@ -38,6 +38,10 @@ class Request:
     known_folders: tuple[str, ...] = ()
     # Checkpoints are stored, so a reader passes any free text that it keeps there through this.
     redact: Callable[[str], str] = str
+    # With `Kind.DETAILS`: whether those of the call with this key are wanted.
+    wants_details_of: Callable[[str], bool] = bool
+    # The one session that is wanted. A reader of a database may then leave out the others.
+    session_id: str | None = None
     # The first read of a database may pass over what was written before this time.
     since: float = 0
 

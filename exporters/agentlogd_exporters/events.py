@@ -26,6 +26,7 @@ STATUS_OF_REASON: dict[Reason, Status] = {
 # Why a result that is stored does not tell how its call ended. `unrecognized`: the tool's results
 # have known shapes, and this one has none of them. `inconclusive`: this tool's results never tell.
 Unclear = Literal["unrecognized", "inconclusive"]
+PartKind = Literal["arguments", "diff", "output"]
 COMMON_TOOLS = (
     "Bash",
     "Read",
@@ -46,6 +47,7 @@ class Kind(enum.Flag):
     USAGE = enum.auto()
     MESSAGES = enum.auto()
     SESSIONS = enum.auto()
+    DETAILS = enum.auto()  # Only together with CALLS.
 
 
 class Origin(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
@@ -200,4 +202,15 @@ class SessionFacts(Struct, gc=False):
     started_at: str | None = None
 
 
-Event = ToolCall | Outcome | Usage | Message | SessionFacts
+class Detail(Struct, gc=False):
+    """A part of the call with this key that the log leaves out. It is whole, however long.
+
+    A later one replaces an earlier one of the same part, as a result's diff does the arguments'.
+    """
+
+    key: str
+    part: PartKind
+    text: str
+
+
+Event = ToolCall | Outcome | Usage | Message | SessionFacts | Detail

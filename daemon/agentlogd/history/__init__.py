@@ -46,6 +46,7 @@ from agentlogd.history.update import (
     update_index,
 )
 from agentlogd.history.usage import GROUPINGS, PERIODS, sum_usage, usage_table
+from agentlogd.history.writer import short_key
 
 __all__ = [
     "CALL_GROUPINGS",
@@ -92,6 +93,7 @@ __all__ = [
     "prompt_size",
     "redact_index",
     "repair_index",
+    "short_key",
     "sum_usage",
     "update_index",
     "usage_table",

@@ -30,7 +30,7 @@ class _SessionFinder:
     selection: Selection
 
     def request(self) -> Request:
-        return self.selection.request(~Kind(0))
+        return self.selection.request(~Kind.DETAILS)
 
     def digest(self, source: Source, events: list[Event]) -> dict[str, SessionSighting]:
         sessions = self.selection.privacy.sight_sessions(events)

@@ -30,7 +30,16 @@ from agentlogd.privacy.folders import Verdict as Verdict
 from agentlogd.privacy.forgotten import Forgotten, forgotten_ids, load_forgotten
 from agentlogd.privacy.redaction import Redactor
 from agentlogd_exporters.agent import Request, UnreadableError
-from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, SessionFacts, ToolCall
+from agentlogd_exporters.events import (
+    Detail,
+    Event,
+    Kind,
+    Message,
+    Origin,
+    Outcome,
+    SessionFacts,
+    ToolCall,
+)
 
 KEYS_WITHOUT_TEXT = frozenset(
     {"id", "ts", "ended_at", "hook", "series", "provider", "host", "tool_status", "reason"}
@@ -108,7 +117,7 @@ class Privacy:
         sessions: dict[str, SessionSighting] = defaultdict(SessionSighting)
         of_place = cache(self._of_place)
         for event in events:
-            if isinstance(event, Outcome):
+            if isinstance(event, Outcome | Detail):
                 continue
             origin, verdict = event.origin, of_place(event.origin)
             seen = sessions[origin.session_id]
@@ -155,7 +164,7 @@ class Privacy:
 
 
 def _what_is_left(event: Event, sightings: dict[str, SessionSighting]) -> Event | None:
-    if isinstance(event, Outcome):
+    if isinstance(event, Outcome | Detail):
         return event  # It counts only for a call that was stored.
     seen = sightings[event.origin.session_id]
     is_clean = seen.out_since == NEVER and not seen.copies_are_out

@@ -88,10 +88,11 @@ class CallTracker(Struct, array_like=True):
             call.mcp_server = text(block.server_name)
         return call
 
-    def end(self, block: Block, record: Record, events: list[Event], copied: bool = False) -> None:
+    def end(self, block: Block, record: Record, events: list[Event], copied: bool) -> str | None:
+        """Returns the key of the call."""
         call_id = block.tool_use_id
         if type(call_id) is not str:
-            return
+            return None
         known = self.open.pop(call_id, None)
         key, copied = known or (call_id, copied)
         if record.type == "user":
@@ -106,6 +107,7 @@ class CallTracker(Struct, array_like=True):
         if not known:
             self.early[call_id] = replace(outcome, error=None)
             _trim(self.early)
+        return key
 
     def release_early(self, ts: str, events: list[Event]) -> None:
         """After an assistant line: end its calls, and stop waiting for lines that it overtook."""

@@ -15,6 +15,7 @@ from agentlogd_exporters.claude.calls import (
     output_of,
     was_allowed,
 )
+from agentlogd_exporters.claude.details import give_call, give_result
 from agentlogd_exporters.claude.project import (
     FactFinder,
     GivenFacts,
@@ -43,6 +44,7 @@ from agentlogd_exporters.claude.records import (
 )
 from agentlogd_exporters.claude.usage import UsageTracker
 from agentlogd_exporters.decoding import decode, load_object, loads
+from agentlogd_exporters.details import details_if_wanted, feed_lines
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, ToolCall
 from agentlogd_exporters.files import Position, read_object, resume_tail
@@ -88,7 +90,8 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
     stem = os.path.basename(source.path).partition(".")[0]
     fresh = State(lineage=Lineage(stem if _UUID.fullmatch(stem) else None), session_id=stem)
     with resume_tail(source, checkpoint, fresh, reading) as (tail, state):
-        tail.feed(RECORD, _Reader(source, state, request, reading).handle, request.budget_bytes)
+        reader = _Reader(source, state, request, reading)
+        feed_lines(tail, RECORD, reader.handle, request, reader.details)
     return reading
 
 
@@ -105,6 +108,7 @@ class _Reader:
         self.wants_usage = Kind.USAGE in request.kinds
         self.wants_messages = Kind.MESSAGES in request.kinds
         self.wants_facts = Kind.SESSIONS in request.kinds and not self.in_subagent_file
+        self.details = details_if_wanted(request, reading.events)
         # What `locate` found out about the current line.
         self.origin = Origin(state.session_id)
         self.ts = ""
@@ -217,9 +221,10 @@ class _Reader:
                 if type(block) is not Block:
                     continue
                 if block.type in CALL_BLOCKS:
-                    self.call(work.calls.begin(block, index, record, origin, ts, copied), record)
+                    call = work.calls.begin(block, index, record, origin, ts, copied)
+                    self.call(call, record, index)
                 elif block.tool_use_id:
-                    work.calls.end(block, record, self.events, copied)
+                    self.result(work, block, record, copied)
             if work.calls.early:
                 work.calls.release_early(ts, self.events)
         if self.wants_usage and type(body.usage) is Tokens and body.model != SYNTHETIC_MODEL:
@@ -241,7 +246,7 @@ class _Reader:
                 if type(block) is Block and block.type == "tool_result":
                     has_result = work.usage.saw_result = True
                     if self.wants_calls:
-                        work.calls.end(block, record, self.events, copied)
+                        self.result(work, block, record, copied)
         return has_result
 
     def user(self, record: Record) -> None:
@@ -318,13 +323,20 @@ class _Reader:
         if self.wants_calls and (call := calls.announce(record, self.origin, self.ts)):
             self.call(call, record)
 
-    def call(self, call: ToolCall, record: Record) -> None:
+    def call(self, call: ToolCall, record: Record, index: int | None = None) -> None:
         call.ts_approximate = self.approximate
         if record.parent_call_id:
             call.parent_call_id = text(record.parent_call_id)
         elif self.in_subagent_file:
             call.parent_call_id = self.parent_call_id
         self.events.append(call)
+        if self.details:
+            give_call(self.details, call, index)
+
+    def result(self, work: Work, block: Block, record: Record, copied: bool) -> None:
+        key = work.calls.end(block, record, self.events, copied)
+        if self.details and key:
+            give_result(self.details, key, block)
 
     def say(
         self, record: Record, role: Literal["user", "assistant"], said: str, part: str = ""

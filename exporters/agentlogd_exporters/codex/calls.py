@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from agentlogd_exporters.codex.details import give_report, output_in, shown_arguments
 from agentlogd_exporters.codex.records import Line, Report, ResponseItem, head
 from agentlogd_exporters.codex.results import (
     PLACEHOLDER,
@@ -35,8 +36,9 @@ from agentlogd_exporters.codex.tools import (
     unreported_denial,
 )
 from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.details import Details
 from agentlogd_exporters.events import Outcome, ToolCall
-from agentlogd_exporters.values import text, timestamp
+from agentlogd_exporters.values import objects, text, timestamp
 
 T = TypeVar("T")
 
@@ -58,7 +60,8 @@ class OpenCall(Struct, array_like=True, gc=False):
     # Its report has given the outcome, so its result need not be read.
     reported: bool = False
     follows: str | None = None
-    # A terminal echoes keystrokes, so the output of such a process is not kept as an error.
+    # A terminal echoes keystrokes, so the output of such a process is never given. Nor is the
+    # answer to a secret question.
     typed_into: bool = False
     is_mcp: bool = False
     # Its report, without the text, if that left the cause for the result to tell.
@@ -83,7 +86,8 @@ class CallState(Struct):
 
 
 class Calls:
-    def __init__(self, state: CallState, thread: Thread) -> None:
+    def __init__(self, state: CallState, thread: Thread, details: Details | None) -> None:
+        self._details = details
         self._state = state
         self._thread = thread
 
@@ -125,6 +129,11 @@ class Calls:
         elif name == CELL_TOOL:
             add_cell(state.cells, call_id, text(item.input) or "", call.ts)
         self._thread.emit(call)
+        if self._details and self._details.wants(key):
+            arguments = _arguments(item)
+            self._details.arguments(call, shown_arguments(arguments))
+            asked = objects(arguments.get("questions"))
+            opened.typed_into |= any(q.get("isSecret") or q.get("is_secret") for q in asked)
         if key != call_id and call_id in state.waiting:
             state.waiting[call_id] = [*state.waiting[call_id], opened][-MAX_OPEN_CALLS:]
         else:
@@ -142,6 +151,8 @@ class Calls:
         result = Result("success") if has_image else judge_status(item.status)
         call.complete(self._outcome(key, result, line))
         self._thread.emit(call)
+        if self._details:
+            self._details.arguments(call, item.action)
 
     def read_result(self, item: ResponseItem, line: Line) -> None:
         call_id = text(item.call_id) or ""
@@ -157,8 +168,14 @@ class Calls:
             call = OpenCall(call_id, call_id, "")  # The request may be in another file.
         else:
             return
-        if call.reported or (self._thread.state.copied and _is_made_up(call, item.output)):
+        if self._thread.state.copied and not call.reported and _is_made_up(call, item.output):
             return
+        if self._details and self._details.wants(call.key) and not call.typed_into:
+            self._details.output(call.key, output_in(item.output))
+        if not call.reported:
+            self._conclude(call, item, line)
+
+    def _conclude(self, call: OpenCall, item: ResponseItem, line: Line) -> None:
         if item.status == "failed" or item.type == "tool_search_output":
             result = judge_status(item.status)
         else:
@@ -185,6 +202,7 @@ class Calls:
         if calls := self._state.waiting.get(call_id):
             # Reports come in any order, so one cannot be matched to calls that share an id.
             if len(calls) == 1 and not calls[0].reported:
+                self._detail_report(calls[0], report)
                 if _leaves_cause_open(result := judge_report(report)):
                     calls[0].provisional = replace(result, error=None)
                 else:
@@ -193,6 +211,7 @@ class Calls:
         elif call_id.startswith(NESTED_ID_PREFIX):
             self._read_lone_report(call_id, report, line, nested=True)
         elif call := self._stop_running(call_id):
+            self._detail_report(call, report)
             self._end(call, judge_report(report), line)
         elif reported_tool(report) in HOSTED_TOOLS:
             self._state.hosted_id = call_id or None
@@ -218,6 +237,14 @@ class Calls:
         # Most likely the call has ended already. This stands in only if its request was lost.
         call.copied |= not nested
         self._thread.emit(call)
+        if self._details:
+            invocation = load_object(report.invocation)
+            self._details.arguments(call, report.arguments or invocation.get("arguments"))
+            give_report(self._details, call.key, report)
+
+    def _detail_report(self, call: OpenCall, report: Report) -> None:
+        if self._details and not call.typed_into:
+            give_report(self._details, call.key, report)
 
     def _new_call(self, key: str, call_id: str | None, name: str, line: Line) -> ToolCall:
         thread = self._thread

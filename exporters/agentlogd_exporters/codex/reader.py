@@ -32,6 +32,7 @@ from agentlogd_exporters.codex.thread import (
     initial_state,
 )
 from agentlogd_exporters.decoding import load_object, loads
+from agentlogd_exporters.details import details_if_wanted
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts
 from agentlogd_exporters.files import Position, open_tail
@@ -77,7 +78,7 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         if tail.from_start or not context:
             state, context = Checkpoint(), initial_state(source, context)
         thread = Thread(context, reading, Kind.SESSIONS in request.kinds)
-        tail.feed(_LINE, _router(state, thread, request.kinds, reading), request.budget_bytes)
+        tail.feed(_LINE, _router(state, thread, request, reading), request.budget_bytes)
         context.past_first_line |= bool(reading.skipped)
         state.position, state.thread = tail.position(), context
     reading.checkpoint = save(state)
@@ -99,9 +100,9 @@ def _read_names(source: Source, checkpoint: bytes, request: Request) -> Reading:
 
 
 def _router(
-    state: Checkpoint, thread: Thread, kinds: Kind, reading: Reading
+    state: Checkpoint, thread: Thread, request: Request, reading: Reading
 ) -> Callable[[Line], None]:
-    handlers = _handlers(state, thread, kinds, reading)
+    handlers = _handlers(state, thread, request, reading)
     context, tokens = thread.state, state.tokens
 
     def route(line: Line) -> None:
@@ -143,10 +144,11 @@ def _read_bare(line: Line) -> tuple[Any, Line | Report | None]:
 
 
 def _handlers(
-    state: Checkpoint, thread: Thread, kinds: Kind, reading: Reading
+    state: Checkpoint, thread: Thread, request: Request, reading: Reading
 ) -> dict[str, Handler | None]:
     """Every known type of record, and what reads it if its kind is wanted."""
-    calls = Calls(state.calls, thread)
+    kinds = request.kinds
+    calls = Calls(state.calls, thread, details_if_wanted(request, reading.events))
     tokens = Tokens(state.tokens, thread)
     messages = Messages(state.messages, thread, reading)
     wants_messages = Kind.MESSAGES in kinds

@@ -22,7 +22,7 @@ from agentlogd.sources.slices import Failure, patiently, read_source
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
 from agentlogd_exporters.discovery import Source, discover
-from agentlogd_exporters.events import Event, Kind, Message, Origin, Outcome, ToolCall
+from agentlogd_exporters.events import Detail, Event, Kind, Message, Origin, Outcome, ToolCall
 
 # A smaller file is quicker read again than its checkpoint is loaded at every sync.
 MIN_CHECKPOINTED_BYTES = 1 << 20
@@ -216,7 +216,7 @@ class _OriginReader:
     steps: bytearray
 
     def request(self) -> Request:
-        return self.selection.request(~Kind(0))
+        return self.selection.request(~Kind.DETAILS)
 
     def digest(self, source: Source, events: list[Event]) -> list[Origin]:
         digest_of = cache(partial(session_digest, self.provider))
@@ -225,7 +225,9 @@ class _OriginReader:
                 self.steps += step_id(self.provider, event) + digest_of(session_id)
                 if self.rules.forgets_steps and self.rules.forgets(self.provider, event):
                     self.tainted.add((self.provider, session_id))
-        return list({event.origin: 0 for event in events if not isinstance(event, Outcome)})
+        return list(
+            {event.origin: 0 for event in events if not isinstance(event, Outcome | Detail)}
+        )
 
 
 def _file_name(session_name: str) -> str:
