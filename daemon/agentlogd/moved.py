@@ -37,6 +37,7 @@ MOVED = {
     "doctor.model": "doctor.findings",
     "doctor.model:Rule": "doctor.findings:FindingRule",
     "doctor.processes:start_ticks": "core.processes:start_ticks",
+    "doctor.stores.gormes.bolt": "agentlogd_exporters.gormes.bolt",
     "doctor.stores.leashd.places": "doctor.stores.leashd.files",
     "doctor.stores.own.audit": "doctor.stores.own.checks",
     "export.backlog": "sources.backlog",
@@ -107,7 +108,9 @@ def _new_place(module: str, name: str) -> tuple[object, str]:
     new = MOVED.get(f"{old}:{name}") or (old in MOVED and f"{MOVED[old]}:{name}")
     if not new or name.startswith("__"):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    new_module, _, new_name = f"agentlogd.{new}".partition(":")
+    new_module, _, new_name = (
+        new if new.startswith("agentlogd") else f"agentlogd.{new}"
+    ).partition(":")
     message = f"{module}.{name} is now {new_module}.{new_name}; `agentlogd.api` will not move"
     warnings.warn(message, DeprecationWarning, stacklevel=4)
     return resolve_name(new_module), new_name

@@ -17,6 +17,7 @@ PROVIDERS = (
     "kilo",
     "copilot",
     "qwen",
+    "gormes",
 )
 
 

@@ -50,7 +50,7 @@ class Archiving:
     owner: Callable[[Source], Origin | None] = lambda sidecar: None
     # Files that speak of many projects, by relative path, and how to keep only what is allowed.
     indexes: Mapping[str, Callable[[bytes, IsAllowed], bytes]] = field(default_factory=dict)
-    # For the sources that are databases, which are left out without it. A function, so that only
+    # For databases and `shared` sources, which are left out without it. A function, so that only
     # the archive imports it.
     capture: Callable[[], Capture] | None = None
 

@@ -45,6 +45,12 @@ class Layout:
     # The sources that are SQLite databases. Their commits show in the WAL beside them, and the
     # archive takes them only through a capture.
     databases: str = rf".*+(?<={re.escape(DATABASE_SUFFIX)})"
+    # The other sources that all sessions share. They too are archived through a capture, so that
+    # one session can be left out.
+    shared: str = NOTHING
+
+    def is_captured(self, relative_path: str) -> bool:
+        return _matcher(self.databases, self.shared).fullmatch(relative_path) is not None
 
     def is_database(self, relative_path: str) -> bool:
         """Of a source."""

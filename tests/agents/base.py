@@ -33,6 +33,8 @@ class SimulatedAgent(ABC):
     appending_styles: tuple[str, ...] = ()
     # The styles that store no results, so that every call is `unknown`.
     resultless_styles: tuple[str, ...] = ()
+    # Whether its files tell in which folder a session ran.
+    stores_folders = True
 
     def __init__(self, home, style=None, seed=0):
         self.home = Path(home)

@@ -24,7 +24,7 @@ from agentlogd_exporters.archiving import Archiving
 from agentlogd_exporters.discovery import stat_source
 from agentlogd_exporters.files import zstd
 from agentlogd_exporters.hermes import capture
-from tests.agents import every_style
+from tests.agents import every_style, simulator
 from tests.agents.base import append
 from tests.agents.cursor import write_store
 from tests.archive.fleet import TOKEN, every_object, git, write
@@ -139,7 +139,8 @@ def test_excluded_and_forgotten_sessions_stay_local_with_their_copies_and_sideca
     assert "/work/demo" in fleet.show("sessions/laptop/gemini/projects.json")
     restored = laptop.restored("laptop")
     restored.run("--once")
-    assert restored.commands() == sorted(f"echo public {p} {s}" for p, s in every_style())
+    placed = [(p, s) for p, s in every_style() if simulator(p).stores_folders]
+    assert restored.commands() == sorted(f"echo public {p} {s}" for p, s in placed)
 
 
 def test_later_rules_reach_the_latest_commit_even_if_the_source_has_gone(fleet, laptop):

@@ -6,7 +6,7 @@ import struct
 from contextlib import closing
 from datetime import UTC, datetime
 
-from agentlogd.doctor.stores.gormes.bolt import checksum
+from agentlogd_exporters.gormes.bolt import checksum
 
 PRIVATE = "private-words"
 DEAD_PID = 1 << 23  # Above the largest pid of Linux and of macOS.

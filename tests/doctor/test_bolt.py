@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agentlogd.doctor.stores.gormes.bolt import read_buckets
 from agentlogd_exporters.agent import BusyError, UnreadableError
+from agentlogd_exporters.gormes.bolt import read_buckets
 from tests.doctor.staging import PAGE, bolt_file, bolt_sessions, branch, leaf, write
 
 # Written by Gormes on bbolt 1.3.6: a branch page, an overflow page, an inline bucket, and old

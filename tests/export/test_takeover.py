@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from agentlogd_exporters import PROVIDERS
+from tests.agents import simulator
 from tests.agents.base import append, iso
 from tests.agents.gemini import project_hash
 from tests.agents.hermes import request, response, result
@@ -58,7 +59,7 @@ def times_of_calls(home):
     return {(x["session_id"], x["tool_call_id"]): x["ts"] for x in home.records()}
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("provider", [name for name in PROVIDERS if simulator(name).stores_folders])
 def test_only_the_sessions_of_the_repository_its_subfolders_and_worktrees_go_in(project, provider):
     agent, worktree = project.home.agent(provider), project.home.path / "fix"
     project.git("worktree", "add", worktree)

@@ -28,9 +28,10 @@ STORES: dict[str, Callable[[Scope], Iterable[StoreReport]]] = {
     "gormes": gormes.check_store,
     "leashd": leashd.check_store,
     "ox": ox.check_store,
-    **{provider: partial(agents.check_store, provider) for provider in PROVIDERS},
-    "agentlogd": own.check_store,
 }
+# An agent that has no checks of its own gets the general ones.
+STORES |= {name: partial(agents.check_store, name) for name in PROVIDERS if name not in STORES}
+STORES["agentlogd"] = own.check_store
 
 AUDIT_FAILED = Area.RUNTIME.error(
     "audit_failed",

@@ -97,7 +97,7 @@ class CandidateFinder:
             if self._is_barred(path):
                 continue
             candidate = Candidate(path, agent.name, "transcript", source, source.stamp)
-            if source.is_database and is_storable:
+            if is_storable and source.path not in sidecars and agent.layout.is_captured(name):
                 yield from self._stored_sessions(candidate, agent)
                 continue
             if name in archiving.indexes:

@@ -69,7 +69,7 @@ def mirrored_roots(host_folder: Path, only: Set[str] | None = None) -> Iterator[
                 continue
             name = layout.without_case_folders(stored)
             captured = _CAPTURED.fullmatch(name) if agent.archiving.capture else None
-            name = captured[1] if captured and agent.layout.is_database(captured[1]) else name
+            name = captured[1] if captured and agent.layout.is_captured(captured[1]) else name
             # A part of nothing could otherwise name a folder, such as `..`.
             is_file = name.rpartition("/")[2] not in ("", ".", "..")
             is_safe = is_storable(name) and not is_named_like_a_credential(name)

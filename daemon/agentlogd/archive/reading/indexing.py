@@ -129,7 +129,7 @@ def _materialised(root: MirroredRoot, stage: Path, changed: list[str]) -> Iterat
     """A reader may consult the files beside the one that it reads, so those are linked in."""
     # A database speaks for the files below its folder, or for those named like that folder.
     steps = {"", *(step.partition(".")[0] for name in changed for step in name.split("/"))}
-    databases = filter(root.agent.layout.is_database, root.files)
+    databases = filter(root.agent.layout.is_captured, root.files)
     consulted = (name for name in databases if os.path.basename(os.path.dirname(name)) in steps)
     made = {name for name in (*changed, *consulted) if not root.is_native(name)}
     if not made:

@@ -24,8 +24,6 @@ from agentlogd.doctor.stores.gormes.checkout import describe_checkout, find_chec
 from agentlogd.doctor.stores.gormes.gateway import check_owner, stop_gateways_for_repairs
 from agentlogd.doctor.stores.gormes.homes import (
     INDEX,
-    MEMORY,
-    SESSIONS,
     Home,
     find_homes,
     old_config_folder,
@@ -34,10 +32,10 @@ from agentlogd.doctor.stores.gormes.homes import (
 from agentlogd.doctor.stores.gormes.memory import read_memory, report_memory
 from agentlogd.doctor.stores.gormes.sessions import check_sessions
 from agentlogd_exporters.files import open_file
+from agentlogd_exporters.gormes import AUDIT, MEMORY, SECRETS, SESSIONS
 
-JSON_LOGS = ("tools/audit.jsonl", "subagents/runs.jsonl", "lifecycle/install.log.jsonl")
+JSON_LOGS = (AUDIT, "subagents/runs.jsonl", "lifecycle/install.log.jsonl")
 TEXT_LOGS = ("gormes.log", "gateway.log", "runtime/*.log")
-SECRETS = ("auth.json", ".env", "config.toml", "config.yaml")
 PRIVATE = (SESSIONS, MEMORY, f"{MEMORY}-wal", INDEX, "memory/*.md", *JSON_LOGS, *TEXT_LOGS)
 BACKUPS = ("backup*/*", f"{SESSIONS}.*", f"{MEMORY}.*", "*.bak")
 FAILED_STATUSES = ("failed", "error")

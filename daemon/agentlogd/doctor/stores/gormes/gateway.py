@@ -18,9 +18,10 @@ from agentlogd.doctor.findings import Area, Fix, Stage, StoreReport, after_backu
 from agentlogd.doctor.logs import JsonObject, error_kind, parse_object, read_text
 from agentlogd.doctor.processes import Process, describe, find_process, lock_holders
 from agentlogd.doctor.scope import existing
-from agentlogd.doctor.stores.gormes.homes import GATEWAY_STATES, SESSIONS, Home
+from agentlogd.doctor.stores.gormes.homes import GATEWAY_STATES, Home
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.gormes import SESSIONS
 from agentlogd_exporters.values import integer
 
 CHECK = "gateway state against the live process"

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from agentlogd.core.paths import absolute, xdg_base
 from agentlogd.doctor.scope import existing
-from agentlogd.doctor.stores.gormes.bolt import is_bolt
+from agentlogd_exporters.gormes import AUDIT, MEMORY, PROFILES, SESSIONS, USUAL_HOMES, named_homes
+from agentlogd_exporters.gormes.bolt import is_bolt
 
-SESSIONS = "sessions.db"
-MEMORY = "memory.db"
 INDEX = "sessions/index.yaml"
 GATEWAY_STATES = ("runtime/gateway_state.json", "gateway_state.json")
 DEFAULT_PROFILE = "default"
@@ -24,7 +23,7 @@ class Home:
 
     @property
     def is_profile(self) -> bool:
-        return self.path.parent.name == "profiles"
+        return self.path.parent.name == PROFILES
 
     @property
     def profile(self) -> str:
@@ -33,7 +32,7 @@ class Home:
     @property
     def databases(self) -> Path:
         """The folder whose databases a process on this home opens."""
-        main = self.path / "profiles" / MAIN_PROFILE
+        main = self.path / PROFILES / MAIN_PROFILE
         return main if os.path.exists(main / SESSIONS) else self.path
 
     @property
@@ -52,11 +51,9 @@ def old_home() -> Path:
 
 def find_homes(folders: Iterable[Path]) -> list[Home]:
     """Those in the default places, and those that are or lie directly in one of `folders`."""
-    bases = [Path.home() / ".gormes", old_home()]
-    if override := os.environ.get("GORMES_HOME"):
-        bases.insert(0, absolute(override))
+    bases = [*map(absolute, named_homes(os.environ)), *(Path.home() / name for name in USUAL_HOMES)]
     for folder in folders:
-        bases += [folder / ".gormes", folder / ".local/share/gormes"]
+        bases += [folder / name for name in USUAL_HOMES]
         if _looks_like_home(folder):
             bases.append(folder)
     paths = (path for base in existing(bases) for path in (base, *_profiles(base)))
@@ -65,7 +62,7 @@ def find_homes(folders: Iterable[Path]) -> list[Home]:
 
 def _profiles(base: Path) -> list[Path]:
     with suppress(OSError):
-        return sorted((base / "profiles").iterdir())
+        return sorted((base / PROFILES).iterdir())
     return []
 
 
@@ -73,7 +70,7 @@ def _looks_like_home(folder: Path) -> bool:
     """Other programs use some of these names too, so one of those alone is not enough."""
     if folder.name == ".gormes" or is_bolt(folder / SESSIONS):
         return True
-    names = (SESSIONS, MEMORY, INDEX, *GATEWAY_STATES, "memory/USER.md", "tools/audit.jsonl")
+    names = (SESSIONS, MEMORY, INDEX, *GATEWAY_STATES, "memory/USER.md", AUDIT)
     telling = ("subagents/runs.jsonl", "gormes.log")
     found = {name for name in (*names, *telling) if os.path.exists(folder / name)}
     return len(found) > 1 or not found.isdisjoint(telling)

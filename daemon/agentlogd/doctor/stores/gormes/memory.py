@@ -11,9 +11,10 @@ from agentlogd.core.units import format_count, format_duration
 from agentlogd.doctor.databases import query_once, require_integrity, require_table, wal_bytes
 from agentlogd.doctor.findings import Area, Fix, StoreReport, after_backup, label
 from agentlogd.doctor.logs import breakdown, error_kind
-from agentlogd.doctor.stores.gormes.homes import MEMORY, find_homes
+from agentlogd.doctor.stores.gormes.homes import find_homes
 from agentlogd_exporters.agent import UnreadableError
 from agentlogd_exporters.database import columns
+from agentlogd_exporters.gormes import MEMORY
 
 WAITING, GIVEN_UP = 0, 2
 BACKLOG_SECONDS = 1.0

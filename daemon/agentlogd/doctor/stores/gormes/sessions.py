@@ -10,12 +10,13 @@ from agentlogd.core.units import format_count
 from agentlogd.doctor.findings import Area, Fix, StoreReport, backup_command, some
 from agentlogd.doctor.logs import JsonObject, breakdown, parse_object, read_text
 from agentlogd.doctor.processes import lock_holders
-from agentlogd.doctor.stores.gormes.bolt import read_buckets
-from agentlogd.doctor.stores.gormes.homes import INDEX, SESSIONS, Home
+from agentlogd.doctor.stores.gormes.homes import INDEX, Home
 from agentlogd_exporters.agent import UnreadableError
+from agentlogd_exporters.gormes import METADATA_BUCKET, SESSIONS
+from agentlogd_exporters.gormes.bolt import read_buckets
 from agentlogd_exporters.values import text
 
-CHATS_BUCKET, METADATA_BUCKET = "sessions_v1", "session_meta_v1"
+CHATS_BUCKET = "sessions_v1"
 MIRRORED_KEYS = ("source", "parent_session_id")
 # The owner looks every 30 s, and needs a moment to write.
 INDEX_LAG_SECONDS = 35

@@ -12,15 +12,18 @@ from agentlogd_exporters.files import open_file
 
 MAGIC = 0xED0CDAED
 VERSION = 2
-BRANCH_PAGE, LEAF_PAGE = 1, 2
+BRANCH_PAGE, LEAF_PAGE, META_PAGE, FREELIST_PAGE = 1, 2, 4, 0x10
 BUCKET_FLAG = 1
 PAGE_SIZES = [1 << power for power in range(9, 25)]
 MAX_BYTES_READ = 256 << 20
 ATTEMPTS = 5
+NEW_PAGE_SIZE = 4096
+MAX_ELEMENTS = 0xFFFE
 FNV_OFFSET, FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
 
 PAGE_HEADER = struct.Struct("=QHHI")  # Id, flags, elements, further pages.
 META = struct.Struct("=III4xQ16xQQQ")  # Magic, version, page size, root, pages, txid, checksum.
+NEW_META = struct.Struct("=III4xQ8xQQQ")  # With the freelist after the root, and no checksum.
 CHECKSUM_BYTES = 8
 BRANCH_ELEMENT = struct.Struct("=8xQ")  # Child page.
 LEAF_ELEMENT = struct.Struct("=IIII")  # Flags, position of the key, its size, the value's size.
@@ -166,3 +169,29 @@ def _leaf_entries(page: bytes) -> Iterator[_Entry]:
         if key < free_from or end > len(page):
             raise UnreadableError("an element overlaps another or lies outside its page")
         yield _Entry(page[key:value], page[value:end], bool(flags & BUCKET_FLAG))
+
+
+def file_of_bucket(name: str, entries: dict[bytes, bytes]) -> bytes:
+    """A new database with one bucket: two meta pages, an empty freelist, the root and a leaf."""
+    freelist, root, leaf = 2, 3, 4
+    content = _leaf(leaf, sorted(entries.items())[-MAX_ELEMENTS:], 0)
+    size, end = NEW_PAGE_SIZE, leaf + len(content) // NEW_PAGE_SIZE
+    pages = []
+    for number in (0, 1):
+        meta = NEW_META.pack(MAGIC, VERSION, size, root, freelist, end, number)
+        header = PAGE_HEADER.pack(number, META_PAGE, 0, 0)
+        pages.append(header + meta + struct.pack("=Q", checksum(meta)))
+    pages.append(PAGE_HEADER.pack(freelist, FREELIST_PAGE, 0, 0))
+    pages.append(_leaf(root, [(name.encode(), BUCKET_HEADER.pack(leaf))], BUCKET_FLAG))
+    return b"".join(page.ljust(size, b"\0") for page in pages) + content
+
+
+def _leaf(number: int, entries: list[tuple[bytes, bytes]], flags: int) -> bytes:
+    elements, data = bytearray(), bytearray()
+    for index, (key, value) in enumerate(entries):
+        position = LEAF_ELEMENT.size * (len(entries) - index) + len(data)
+        elements += LEAF_ELEMENT.pack(flags, position, len(key), len(value))
+        data += key + value
+    overflow = (PAGE_HEADER.size + len(elements) + len(data) - 1) // NEW_PAGE_SIZE
+    page = PAGE_HEADER.pack(number, LEAF_PAGE, len(entries), overflow) + elements + data
+    return page.ljust((overflow + 1) * NEW_PAGE_SIZE, b"\0")
