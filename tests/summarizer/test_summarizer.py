@@ -43,9 +43,9 @@ class Page(Struct):
 
 @pytest.fixture
 def summarize(home):
-    def run(command, entries=HELLO, timeout="60s", **keys):
+    def run(command, entries=HELLO, timeout="60s", settings="", **keys):
         section = f"[summarizer]\ncommand = {json.dumps(command)}\ntimeout = '{timeout}'"
-        home.configure(f"redact_patterns = ['ACME-[0-9]+']\n{section}")
+        home.configure(f"redact_patterns = ['ACME-[0-9]+']\n{section}\n{settings}")
         return load_summarizer(load_config()).summarize(entries, "Give it a title.", Page, **keys)
 
     return run
@@ -53,10 +53,10 @@ def summarize(home):
 
 @pytest.fixture
 def forward(summarize, tmp_path):
-    def run(entries, padding=0):
+    def run(entries, padding=0, settings=""):
         log = tmp_path / "prompts"
         command = [sys.executable, "-S", "-c", FORWARDING_MODEL, str(log), str(padding)]
-        summary = summarize(command, iter(entries))
+        summary = summarize(command, iter(entries), settings=settings)
         return summary, [*map(json.loads, log.read_text().splitlines())]
 
     return run
@@ -83,6 +83,14 @@ def test_all_of_a_long_session_reaches_the_reply_and_no_prompt_is_too_long(forwa
     parts = "".join(prompts[: summary.chunks])
     lines = map(json.loads, re.findall(r'^\{"seq".*', parts, re.M))
     assert "".join(line["text"] for line in lines) == "".join(texts)
+
+
+def test_a_small_chunk_size_bounds_every_prompt(forward):
+    entries = [InputMessage("user", f"MARK{number} " + "word " * 1500) for number in range(3)]
+    summary, prompts = forward(entries, 300, "chunk_size = '6kB'")
+    assert summary.reply.title == "MARK0 MARK1 MARK2"
+    assert max(len(prompt.encode()) for prompt in prompts) < 7500
+    assert "at most 150 words" in prompts[0]
 
 
 def test_no_secret_reaches_the_summarizer(forward):

@@ -116,12 +116,16 @@ def cause_of(error: str) -> str:
 
     Empty if there is no such line, as when a command printed only figures.
     """
-    lines = _lines(error)
-    telling = [line for line in lines if not _FRAME.match(line)]
-    cause = _pick(telling) or (telling[-1] if telling else "")
+    cause = cause_line(error)
     for pattern, replacement in _REWRITES:
         cause = pattern.sub(replacement, cause)
     return one_line(cause, MAX_CAUSE_CHARACTERS)
+
+
+def cause_line(error: str) -> str:
+    """That line as it stands, for showing one failure."""
+    telling = [line for line in _lines(error) if not _FRAME.match(line)]
+    return _pick(telling) or (telling[-1] if telling else "")
 
 
 def _lines(error: str) -> list[str]:

@@ -24,6 +24,7 @@ from agentlogd_exporters.agent import Agent
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86_400.0
 LONGEST_INTERVAL = 36_500 * DAY
+SMALLEST_CHUNK_BYTES = 4000
 HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 HOST_HINT = "up to 63 letters, digits, dots, dashes and underscores"
 SQL_NAME_HINT = "up to 63 letters, digits, dashes and underscores"
@@ -92,6 +93,12 @@ def _parse_interval(text: str) -> float:
     return min(_positive(parse_duration(text)), LONGEST_INTERVAL)
 
 
+def _parse_chunk_size(size: str | int) -> int:
+    if (parsed := parse_size(str(size))) < SMALLEST_CHUNK_BYTES:
+        raise ValueError(size)
+    return parsed
+
+
 def _parse_command(command: str | list[str]) -> list[str]:
     if not command:
         raise ValueError(command)
@@ -128,6 +135,7 @@ _PATHS = _list_of("paths that start with / or ~", _parse_path)
 _GLOBS = _list_of("folders or glob patterns that start with /, ~ or *", _parse_glob)
 _PATTERNS = _list_of("valid regular expressions, none of which matches empty text", _parse_pattern)
 _DOLLARS = Allowed("a number of dollars, such as 2 or 0.5", float, _parse_dollars)
+_CHUNK_SIZE = Allowed("a size of 4kB or more", str | int, _parse_chunk_size)
 _COMMAND = Allowed("a shell command, or a list of its words", str | list[str], _parse_command)
 
 Duration = Annotated[float, Allowed(DURATION_HINT, str | int, lambda x: parse_duration(str(x)))]
@@ -176,6 +184,7 @@ class SummarizerConfig(Struct, frozen=True):
     timeout: Interval = 5 * MINUTE
     quiet_after: Duration = 6 * HOUR
     daily_limit: Count = 20
+    chunk_size: Annotated[int, _CHUNK_SIZE] = 200_000
 
 
 class DoctorConfig(Struct, frozen=True):

@@ -3,6 +3,7 @@
 import re
 
 MAX_TITLE_CHARACTERS = 120
+WORD_JOINER = "\u2060"  # Invisible.
 
 # C0 and C1 controls, line separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -38,6 +39,7 @@ def markdown_text(text: str, width: int | None = None) -> str:
 
 def markdown_block(text: str, language: str = "text") -> str:
     """A fenced block that nothing in `text` can close."""
+    text = re.sub("`{200}", rf"\g<0>{WORD_JOINER}", text)  # GitHub counts a fence only to 255.
     longest = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest + 1)
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"

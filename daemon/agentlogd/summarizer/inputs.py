@@ -13,15 +13,15 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentlogd.core.config import SummarizerConfig
 from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 from agentlogd_exporters.events import Status
 
 Redact = Callable[[str], str]
 
-# About 60,000 tokens: code and JSON take 3 to 3.5 bytes a token.
-CHUNK_BYTES = 200_000
+CHUNK_BYTES = SummarizerConfig().chunk_size
 # A character takes at most 6 bytes in JSON, so a line stays under a quarter of a chunk.
-PIECE_CHARACTERS = 8000
+PIECES_IN_A_CHUNK = 25
 
 # Agent CLIs attach the file that `@path` names to the prompt, even with their tools off.
 _MENTION = re.compile(rb"(?<![A-Za-z0-9])@")
@@ -87,23 +87,24 @@ def json_line(value: object) -> bytes:
     return _MENTION.sub(rb"\\u0040", msgspec.json.encode(value)) + b"\n"
 
 
-def entry_lines(entry: InputStep) -> Iterator[bytes]:
+def entry_lines(entry: InputStep, chunk_bytes: int) -> Iterator[bytes]:
     """One line, or for a long entry several with the same `seq`."""
+    piece = chunk_bytes // PIECES_IN_A_CHUNK
     head: dict[str, object]
     if isinstance(entry, InputMessage):
         head, texts = {"seq": entry.seq, "role": entry.role}, {"text": entry.text}
     else:
         head = {"seq": entry.seq, "tool": entry.tool[:200], "status": entry.status}
         texts = {"input": entry.input, "output": entry.output}
-    if sum(map(len, texts.values())) <= PIECE_CHARACTERS:
+    if sum(map(len, texts.values())) <= piece:
         yield json_line(head | {key: text for key, text in texts.items() if text})
         return
     for key, text in texts.items():
-        for start in range(0, len(text), PIECE_CHARACTERS):
-            yield json_line(head | {key: text[start : start + PIECE_CHARACTERS]})
+        for start in range(0, len(text), piece):
+            yield json_line(head | {key: text[start : start + piece]})
 
 
-def in_chunks(lines: Iterable[bytes], limit: int = CHUNK_BYTES) -> Iterator[list[bytes]]:
+def in_chunks(lines: Iterable[bytes], limit: int) -> Iterator[list[bytes]]:
     """Every line once and in order, in runs of at most `limit` bytes."""
     chunk: list[bytes] = []
     size = 0

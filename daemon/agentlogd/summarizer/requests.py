@@ -38,11 +38,11 @@ PRESETS = {
 WHOLE = "Below is a whole session of a coding agent."
 PART = """\
 Below is part {number} of a long session of a coding agent. Take notes on this part alone, in at \
-most 1,000 words, with the seq of the entries that matter. Someone who sees only the notes of all \
+most {words:,} words, with the seq of the entries that matter. Someone who sees only the notes of all \
 parts will then have this task:"""
 MERGE = """\
 Below are notes on consecutive parts of a long session of a coding agent. Merge them into one set \
-of notes, in at most 1,500 words. Cover every part, and keep the order and the seq numbers. \
+of notes, in at most {words:,} words. Cover every part, and keep the order and the seq numbers. \
 Someone who sees only such notes will then have this task:"""
 SYNTHESIS = """\
 Below are the first entries of a long session of a coding agent, notes on all of its parts in \

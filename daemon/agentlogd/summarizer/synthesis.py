@@ -34,9 +34,8 @@ from agentlogd_exporters.decoding import SHAPE_ERRORS, loads
 R = TypeVar("R", bound=Struct)
 T = TypeVar("T")
 
-# The last prompt is half notes, and a quarter each of the session's two ends.
-NOTES_BYTES = CHUNK_BYTES // 2
-END_BYTES = CHUNK_BYTES // 4
+MAX_WORDS_OF_NOTES = 1000
+CHUNK_BYTES_FOR_A_WORD_OF_NOTES = 40
 LINES_AT_EACH_END = 50
 
 # The parts of a msgspec error that come from the schema. The others may quote the reply.
@@ -55,6 +54,7 @@ class Summarizer(Struct, frozen=True):
     command: list[str]
     timeout: float  # For each request.
     redact: Redact
+    chunk_bytes: int = CHUNK_BYTES
 
     def summarize(
         self,
@@ -79,7 +79,9 @@ def load_summarizer(config: Config) -> Summarizer | None:
         problem = "the config has both summarizer.preset and summarizer.command"
         raise UsageError(problem, "Keep one of them.")
     command = PRESETS[settings.preset] if settings.preset else settings.command
-    return Summarizer(command, settings.timeout, load_privacy(config).redact) if command else None
+    if not command:
+        return None
+    return Summarizer(command, settings.timeout, load_privacy(config).redact, settings.chunk_size)
 
 
 class _RefusedError(Exception):
@@ -97,7 +99,7 @@ class _Job(Struct, Generic[R]):
     requests: int = 0
 
     def run(self, entries: Iterable[InputStep]) -> Summary[R]:
-        chunks = in_chunks(self._lines(entries))
+        chunks = in_chunks(self._lines(entries), self.summarizer.chunk_bytes)
         first = list(islice(chunks, 2))
         if not first:
             raise SummarizerError("the session has nothing to summarise", "Leave it as it is.")
@@ -123,27 +125,33 @@ class _Job(Struct, Generic[R]):
             # Again, since taking colour codes out can put a secret together.
             entry = with_texts(entry, redact)
             self.bytes_out += size_of(entry)
-            yield from entry_lines(entry)
+            yield from entry_lines(entry, self.summarizer.chunk_bytes)
 
     def _digest(self, first: list[bytes], chunks: Iterable[list[bytes]]) -> dict[str, list[bytes]]:
-        """What stands for a session that is too long for one prompt."""
+        """What stands for a session that is too long for one prompt.
+
+        It is half notes, and a quarter each of the session's two ends.
+        """
+        size = self.summarizer.chunk_bytes
+        words = min(size // CHUNK_BYTES_FOR_A_WORD_OF_NOTES, MAX_WORDS_OF_NOTES)
         notes: list[bytes] = []
         last: deque[bytes] = deque(maxlen=LINES_AT_EACH_END)
         for chunk in chunks:
             self.chunks += 1
-            opening = requests.PART.format(number=self.chunks)
+            opening = requests.PART.format(number=self.chunks, words=words)
             notes.append(self._take_notes(opening, {"PART": chunk}, len(notes)))
             last.extend(chunk)
         # Any two notes fit one chunk, so each round at least halves their number.
-        while sum(map(len, notes)) > NOTES_BYTES:
+        while sum(map(len, notes)) > size // 2:
+            opening = requests.MERGE.format(words=words * 3 // 2)
             notes = [
-                self._take_notes(requests.MERGE, {"NOTES": group}, index)
-                for index, group in enumerate(in_chunks(notes))
+                self._take_notes(opening, {"NOTES": group}, index)
+                for index, group in enumerate(in_chunks(notes, size))
             ]
         return {
-            "FIRST ENTRIES": next(in_chunks(first[:LINES_AT_EACH_END], END_BYTES)),
+            "FIRST ENTRIES": next(in_chunks(first[:LINES_AT_EACH_END], size // 4)),
             "NOTES": notes,
-            "LAST ENTRIES": next(in_chunks(reversed(last), END_BYTES))[::-1],
+            "LAST ENTRIES": next(in_chunks(reversed(last), size // 4))[::-1],
         }
 
     def _take_notes(self, opening: str, sections: dict[str, list[bytes]], index: int) -> bytes:
@@ -151,7 +159,8 @@ class _Job(Struct, Generic[R]):
             # A model that does the final task for its part has described that part too.
             shape = Notes if "local_actions" in value else self.reply_type
             notes = msgspec.to_builtins(_converted(value, shape))
-            if len(line := json_line({"chunk_index": index} | notes)) > NOTES_BYTES:
+            line = json_line({"chunk_index": index} | notes)
+            if len(line) > self.summarizer.chunk_bytes // 2:
                 raise _RefusedError("the notes are far too long")
             return line
 
