@@ -67,10 +67,9 @@ MOVED = {
     "service.probe": "log.running_daemon",
     "service.status": "health.status",
     "service:status_page": "health.status:status_page",
-    "wiki.extraction": "wiki.topics",
     "wiki.overview": "wiki.pages",
     "wiki.session_page": "wiki.pages",
-    "wiki.summaries:Account": "wiki.summaries:PageSummary",
+    "wiki.summaries:Account": "wiki.manifest:PageSummary",
 }
 
 

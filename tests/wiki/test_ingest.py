@@ -12,6 +12,8 @@ import pytest
 from agentlogd.core.locks import locked
 from agentlogd_exporters import PROVIDERS
 from tests.archive.fleet import git
+from tests.daemon import running
+from tests.home import wait_for
 from tests.wiki.hosts import assert_linked, shown
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -219,6 +221,13 @@ def test_a_manifest_that_cannot_be_read_is_left_alone(server, text, complaint):
     assert complaint in server.run("wiki", "ingest", code=1).stderr
     assert (server.wiki / "manifest.json").read_text() == text
     assert any(complaint in warning for warning in server.sync()["warnings"])
+
+
+@pytest.mark.slow
+def test_the_daemons_first_ingest_follows_its_first_sync(server, remote):
+    server.chat("Hello")
+    with running(server):
+        wait_for(lambda: "wiki/sessions/" in git(remote, "ls-tree", "-r", "HEAD"), 60)
 
 
 def test_it_needs_an_archive(home):

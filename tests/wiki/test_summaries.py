@@ -9,6 +9,9 @@ import pytest
 
 from agentlogd import wiki
 from agentlogd.core.config import DAY, load_config
+from agentlogd.wiki.manifest import PageSummary
+from agentlogd.wiki.relevance import objection, telling_words
+from tests.archive.fleet import git
 from tests.home import PROGRAM
 
 REPLY = {
@@ -138,6 +141,111 @@ def test_a_broken_summarizer_is_not_tried_on_every_session(
     done = server.ingest()
     assert (done["added"], done["summarised"], len(stand_in.asked)) == (5, 0, requests)
     assert warning in done["warnings"][-1]
+
+
+@pytest.mark.parametrize(
+    ("session", "change", "is_accepted"),
+    [
+        ("The parsing of dates crashes", {}, True),
+        ("Fix the pelican importer", {}, False),
+        ("Do it again", {}, True),
+        ("Do it again", {"title": "<NAME>"}, False),
+        ("日付の解析を直して", {"title": "日付の解析を修正", "request": "解析が失敗した"}, True),
+        ("日付の解析を直して", {}, False),
+    ],
+)
+def test_a_summary_must_be_about_its_session(session, change, is_accepted):
+    complaint = objection(telling_words([session]), PageSummary(**REPLY | change))
+    assert (complaint is None) == is_accepted
+
+
+def test_the_task_fails_until_a_reply_is_accepted(server, stand_in, on_day):
+    session = server.chat("Fix the pelican importer")
+    server.sync()
+    assert "not about this session" in on_day(0).problem
+    assert on_day(0.01).failed and len(stand_in.asked) == 2  # The retry has asked nothing.
+    assert server.ingest()["summarised"] == 0 and server.tasks()["wiki"]["failed"]
+    assert "Repaired" not in server.page_of(session)
+
+    stand_in.configure(reply=REPLY | {"title": "Repaired the pelican importer"})
+    assert server.ingest()["summarised"] == 1 and not server.tasks()["wiki"]["failed"]
+
+
+def test_search_finds_a_summary_on_every_full_host_until_it_is_hidden(server, stand_in, join):
+    laptop = join("laptop")
+    session = laptop.chat("Hello")
+    laptop.sync()
+    server.ingest()
+    laptop.sync()
+    for host in (server, laptop):
+        [hit] = host.json("search", "crashed")
+        assert (hit["session_id"], hit["where"]) == (session.id, "summary")
+
+    config = server.config_file.read_text()
+    for setting in ("redact_patterns = ['crashed']", "exclude_projects = ['/work/demo']"):
+        server.config_file.write_text(f"{setting}\n{config}")
+        assert '"session_id"' not in server.run("search", "crashed", "--json", code=None).stdout
+    laptop.run("forget", "--session", session.id, "--yes")
+    laptop.sync()
+    assert not any(b"crashed" in path.read_bytes() for path in laptop.data.glob("history.db*"))
+
+
+def test_a_summary_is_redacted_and_kept_until_the_session_goes_on(server, stand_in):
+    session = server.chat("It crashed")
+    server.sync()
+    server.ingest()
+    server.config_file.write_text(
+        f"redact_patterns = ['crashed']\n{server.config_file.read_text()}"
+    )
+    server.run("--once", "--all")
+    server.ingest()
+    assert len(stand_in.asked) == 1 and "Repaired" in server.page_of(session)
+    assert "crashed" not in git(server.clone, "archive", "HEAD", "wiki")
+    server.claude.say(session, "And the parser?", "Done.")
+    assert server.ingest()["summarised"] == 1
+
+
+RELEASED_PAGE = """# Repaired the parser
+
+## Request
+
+The parser crashed on &lt;a\\_b&gt;.
+
+## What was done
+
+- Found the cause.
+- \\- Added a test.
+
+## Files
+
+No edits were recorded.
+
+## Outcome
+
+**Partial.** One test still fails.
+"""
+
+
+@pytest.mark.parametrize("content", [{}, {"content": "read differently then"}])
+def test_a_page_of_the_first_layout_is_renewed_and_keeps_its_summary(
+    server, stand_in, remote, content
+):
+    session = server.chat("Hello")
+    server.sync()
+    server.ingest()
+    [page], [month] = server.session_pages(), server.wiki.glob("manifest/*.json")
+    [entry] = json.loads(month.read_text())["sessions"]
+    del entry["summary"], entry["layout"]
+    month.write_text(json.dumps({"v": 1, "sessions": [entry | content]}))
+    (server.wiki / page).write_text(RELEASED_PAGE)
+    git(server.clone, "commit", "-qam", "As released")
+    head = git(server.clone, "rev-parse", "HEAD")
+
+    assert server.ingest()["updated"] == 1
+    assert len(stand_in.asked) == 1 and git(remote, "rev-parse", "HEAD^") == head
+    for text in ("crashed on <a_b>.", "\n- Added a test.", "Partial. One test", "Request\nHello"):
+        assert text in server.page_of(session)
+    assert not server.ingest()["committed"]
 
 
 def test_a_run_by_hand_has_a_limit_too(server, stand_in):

@@ -46,6 +46,7 @@ from agentlogd.history.update import (
     update_index,
 )
 from agentlogd.history.usage import GROUPINGS, PERIODS, sum_usage, usage_table
+from agentlogd.history.wiki_summaries import index_summaries
 from agentlogd.history.writer import short_key
 
 __all__ = [
@@ -83,6 +84,7 @@ __all__ = [
     "index_file",
     "index_other_host",
     "index_own_archive",
+    "index_summaries",
     "indexed_hosts",
     "live_sessions",
     "load_excerpt",

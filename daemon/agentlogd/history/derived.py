@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core.text import as_title
-from agentlogd.history.queries import StoredStep, load_steps
+from agentlogd.history.queries import StoredStep, load_steps, load_summary
 from agentlogd.history.schema import LACKS_SUMS
-from agentlogd.history.search import SEPARATOR, searchable
+from agentlogd.history.search import SEPARATOR, SUMMARY_KEY, searchable
 from agentlogd.history.sums import Summer
 
 PAGE_CHARACTERS = 256 << 10
@@ -73,6 +73,9 @@ def _summarise(database: sqlite3.Connection, session: int, steps: list[StoredSte
     pages = _paginate(own, subagent, given_title) if own or given_title else []
     if len(own) < len(steps):
         pages += _paginate([step for step in steps if step.subagent], True, None)
+    if pages and (summary := load_summary(database, session)):
+        pages[0].said.append(searchable(summary))
+        pages[0].keys[0].append(SUMMARY_KEY)
     _replace_pages(database, session, pages)
 
 

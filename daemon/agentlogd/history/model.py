@@ -136,7 +136,7 @@ class Hit(Struct, frozen=True):
 
     session: Session
     ts: str
-    where: str  # "title", a role, or the name of a tool.
+    where: str  # "title", "summary", a role, or the name of a tool.
     number: int  # Of the step.
     subagent: bool
     snippet: str

@@ -256,6 +256,11 @@ class History:
         title: str = self.database.execute(query, (row,)).fetchone()[0]
         return self.mask(title) if self.mask else title
 
+    def summary(self, row: int) -> str:
+        """What the wiki's summarizer has said of the session in this row."""
+        text = load_summary(self.database, row)
+        return self.mask(text) if self.mask else text
+
     def _load_session(self, row: int) -> Session:
         query = f"SELECT {SESSION_COLUMNS} FROM sessions WHERE id = ?"
         session = _session(self.database.execute(query, (row,)).fetchone())
@@ -368,6 +373,11 @@ def _session(row: tuple[Any, ...]) -> Session:
         *(failures or 0, fingerprint or "", Tokens(*(int(count or 0) for count in tokens))),
         bool(elsewhere),
     )
+
+
+def load_summary(database: sqlite3.Connection, session: int) -> str:
+    found = database.execute("SELECT text FROM summaries WHERE session = ?", (session,)).fetchone()
+    return str(found[0]) if found else ""
 
 
 def load_steps(database: sqlite3.Connection, sessions: Sequence[int]) -> list[StoredStep]:

@@ -111,6 +111,8 @@ CREATE TABLE {schema}.rates (name BLOB PRIMARY KEY, card BLOB NOT NULL) WITHOUT 
 SUM_TABLES = ("parts", "spending", "names", "tallies", "rates")
 # A setting, which stands from a migration or a repair until every session has its sums.
 LACKS_SUMS = "lacks_sums"
+# What the wiki's summarizer has said of a session. It can be taken from the wiki again.
+SUMMARIES = "summaries (session INTEGER PRIMARY KEY, text TEXT NOT NULL) WITHOUT ROWID"
 NEW_COLUMNS = "".join(
     f"ALTER TABLE {table} ADD COLUMN {column};"
     for table, columns in ADDED_IN_VERSION_2.items()
@@ -118,6 +120,7 @@ NEW_COLUMNS = "".join(
 )
 VERSION_2 = f"""
 {NEW_COLUMNS}
+CREATE TABLE {SUMMARIES};
 {SUMS.format(schema="main")}
 CREATE TRIGGER usage_moved AFTER UPDATE OF session ON usage WHEN old.session != new.session BEGIN
     INSERT INTO stale SELECT old.session WHERE old.session NOT IN stale;
@@ -139,6 +142,7 @@ TEXTS = {
     "steps": ("session", "text", "query", "files", "error", "tool", *CALL_NAMES),
     "sessions": ("id", "given_title", "title", "cwd", "project", "repo", "model"),
     "places": ("session", "cwd"),
+    "summaries": ("session", "text"),
     "usage": ("session", "model", "project", "repo", "branch", "tier"),
 }
 
@@ -153,6 +157,7 @@ def migrate(database: sqlite3.Connection, version: int) -> None:
 def view_as_current(database: sqlite3.Connection, version: int) -> None:
     """Let the queries read an older index without writing to it."""
     if version == 1:
+        database.execute(f"CREATE TEMP TABLE {SUMMARIES}")
         for table, columns in ADDED_IN_VERSION_2.items():
             empty = ", ".join(f"NULL AS {column.split()[0]}" for column in columns)
             database.execute(f"CREATE TEMP VIEW {table} AS SELECT *, {empty} FROM main.{table}")

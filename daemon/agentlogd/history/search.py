@@ -27,6 +27,7 @@ SNIPPET_CHARACTERS = 200
 LEAD_CHARACTERS = 50
 MAX_MARKS = 64
 MAX_SUBAGENT_DEPTH = 8
+SUMMARY_KEY = -1  # A summary is searched as if it were a message. No step has this key.
 
 GAP = "\u200b"
 # To FTS5, a character for private use is a word. BOUNDARY keeps a phrase within one step.
@@ -122,20 +123,18 @@ def _best_hit(history: History, query: str, page: int, row: int, wanted: Filter)
         raise sqlite3.DatabaseError("a searched page is garbled") from None
     if history.mask:  # What is hidden is not found either.
         title = title and searchable(history.given_title(row))
-        said, done = (
-            SEPARATOR.join(
-                searchable(steps[k][1].searched_text) if k in steps else "" for k in some
-            )
-            for some in keys
-        )
+        masked = {key: step.searched_text for key, (_, step) in steps.items()}
+        masked[SUMMARY_KEY] = history.summary(row)
+        said, done = (SEPARATOR.join(searchable(masked.get(k, "")) for k in some) for some in keys)
     title, said, done = _marked(history.database, query, title, said, done)
     found: list[tuple[int | None, str]] = []
     for texts, their_keys in zip((said, done), keys, strict=True):
         found += zip(their_keys, texts.split(SEPARATOR), strict=False)
     found = [(key, text) for key, text in [*found, (None, title)] if MARK_START in text]
     for key, text in sorted(found, key=lambda item: -_variety(item[1])):
-        if key is None:
-            return Hit(session, session.started_at, "title", 1, session.subagent, *_snippet(text))
+        if key in (None, SUMMARY_KEY):
+            where = "title" if key is None else "summary"
+            return Hit(session, session.started_at, where, 1, session.subagent, *_snippet(text))
         if key not in steps:
             continue  # An update has moved it, and has not reached this page yet.
         number, step = steps[key]

@@ -59,8 +59,9 @@ class Scheduler:
         every(partial(renew_heartbeat, config), id="heartbeat", seconds=HEARTBEAT_SECONDS)
         soon = datetime.now(UTC) + timedelta(seconds=FIRST_RUN_SECONDS)
         every(self._watch_extractors, id="extractor", seconds=MINUTE, next_run_time=soon)
+        has_work = {"index": self._index_has_work, "wiki": self._wiki_has_work}
         self._tasks = [
-            ScheduledTask(name, loaded, self._index_has_work if name == "index" else self._is_calm)
+            ScheduledTask(name, loaded, has_work.get(name, self._is_calm))
             for name, task in TASKS.items()
             if task.function and task.is_on(config)
         ]
@@ -90,6 +91,10 @@ class Scheduler:
 
     def _is_calm(self) -> bool:
         return not (self._worker.is_importing or self._live.has_news())
+
+    def _wiki_has_work(self) -> bool:
+        """Not before a sync has pushed and given its figures, or it would stay empty for a day."""
+        return self._is_calm() and bool(read_tasks().get("archive", TaskResult()).figures)
 
     def _index_has_work(self) -> bool:
         """The hourly run is for what an `--once` has read in the daemon's place."""

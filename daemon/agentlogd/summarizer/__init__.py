@@ -1,6 +1,6 @@
 """Summaries of whole sessions, by a command of the user's choice: `docs/guides/summarizer.md`."""
 
-from agentlogd.summarizer.inputs import InputCall, InputMessage, InputStep
+from agentlogd.summarizer.inputs import InputCall, InputMessage, InputStep, redact_value
 from agentlogd.summarizer.requests import (
     SummarizerError,
     SummarizerMissingError,
@@ -18,4 +18,5 @@ __all__ = [
     "SummarizerTimeoutError",
     "Summary",
     "load_summarizer",
+    "redact_value",
 ]

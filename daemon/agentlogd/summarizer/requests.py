@@ -38,8 +38,8 @@ PRESETS = {
 WHOLE = "Below is a whole session of a coding agent."
 PART = """\
 Below is part {number} of a long session of a coding agent. Take notes on this part alone, in at \
-most {words:,} words, with the seq of the entries that matter. Someone who sees only the notes of all \
-parts will then have this task:"""
+most {words:,} words, with the seq of the entries that matter. Someone who sees only the notes of \
+all parts will then have this task:"""
 MERGE = """\
 Below are notes on consecutive parts of a long session of a coding agent. Merge them into one set \
 of notes, in at most {words:,} words. Cover every part, and keep the order and the seq numbers. \

@@ -16,7 +16,7 @@ from agentlogd.core.storage import JsonFormat
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count, time_or_zero
 from agentlogd.health.hosts import host_health
-from agentlogd.history import open_history
+from agentlogd.history import index_summaries, open_history
 from agentlogd.wiki.manifest import WikiManifest, read_manifest
 from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
 
@@ -104,13 +104,17 @@ def figures(since: list[float]) -> dict[str, float]:
 
 
 def _waiting_since(config: Config) -> list[float]:
-    """A sync with nothing new must stay quick, so the same commit is not counted twice."""
+    """A sync with nothing new must stay quick, so the same commit is not counted twice.
+
+    A new commit may also bring summaries, which go to the index.
+    """
     head = run_git(config.archive.path, "rev-parse", "HEAD").stdout.decode().strip()
     if (known := _WAITING.load_or_empty(_waiting_file())).head == head:
         return list(known.since.values())
     manifest, hosts = read_manifest(config.archive.path / "wiki"), archived_hosts(config)
     if not config.index.enabled:
         return note_waiting(manifest, dict.fromkeys(hosts), head)
+    index_summaries(config, manifest.summaries())
     with open_history(config) as history:
         return note_waiting(manifest, find_topics(config, history, hosts), head)
 

@@ -4,10 +4,11 @@ The clone is locked only to pull and to write, so a slow summarizer holds up no 
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec import Struct, field
+from msgspec import Struct, convert, field, to_builtins
 
 from agentlogd import archive
 from agentlogd.core import paths
@@ -18,23 +19,24 @@ from agentlogd.core.progress import ProgressBar, no_progress_bar
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count, format_duration
 from agentlogd.health.hosts import HostHealth, host_health
-from agentlogd.history import History, open_history, update_index
+from agentlogd.history import History, index_summaries, open_history, update_index
 from agentlogd.privacy.forgotten import load_forgotten, unfinished_marker
-from agentlogd.summarizer import Summarizer, load_summarizer
+from agentlogd.privacy.verdict import load_privacy
+from agentlogd.summarizer import Summarizer, load_summarizer, redact_value
 from agentlogd.wiki import backlog, names, summaries
+from agentlogd.wiki.extraction import extract, make_entry
 from agentlogd.wiki.manifest import (
+    PageSummary,
     in_order,
     pages_on_disk,
     read_manifest,
+    recover_summaries,
     remove_pages,
     write_manifest,
     write_page,
 )
 from agentlogd.wiki.pages import overview_pages, session_page
-from agentlogd.wiki.topics import Topic, archived_hosts, extract, find_topics, make_entry
-
-# Takes a label.
-
+from agentlogd.wiki.topics import Topic, archived_hosts, find_topics
 
 # Once the work is begun, a sync that got in between is waited for.
 WAIT_SECONDS = 10 * MINUTE
@@ -87,6 +89,7 @@ def ingest(config: Config, options: IngestOptions) -> Ingestion:
             sessions = format_count(run.report.added + run.report.updated, "session")
             message = f"Ingest {sessions} into the wiki\n\nArchive-Head: {run.report.archive_head}"
             run.report.committed = wiki.publish(message)
+        run.index_summaries()
         return run.conclude(has_summarizer=summarizer is not None)
 
 
@@ -97,6 +100,7 @@ class _Run:
         self._options = options
         self._wiki = wiki.path
         self._manifest = read_manifest(wiki.path)
+        recover_summaries(wiki.path, self._manifest)
         self._hosts = archived_hosts(config)
         self._topics: dict[str, Topic] = {}
         self._spending = summaries.load_spending()
@@ -133,6 +137,8 @@ class _Run:
         forgotten = load_forgotten()
         _refuse_unfinished_forget()
         self._manifest = manifest = read_manifest(self._wiki)
+        recover_summaries(self._wiki, manifest)
+        redact = load_privacy(self._config).redact
         on_disk = pages_on_disk(self._wiki)
         before = set(manifest.entries)
         manifest.entries = {
@@ -144,7 +150,7 @@ class _Run:
             due = [topic for topic in self._find_topics(history) if self._is_due(topic)]
             for done, topic in enumerate(due):
                 show(done, len(due))
-                self._write_session(history, topic)
+                self._write_session(history, topic, redact)
         # A sub-agent has had a page of its own if it reached the archive before its parent.
         for parent in self._topics.keys() & manifest.entries.keys():
             for key in self._topics[parent].subagent_keys:
@@ -158,6 +164,9 @@ class _Run:
             pages.add(page)
         remove_pages(self._wiki, on_disk - pages)
 
+    def index_summaries(self) -> None:
+        index_summaries(self._config, self._manifest.summaries())
+
     def conclude(self, *, has_summarizer: bool) -> Ingestion:
         report, result = self.report, self.report.result
         report.in_wiki = len(self._manifest.entries)
@@ -165,6 +174,12 @@ class _Run:
         self._spending.keep_only({topic.content for topic in wanting})
         if has_summarizer:
             report.without_summary = len(wanting)
+            has_worked = any(entry.is_summarised for entry in self._manifest.entries.values())
+            if wanting and self._spending.is_failing(has_ever_worked=has_worked):
+                # The pages are written all the same, so the exit code stays.
+                result.failed, result.phase = True, "summarise"
+                result.problem = f"no summary is written, since {self._spending.problem}"
+                result.next_step = self._spending.next_step
             given_up = sum(map(self._spending.is_given_up, wanting))
             if given_up and self._options.scheduled:
                 self._warnings.append(
@@ -181,6 +196,7 @@ class _Run:
         if stale := [each for each in host_health(self._config) if each.is_overdue]:
             report.stale_hosts = [each.host for each in stale]
             result.exit_code = EXIT_FAILED
+            result.warnings += [f"{result.problem}. {result.next_step}"] * result.failed
             result.problem = f"the wiki may be incomplete: {'; '.join(map(_silence, stale))}"
             result.next_step = (
                 "Run `agentlogd archive sync` there, or `agentlogd archive hosts --retire ALIAS`."
@@ -197,22 +213,27 @@ class _Run:
 
     def _lacks_summary(self, topic: Topic) -> bool:
         entry = self._manifest.entries.get(topic.key)
+        if entry and topic.keeps_summary(entry):
+            return False
         if entry is None or topic.supersedes(entry):
             return True
         return topic.content == entry.content and not entry.is_summarised
 
     def _is_due(self, topic: Topic) -> bool:
-        if topic.content in self._spending.accounts:
-            return self._lacks_summary(topic)
         entry = self._manifest.entries.get(topic.key)
-        return entry is None or topic.supersedes(entry)
+        if entry is None or topic.supersedes(entry) or topic.renews(entry):
+            return True
+        return topic.content in self._spending.accounts and self._lacks_summary(topic)
 
-    def _write_session(self, history: History, topic: Topic) -> None:
+    def _write_session(self, history: History, topic: Topic, redact: Callable[[str], str]) -> None:
         entries, report = self._manifest.entries, self.report
         found = extract(topic, topic.load(history))
         if account := self._spending.accounts.get(topic.content):
-            entry = make_entry(topic, found, account.title, account.outcome)
             report.summarised += 1
+        elif (old := entries.get(topic.key)) and topic.keeps_summary(old):
+            account = convert(redact_value(redact, to_builtins(old.summary)), PageSummary)
+        if account:
+            entry = make_entry(topic, found, account.title, account.outcome, account)
         else:
             entry = make_entry(topic, found, topic.main.title, None)
         write_page(self._wiki, entry.page, session_page(topic, entry, found, account))

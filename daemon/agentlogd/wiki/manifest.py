@@ -3,7 +3,9 @@
 The entries have all that the index and the project pages show, so those need no session read again.
 """
 
+import html
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core.storage import JsonFormat, write_file
+from agentlogd.core.text import WORD_JOINER
 from agentlogd.privacy.forgotten import Forgotten
 from agentlogd.wiki import names
 
@@ -25,11 +28,27 @@ HEAD_FILE = "manifest.json"
 # The entries have a file for each month, so that none grows without end and most never change.
 MONTHS_FOLDER = "manifest"
 FOOTER = "*Written by `agentlogd wiki ingest`, which overwrites any edit.*"
+# Raise it when the pages change enough for those of earlier sessions to be made again.
+LAYOUT = 2
+
+
+class PageSummary(Struct):
+    """What the summarizer says of a session."""
+
+    title: str
+    request: str
+    actions: list[str]
+    outcome: RequestOutcome
+    result: str
+
+    @property
+    def text(self) -> str:
+        return "\n".join([self.title, self.request, *self.actions, self.result])
 
 
 class FailureCount(Struct, frozen=True, array_like=True, gc=False):
     call: str
-    error: str
+    error: str  # Its cause. In layout 1, any line of the error.
     times: int
 
 
@@ -51,6 +70,10 @@ class PageEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     outcome: RequestOutcome | None = None  # Only a summarizer gives one.
     changes: dict[str, int] = {}  # How often each of the project's files was changed.
     failures: list[FailureCount] = []
+    # For each file: how many of its changes had their lines counted, and those added and removed.
+    lines: dict[str, tuple[int, int, int]] = {}
+    summary: PageSummary | None = None
+    layout: int = 1
 
     @property
     def key(self) -> str:
@@ -77,6 +100,10 @@ class WikiManifest:
     # The keys of archived sessions that get no page of their own, so that no host waits for one.
     passed_over: set[str] = field(default_factory=set)
 
+    def summaries(self) -> dict[tuple[str, str], str]:
+        entries = self.entries.values()
+        return {(e.provider, e.session_id): e.summary.text for e in entries if e.summary}
+
 
 class _Head(Struct):
     passed_over: list[str] = []
@@ -86,6 +113,11 @@ class _Month(Struct):
     sessions: list[PageEntry]
 
 
+_SUMMARY_IN_LAYOUT_1 = re.compile(
+    r"^## Request\n\n(.+)\n\n## What was done\n\n((?:- .*\n)+)(?s:.*)"
+    r"^## Outcome\n\n\*\*\w+\.\*\* (.*)",
+    re.M,
+)
 _IF_DAMAGED = "Restore it from git, or remove it to have its pages made again. Then commit that."
 _HEAD = JsonFormat(_Head, version=1, if_damaged=_IF_DAMAGED)
 _MONTH = JsonFormat(_Month, version=1, if_damaged=_IF_DAMAGED)
@@ -97,6 +129,23 @@ def read_manifest(wiki: Path) -> WikiManifest:
     months = filter(None, map(_MONTH.load, _month_files(wiki)))
     entries = {entry.key: entry for month in months for entry in month.sessions}
     return WikiManifest(entries, set(head.passed_over))
+
+
+def recover_summaries(wiki: Path, manifest: WikiManifest) -> None:
+    """In layout 1, a summary stood only on its page."""
+    for key, entry in manifest.entries.items():
+        if entry.outcome and not entry.summary:
+            with suppress(FileNotFoundError):
+                page = (wiki / entry.page).read_text(errors="replace")
+                if found := _SUMMARY_IN_LAYOUT_1.search(page):
+                    request, items, result = map(_unescaped, found.groups())
+                    actions = [item.removeprefix("- ") for item in items.splitlines()]
+                    summary = PageSummary(entry.title, request, actions, entry.outcome, result)
+                    manifest.entries[key] = msgspec.structs.replace(entry, summary=summary)
+
+
+def _unescaped(markdown: str) -> str:
+    return html.unescape(re.sub(r"\\(.)", r"\1", markdown)).replace(WORD_JOINER, "")
 
 
 def write_manifest(wiki: Path, manifest: WikiManifest) -> None:

@@ -7,28 +7,49 @@ its page stays short. The others are made from the manifest alone, and long list
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
-from agentlogd.core.tables import markdown_table
-from agentlogd.core.text import markdown_block, markdown_text, one_line, printable
+from agentlogd.core.causes import cause_of
+from agentlogd.core.markdown import block_quote, markdown_code, markdown_message
+from agentlogd.core.tables import Figure, markdown_table
+from agentlogd.core.text import markdown_block, markdown_text, one_line
 from agentlogd.core.units import format_count
 from agentlogd.wiki import names
-from agentlogd.wiki.manifest import PageEntry
-from agentlogd.wiki.summaries import PageSummary
-from agentlogd.wiki.topics import Topic, TopicExtract, Turn, ranked, tally
+from agentlogd.wiki.extraction import (
+    FailedCall,
+    Lines,
+    Sequel,
+    TopicExtract,
+    Turn,
+    short_path,
+)
+from agentlogd.wiki.manifest import FailureCount, PageEntry, PageSummary
+from agentlogd.wiki.topics import Topic
 
 T = TypeVar("T")
 Page = tuple[str, list[str]]  # Its path, and its blocks.
 
 UNKNOWN_PROJECT = "Unknown project"
+NO_CAUSE = "*The output names none*"
+SEQUELS: dict[Sequel, str] = {
+    "failed again": "still failing",
+    "passed": "passed later",
+    "not run again": "not run again",
+}
+COMMAND_MARKS = {"error": "  # failed", "cancelled": "  # cancelled"}
 # On a session's page.
 MAX_TURNS = 24
 MAX_SUBAGENTS = 12
 MAX_COMMANDS = 10
 MAX_ROWS = 30
 MAX_TOOLS = 8
+MAX_CAUSES = 12
+MAX_CALLS_OF_A_CAUSE = 4
+MAX_BRANCHES = 5
 # In characters.
 LONG_QUOTE = 2500
+FINDING = 1200
 SHORT_QUOTE = 400
 LINE = 120
 # On the others.
@@ -64,12 +85,9 @@ def moment(text: str) -> str:
 
 
 def quote(text: str, width: int) -> str:
-    """A block quote that keeps the lines and paragraphs of `text`, cut to `width` characters."""
+    """A message as a block quote, cut to `width` characters."""
     text = text.strip()
-    lines = printable(text[:width] + "…" * (len(text) > width)).split("\n")
-    paragraphs = "\n".join(map(markdown_text, lines)).split("\n\n")
-    quoted = ("> " + each.strip().replace("\n", "  \n> ") for each in paragraphs if each.strip())
-    return "\n>\n".join(quoted)
+    return block_quote(markdown_message(text[:width] + "…" * (len(text) > width)))
 
 
 def section(heading: str, *blocks: str) -> str:
@@ -80,72 +98,151 @@ def section(heading: str, *blocks: str) -> str:
 def session_page(
     topic: Topic, entry: PageEntry, found: TopicExtract, account: PageSummary | None
 ) -> list[str]:
-    request, work, outcome = _summarised(account) if account else _extracted(found.turns)
-    files = [(markdown_text(path), count) for path, count in ranked(found.changes)]
-    failures = [(markdown_text(f.call), markdown_text(f.error), f.times) for f in found.failures]
+    first = next((turn for turn in found.turns if turn.request), found.turns[0])
     return [
         f"# {markdown_text(entry.title)}",
         trail(entry.page, entry.project),
-        _facts(topic, entry),
-        section("Request", request or "None was recorded."),
-        section("What was done", *work),
+        _facts(topic, entry, found),
+        section("Summary", *_summary(account)) if account else "",
+        section("Request", quote(first.request, LONG_QUOTE) or "None was recorded."),
+        section("What was found", *(quote(text, FINDING) for text in found.findings)),
+        section("Outcome", _evidence(found), *_report(found)),
+        section("Files changed", _files(found)),
+        section("Failures", _failures(topic, found)),
+        section("What was done", *_work(found)),
         section("Sub-agents", *_both_ends(found.subagents, MAX_SUBAGENTS, "sub-agent", _subagent)),
-        section("Files", _top_rows(["Changed", "Times"], files) or "No edits were recorded."),
-        section("Failures", _top_rows(["Call", "Error", "Times"], failures)),
-        section("Outcome", outcome),
     ]
 
 
-def _facts(topic: Topic, entry: PageEntry) -> str:
+def _facts(topic: Topic, entry: PageEntry, found: TopicExtract) -> str:
+    start, end = moment(entry.started_at), moment(entry.ended_at)
+    if names.day_of(entry.started_at) == names.day_of(entry.ended_at):
+        end = "" if end == start else end.rpartition(" ")[2]
+    agent = markdown_text(" with ".join(filter(None, [entry.provider, topic.main.model])))
+    ends = [(entry.failed_calls, "failed"), *((n, why) for why, n in _ranked(found.stopped))]
+    calls = [f"{entry.calls:,}", *(f"{n:,} {markdown_text(how)}" for n, how in ends if n)]
     facts = {
-        "Time": f"{moment(entry.started_at)} to {moment(entry.ended_at)} UTC",
-        "Agent": markdown_text(", ".join(filter(None, [entry.provider, topic.main.model]))),
-        "Host": markdown_text(", ".join(entry.hosts)),
-        "Folder": markdown_text(topic.main.cwd or ""),
-        "Calls": f"{entry.calls:,}" + f", {entry.failed_calls:,} failed" * bool(entry.failed_calls),
-        "Session": markdown_text(entry.session_id),
-        "Text": "summarised by a model" if entry.is_summarised else "extracted from the transcript",
+        "Time": f"{' to '.join(filter(None, [start, end]))} UTC",
+        "Agent": f"{agent}, on {markdown_text(', '.join(entry.hosts))}",
+        "Folder": markdown_code(topic.main.cwd or ""),
+        "Branch": ", ".join(markdown_code(name, LINE) for name in found.branches[:MAX_BRANCHES]),
+        "Calls": ", ".join(calls),
+        "Session": markdown_code(entry.session_id),
     }
     return "\n".join(f"- **{name}:** {value}" for name, value in facts.items() if value)
 
 
-def _summarised(account: PageSummary) -> tuple[str, list[str], str]:
+def _summary(account: PageSummary) -> list[str]:
     actions = [markdown_text(action, SHORT_QUOTE) for action in account.actions[:MAX_ROWS]]
-    return (
+    return [
         markdown_text(account.request, LONG_QUOTE),
-        ["\n".join(f"- {action}" for action in actions if action)],
+        "\n".join(f"- {action}" for action in actions if action),
         f"**{account.outcome.capitalize()}.** {markdown_text(account.result, LONG_QUOTE)}",
-    )
+        "*This was summarised by a model. The rest is taken from the transcript.*",
+    ]
 
 
-def _extracted(turns: list[Turn]) -> tuple[str, list[str], str]:
-    first = next((turn for turn in turns if turn.request), turns[0])
-    last = next((turn for turn in reversed(turns) if turn.answer or turn.calls), turns[-1])
+def _evidence(found: TopicExtract) -> str:
+    """What the calls show, whatever the agent says."""
+    if not (found.subagents or any(turn.calls for turn in found.turns)):
+        return ""
+    lines = _lines(found.all_changes)
+    changed = f"Changed {format_count(len(found.changes), 'file')}{f' ({lines})' * bool(lines)}."
+    sentences = [changed if found.changes else "No edits were recorded."]
+    if check := found.last_check:
+        command = markdown_code(_first_line(check.call.cmd or ""))
+        verdict = "passed" if check.call.tool_status == "success" else "failed"
+        caveat = ", but files were edited after it" * check.is_outdated
+        sentences.append(f"The last check, {command}, **{verdict}**{caveat}.")
+    sequels = Counter(each.sequel for failure in found.failures for each in failure.calls)
+    if told := [f"{sequels[name]:,} {words}" for name, words in SEQUELS.items() if sequels[name]]:
+        sentences.append(f"Calls that failed: {', '.join(told)}.")
+    return " ".join(sentences)
+
+
+def _report(found: TopicExtract) -> list[str]:
+    turn = found.reporting
+    if turn.answer.strip():
+        which = f" to “{_title(turn)}”" if turn is not found.turns[0] and turn.request else ""
+        return [f"The agent's answer{which}:", quote(turn.answer, LONG_QUOTE)]
+    if not turn.calls:
+        return ["The agent gave no answer."]
+    last = turn.calls[-1]
+    tool, status = map(markdown_text, (last.tool, last.reason or last.tool_status))
+    return [f"The work ends without an answer, on a call of {tool} ({status})."]
+
+
+def _lines(lines: Lines) -> Figure:
+    known = f"+{lines.added:,} \N{MINUS SIGN}{lines.removed:,}"
+    return Figure(known + " or more" * (lines.counted < lines.edits) if lines.counted else "")
+
+
+def _files(found: TopicExtract) -> str:
+    rows = [
+        (markdown_code(path, in_table=True), lines.edits, _lines(lines))
+        for path, lines in found.changes.items()
+    ]
+    return _table(["File", "Edits", "Lines"], rows[:MAX_ROWS]) + _more(len(rows) - MAX_ROWS)
+
+
+def _failures(topic: Topic, found: TopicExtract) -> str:
+    code = partial(markdown_code, width=LINE, in_table=True)
+
+    def describe(failed: FailedCall) -> list[str]:
+        call = failed.call
+        if call.cmd:
+            what = code(_first_line(call.cmd))
+        else:
+            files = [short_path(path, topic.main.cwd, found.folder) for path in call.files]
+            subject = " ".join(filter(None, [call.query, *files])) or call.subject
+            what = f"{markdown_text(call.tool, LINE)} {code(subject)}".strip()
+        if ending := call.reason or (f"exit {call.exit_code}" if call.exit_code else ""):
+            what += f" ({markdown_text(ending)})"
+        sequel = failed.sequel if failed.sequel == "not run again" else f"**{failed.sequel}**"
+        if failed.variant:
+            sequel += f", but {code(_first_line(failed.variant))} passed"
+        return [what, sequel]
+
+    rows = []
+    for failure in found.failures[:MAX_CAUSES]:
+        cause = markdown_text(failure.wording, 2 * LINE) or NO_CAUSE
+        first, *others = map(describe, failure.calls[:MAX_CALLS_OF_A_CAUSE])
+        rows.append([cause + f" ({failure.times:,} times)" * (failure.times > 1), *first])
+        rows += [["*The same*", *cells] for cells in others]
+        if (more := len(failure.calls) - MAX_CALLS_OF_A_CAUSE) > 0:
+            rows.append(["*The same*", f"{more:,} more", ""])
+    table = markdown_table(["Cause", "Call", "Later"], rows)
+    return table + _more(len(found.failures) - MAX_CAUSES)
+
+
+def _work(found: TopicExtract) -> list[str]:
+    if len(turns := found.turns) == 1:
+        return [_count_calls(turns), _commands(turns[0])] if turns[0].calls else []
 
     def describe(turn: Turn) -> list[str]:
-        title = markdown_text(turn.request[:SHORT_QUOTE], LINE) or "Without a request"
+        is_shown = turn is found.reporting or turn.answer in found.findings
         return [
-            f"### {title}" if len(turns) > 1 else "",
+            f"### {_title(turn) or 'Without a request'}",
             f"{moment(turn.ts)}: {_count_calls([turn])}",
             _commands(turn),
-            quote(turn.answer, SHORT_QUOTE) if turn is not last else "",
+            "" if is_shown else quote(turn.answer, SHORT_QUOTE),
         ]
 
-    if last.answer.strip():
-        outcome = f"The agent's last words:\n\n{quote(last.answer, LONG_QUOTE)}"
-    elif last.calls:
-        tool, status = map(markdown_text, (last.calls[-1].tool, last.calls[-1].tool_status))
-        outcome = f"The session ends without an answer, on a call of {tool} ({status})."
-    else:
-        outcome = "The agent gave no answer."
-    if last is not turns[-1]:
-        outcome += "\n\nA later request got no answer."
-    return quote(first.request, LONG_QUOTE), _both_ends(turns, MAX_TURNS, "turn", describe), outcome
+    return _both_ends(turns, MAX_TURNS, "turn", describe)
+
+
+def _title(turn: Turn) -> str:
+    return markdown_text(turn.request[:SHORT_QUOTE], LINE)
+
+
+def _first_line(command: str) -> str:
+    first_line, more, _ = command.strip()[:SHORT_QUOTE].partition("\n")
+    return one_line(first_line + " …" * bool(more), LINE)
 
 
 def _subagent(turns: list[Turn]) -> list[str]:
     return [
-        f"### {markdown_text(turns[0].request[:SHORT_QUOTE], LINE) or 'Sub-agent'}",
+        f"### {_title(turns[0]) or 'Sub-agent'}",
         f"{moment(turns[0].ts)}: {_count_calls(turns)}",
         quote(turns[-1].answer, SHORT_QUOTE),
     ]
@@ -153,7 +250,9 @@ def _subagent(turns: list[Turn]) -> list[str]:
 
 def _count_calls(turns: list[Turn]) -> str:
     tools = Counter(call.tool for turn in turns for call in turn.calls)
-    counts = [f"{count:,} {markdown_text(tool, LINE)}" for tool, count in ranked(tools)[:MAX_TOOLS]]
+    counts = [
+        f"{count:,} {markdown_text(tool, LINE)}" for tool, count in _ranked(tools)[:MAX_TOOLS]
+    ]
     counts += ["…"] * (len(tools) > MAX_TOOLS)
     return f"{format_count(tools.total(), 'call')} ({', '.join(counts)})." if tools else "no calls."
 
@@ -163,9 +262,7 @@ def _commands(turn: Turn) -> str:
     ended = {call.cmd: call.tool_status for call in turn.calls if call.cmd and call.tool == "Bash"}
 
     def describe(command: str) -> list[str]:
-        mark = "  # failed" * (ended[command] == "error")
-        first_line, more, _ = command.strip()[:SHORT_QUOTE].partition("\n")
-        return [one_line(first_line + " …" * bool(more), LINE) + mark]
+        return [_first_line(command) + COMMAND_MARKS.get(ended[command], "")]
 
     lines = _both_ends(list(ended), MAX_COMMANDS, "command", describe)
     return markdown_block("\n".join(lines)) if lines else ""
@@ -183,9 +280,18 @@ def _both_ends(
     return [*described(items[: limit // 2]), gap, *described(items[-limit // 2 :])]
 
 
-def _top_rows(header: list[str], rows: Sequence[Sequence[str | int]]) -> str:
-    more = len(rows) - MAX_ROWS
-    return markdown_table(header, rows[:MAX_ROWS]) + f"\n\nAnd {more:,} more." * (more > 0)
+def _more(count: int) -> str:
+    return f"\n\nAnd {count:,} more." * (count > 0)
+
+
+def _table(header: list[str], rows: Sequence[Sequence[str | int]]) -> str:
+    """Without the columns in which no row has anything."""
+    filled = [n for n in range(len(header)) if any(row[n] != "" for row in rows)]
+    return markdown_table([header[n] for n in filled], [[row[n] for n in filled] for row in rows])
+
+
+def _ranked(counts: Counter[str]) -> list[tuple[str, int]]:
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
 def overview_pages(entries: list[PageEntry]) -> Iterator[Page]:
@@ -240,7 +346,7 @@ def _project_pages(project: str, entries: list[PageEntry]) -> Iterator[Page]:
     sections = [
         section("Timeline", *timeline),
         section("Files most changed", _most_changed(entries, here) or "No edits were recorded."),
-        section("Recurring failures", _recurring(entries, here) or "No failure happened twice."),
+        section("Recurring failures", _recurring(entries, here) or "No cause came up twice."),
     ]
     yield here, [f"# {label}", trail(here), _totals(entries), *sections]
 
@@ -277,25 +383,34 @@ def _most_changed(entries: list[PageEntry], here: str) -> str:
         for path, count in entry.changes.items():
             changes[path] += count
             changed_in[path].append(entry)
-    rows = [
-        (markdown_text(path), count, len(changed_in[path]), _dated_link(here, changed_in[path][-1]))
-        for path, count in ranked(changes)[:TOP_ROWS]
-    ]
-    return markdown_table(["File", "Changes", "Sessions", "Last"], rows)
+
+    def row(path: str, edits: int) -> list[str | int]:
+        sessions = changed_in[path]
+        counts = zip(*(entry.lines.get(path, (0, 0, 0)) for entry in sessions), strict=True)
+        lines, last = _lines(Lines(edits, *map(sum, counts))), _dated_link(here, sessions[-1])
+        return [markdown_code(path, in_table=True), edits, lines, len(sessions), last]
+
+    rows = [row(*item) for item in _ranked(changes)[:TOP_ROWS]]
+    return _table(["File", "Edits", "Lines", "Sessions", "Last"], rows)
 
 
 def _recurring(entries: list[PageEntry], here: str) -> str:
-    last_in = {(each.call, each.error): entry for entry in entries for each in entry.failures}
-    sums = tally(failure for entry in entries for failure in entry.failures)
-    rows = [
-        (
-            *(markdown_text(failure.call), markdown_text(failure.error), failure.times, sessions),
-            _dated_link(here, last_in[failure.call, failure.error]),
-        )
-        for failure, sessions in sums[:TOP_ROWS]
-        if failure.times > 1
-    ]
-    return markdown_table(["Call", "Error", "Times", "Sessions", "Last"], rows)
+    """Those in the most sessions first."""
+    alike: dict[str, list[tuple[PageEntry, FailureCount]]] = defaultdict(list)
+    for entry in entries:
+        for failure in entry.failures:
+            if cause := cause_of(failure.error) if entry.layout == 1 else failure.error:
+                alike[cause].append((entry, failure))
+    rows = []
+    for cause, group in sorted(alike.items()):
+        sessions, times = len({e.key for e, _ in group}), sum(each.times for _, each in group)
+        calls = _ranked(Counter(each.call for _, each in group))[:MAX_CALLS_OF_A_CAUSE]
+        named = ", ".join(markdown_code(call, in_table=True) for call, _ in calls)
+        if times > 1:
+            last = _dated_link(here, group[-1][0])
+            rows.append((markdown_text(cause), named, times, sessions, last))
+    rows.sort(key=lambda row: (-row[3], -row[2]))
+    return markdown_table(["Cause", "Seen in", "Times", "Sessions", "Last"], rows[:TOP_ROWS])
 
 
 def _dated_link(here: str, entry: PageEntry) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -23,7 +24,8 @@ from agentlogd.summarizer import (
     SummarizerError,
     SummarizerMissingError,
 )
-from agentlogd.wiki.manifest import RequestOutcome
+from agentlogd.wiki.manifest import PageSummary
+from agentlogd.wiki.relevance import objection, telling_words
 from agentlogd.wiki.topics import Conversation, Topic
 from agentlogd_exporters.events import Status
 
@@ -39,17 +41,8 @@ Write this session's page in a wiki, for the person who ran it and will have for
 - actions: what was done and found, in order, in at most 12 sentences.
 - outcome: whether the request was met.
 - result: where things stand, and what is left to do, in one short paragraph.
-Write plain text, with no Markdown. Of a tool's output, only errors are shown to you."""
-
-
-class PageSummary(Struct):
-    """What the summarizer says of a session."""
-
-    title: str
-    request: str
-    actions: list[str]
-    outcome: RequestOutcome
-    result: str
+Write plain text, with no Markdown, in the user's language, and name the files and commands that \
+mattered. Of a tool's output, only errors are shown to you."""
 
 
 class Spending(Struct):
@@ -60,6 +53,12 @@ class Spending(Struct):
     tries: dict[str, int] = {}
     # Replies that are paid for, until they are in the wiki.
     accounts: dict[str, PageSummary] = {}
+    # The sessions that were tried since the last good reply, and what was wrong with the last.
+    fruitless: list[str] = []
+    problem: str = ""
+    next_step: str = ""
+    cannot_start: bool = False
+    scheduled_failure_at: float = 0
 
     def save(self) -> None:
         _SPENDING.save(_spending_file(), self)
@@ -70,6 +69,27 @@ class Spending(Struct):
             self.tries = {key: self.tries[key] for key in self.tries if key in contents}
             self.accounts = {key: self.accounts[key] for key in self.accounts if key in contents}
             self.save()
+
+    def note_failure(self, topic: Topic, error: SummarizerError, *, scheduled: bool) -> None:
+        self.fruitless = [*dict.fromkeys([*self.fruitless, topic.key])][-MAX_FAILURES_IN_A_ROW:]
+        self.problem, self.next_step = error.problem, error.next_step
+        self.cannot_start = isinstance(error, SummarizerMissingError)
+        if self.cannot_start:  # That is not this session's fault, and has cost nothing.
+            self.tries[topic.content] -= 1
+            self.scheduled_at = self.scheduled_at[:-1] if scheduled else self.scheduled_at
+        elif scheduled:
+            self.scheduled_failure_at = time.time()
+        self.save()
+
+    def note_reply(self, topic: Topic, reply: PageSummary) -> None:
+        self.accounts[topic.content] = reply
+        self.fruitless, self.problem, self.next_step, self.cannot_start = [], "", "", False
+        self.save()
+
+    def is_failing(self, *, has_ever_worked: bool) -> bool:
+        """Of a summarizer that has worked, one or two hard sessions say little."""
+        enough = MAX_FAILURES_IN_A_ROW if has_ever_worked else 1
+        return self.cannot_start or len(self.fruitless) >= enough
 
     def is_given_up(self, topic: Topic) -> bool:
         return self.tries.get(topic.content, 0) >= MAX_TRIES
@@ -85,6 +105,9 @@ def load_spending() -> Spending:
 def due_on_schedule(config: Config, spending: Spending, topics: list[Topic]) -> list[Topic]:
     """The quiet sessions that the last 24 hours leave room for."""
     now, settings = time.time(), config.summarizer
+    # A failing task is run again within minutes, which must not use up every session's tries.
+    if spending.fruitless and abs(now - spending.scheduled_failure_at) < config.wiki.interval / 2:
+        return []
     spending.scheduled_at = [at for at in spending.scheduled_at if abs(now - at) < DAY]
     quiet_since = format_time(max(now - settings.quiet_after, 0))
     due = [t for t in topics if t.ended_at <= quiet_since and not spending.is_given_up(t)]
@@ -120,26 +143,34 @@ def summarise(
         spending.scheduled_at += [time.time()] * scheduled
         spending.tries[topic.content] = spending.tries.get(topic.content, 0) + 1
         spending.save()
+        check = partial(objection, telling_words(_texts(conversations)))
         try:
             entries = _entries(conversations)
-            summary = summarizer.summarize(entries, INSTRUCTIONS, PageSummary, _objection)
-        except SummarizerMissingError as error:
-            spending.tries[topic.content] -= 1  # It is not this session's fault.
-            spending.save()
-            return [*warnings, f"pages are only extracted, since {error}"]
+            summary = summarizer.summarize(entries, INSTRUCTIONS, PageSummary, check)
         except SummarizerError as error:
+            spending.note_failure(topic, error, scheduled=scheduled)
+            if spending.cannot_start:
+                return [*warnings, f"pages are only extracted, since {error}"]
             failures_in_a_row += 1
             session = one_line(topic.main.session_id, 80)
             warnings.append(f"session {session} has the extracted page, since {error}")
         else:
             failures_in_a_row = 0
-            spending.accounts[topic.content] = summary.reply
-            spending.save()
+            spending.note_reply(topic, summary.reply)
     return warnings
 
 
 def _spending_file() -> Path:
     return paths.state_folder() / "wiki-summaries.json"
+
+
+def _texts(conversations: list[Conversation]) -> Iterator[str]:
+    for _, steps in conversations:
+        for step in steps:
+            if isinstance(step, MessageStep):
+                yield step.text
+            else:
+                yield from (step.subject, step.error or "")
 
 
 def _entries(conversations: list[Conversation]) -> Iterator[InputStep]:
@@ -163,8 +194,3 @@ def _entries(conversations: list[Conversation]) -> Iterator[InputStep]:
             yield InputCall(
                 step.tool, step.subject, step.error or "", cast(Status, step.tool_status)
             )
-
-
-def _objection(account: PageSummary) -> str | None:
-    texts = [account.title, account.request, "".join(account.actions), account.result]
-    return None if all(map(str.strip, texts)) else "no field may be empty"
