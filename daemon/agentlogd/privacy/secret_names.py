@@ -8,7 +8,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from agentlogd.privacy import secret_values as values
-from agentlogd.privacy.secret_values import Span, Test, Value, word_set
+from agentlogd.privacy.secret_values import Span, Test, Value, regex, word_set
 
 MAX_NAME_LENGTH = 64
 
@@ -72,15 +72,15 @@ _TESTS: dict[Link, tuple[Test, Test, Test]] = {
 }
 _DELIMITED = (Link.VARIABLE, Link.OPTION, Link.QUOTED)
 
-_PASSWORD = re.compile(
+_PASSWORD = regex(
     r"\w*(?:password|passwd|passphrase|passcode)|pwd?|psk|mnemonic"
     r"|(?:ssh|db|store|key|require|root|admin|user|smtp|mail|ftp|mysql|pg|bind|wifi|src|dest)?pass"
     r"|(?:root|bind|db|admin|user)pwd?|masterauth"
 )
-_TOKEN = re.compile(r"\w*(?:token|secret)|credentials?|creds?")
+_TOKEN = regex(r"\w*(?:token|secret)|credentials?|creds?")
 _KEY_OWNERS = "api|access|secret|private|auth|account|encryption|signing|master|subscription|shared"
-_SECRET_KEY = re.compile(rf"\w*(?:{_KEY_OWNERS}|license)keys?")
-_VAGUE = re.compile(r"\w*key|keys|auth|pat|sk|salt|appid|cookie|tokens|secrets|passwords")
+_SECRET_KEY = regex(rf"\w*(?:{_KEY_OWNERS}|license)keys?")
+_VAGUE = regex(r"\w*key|keys|auth|pat|sk|salt|appid|cookie|tokens|secrets|passwords")
 # After a telling word, these leave its meaning as it is: SECRET_KEY_BASE, PASSWORD_PROD.
 _VARIANTS = word_set(
     """prod production dev staging stage test local live old new value string str base b data
@@ -108,7 +108,7 @@ _QUOTE = r"""\\{0,7}["'`]"""
 _CLOSED = rf"(?:{_QUOTE}|\*\*)?+\]?+"
 _STRING = rf"(?=[bBrufNL@]?{_QUOTE})"
 _TYPE = r"(?:: ?&?[\w.\[\]| ]{1,32}?|[ ]str(?:ing)?|\[\d*\])"
-_LINK = re.compile(
+_LINK = regex(
     rf"""(?ix)
      (?P<pair>{_CLOSED}(?:[\s,]|\\n){{1,40}}+{_CLOSED}(?:parameter)?value{_CLOSED}
             [ ]{{0,20}}[:=][ ]?
@@ -133,25 +133,25 @@ _LINK = re.compile(
     """
 )
 # "The password is set for root: …" has a link before the right one.
-_LATER_LINK = re.compile(r"(?P<sentence>(?: [\w@.'/%-]{1,40}+){2,6}+: )")
-_NAME_START = re.compile(r"[\w.-]*+")
-_NAME_END = re.compile(r"(?:[\w-]|\.(?=\w)){0,48}+")
-_AT_LINE_START = re.compile(r"(?:\A|\n)[ \t]*+(?:[-+#>] ?|export |ENV )?[ \t]*+\Z")
-_AFTER_SETTER = re.compile(r"(?:\b(?:ENV|SET|ARG|define|setx?|setenv|set -\w+) |(?:\A|\n)[ \t]*)\Z")
+_LATER_LINK = regex(r"(?P<sentence>(?: [\w@.'/%-]{1,40}+){2,6}+: )")
+_NAME_START = regex(r"[\w.-]*+")
+_NAME_END = regex(r"(?:[\w-]|\.(?=\w)){0,48}+")
+_AT_LINE_START = regex(r"(?:\A|\n)[ \t]*+(?:[-+#>] ?|export |ENV )?[ \t]*+\Z")
+_AFTER_SETTER = regex(r"(?:\b(?:ENV|SET|ARG|define|setx?|setenv|set -\w+) |(?:\A|\n)[ \t]*)\Z")
 # `-e "PASSWORD=two words"`, as against `sh -c "PASSWORD=x make"`.
-_OPENS_ASSIGNMENT = re.compile(r"""(?:-e |--env |echo |=)(["'])\Z""")
-_SPACED = re.compile(r"[^\s=$\\]++(?: [^\s=$\\]++)+")
-_AFTER_SEARCH = re.compile(r"(?:\b(?:e?grep|rg|ag)(?: -[\w-]+)*| -[SG]|--grep) ?[\"']?\Z")
-_AFTER_CALL = re.compile(r"\w\(\s*\\?[\"']#?\Z")
-_CALL_ENDS = re.compile(r"\\?[\"']\s?\)")
-_AFTER_DECLARATION = re.compile(r"(?:,|\b(?:const|let|var|val|mut|if|while)) \Z")
-_SETTER = re.compile(r"(?i)(?:^|\.)(?:set|with|password\(|api_?key\(|fill|type|send)")
-_CLAUSE_ENDS = re.compile(r"""[ \t]*(?:[\r\n#]|\\n|\Z)|[.,;!"'`](?:\s|\Z)| and\b""")
-_AFTER_CHANGE = re.compile(r"(?i)\b(?:(?:re)?set|changed?|updated?) (?:[\w']+ ){0,3}\Z")
-_USER_AND_PASSWORD = re.compile(r"[\w.@-]{1,64}[:/]([^\s/:]+)")
-_FOUR_GROUPS = re.compile(r"[a-z]{4}(?: [a-z]{4}){3}")
-_CODE_FOLLOWS = re.compile(r"[,;)]| *[)}=|?+]")
-_GPG_ID = re.compile(r"(?:0x)?(?:[A-F\d]{16}|[A-F\d]{40})")
+_OPENS_ASSIGNMENT = regex(r"""(?:-e |--env |echo |=)(["'])\Z""")
+_SPACED = regex(r"[^\s=$\\]++(?: [^\s=$\\]++)+")
+_AFTER_SEARCH = regex(r"(?:\b(?:e?grep|rg|ag)(?: -[\w-]+)*| -[SG]|--grep) ?[\"']?\Z")
+_AFTER_CALL = regex(r"\w\(\s*\\?[\"']#?\Z")
+_CALL_ENDS = regex(r"\\?[\"']\s?\)")
+_AFTER_DECLARATION = regex(r"(?:,|\b(?:const|let|var|val|mut|if|while)) \Z")
+_SETTER = regex(r"(?i)(?:^|\.)(?:set|with|password\(|api_?key\(|fill|type|send)")
+_CLAUSE_ENDS = regex(r"""[ \t]*(?:[\r\n#]|\\n|\Z)|[.,;!"'`](?:\s|\Z)| and\b""")
+_AFTER_CHANGE = regex(r"(?i)\b(?:(?:re)?set|changed?|updated?) (?:[\w']+ ){0,3}\Z")
+_USER_AND_PASSWORD = regex(r"[\w.@-]{1,64}[:/]([^\s/:]+)")
+_FOUR_GROUPS = regex(r"[a-z]{4}(?: [a-z]{4}){3}")
+_CODE_FOLLOWS = regex(r"[,;)]| *[)}=|?+]")
+_GPG_ID = regex(r"(?:0x)?(?:[A-F\d]{16}|[A-F\d]{40})")
 
 
 @lru_cache(maxsize=4096)

@@ -6,10 +6,25 @@ secret, the more the value itself has to look like one.
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 Span = tuple[int, int]
 Test = Callable[[str], bool]
+
+
+class _LazyPattern:
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments = arguments
+
+    def __getattr__(self, name: str) -> object:
+        vars(self)[name] = method = getattr(re.compile(*self._arguments), name)
+        return method
+
+
+def regex(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """Compiled on first use: most runs need few of these, and all take longer than a search."""
+    return cast(re.Pattern[str], _LazyPattern(pattern, flags))
+
 
 MARKER = re.compile(r"\[REDACTED:\w+\]")
 # A value is judged by its start, and only a secret is read to its end. That keeps time linear.
@@ -44,32 +59,32 @@ _PROGRAMMING = word_set(
     stdin prompt temp tmp cached stored saved passwort kennwort contraseña senha mot de passe"""
 )
 # What is said of a password in a sentence, other than what it is.
-_STATES = re.compile(
+_STATES = regex(
     r"\w+(?:ed|ing|ly|ble|ive|ful|less|ous|ory|ary|al|ent|ant|where|thing)|(?:in)?(?:valid|correct)"
     r"|(?:in)?secure|(?:too)?(?:short|long|weak|strong)\w*|blank|right|unique|random|simple|public"
     r"|stale|broken|known|shown|below|above|there|again|always|never|bcrypt|scrypt|plain\w*|\w+'t"
 )
 
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
-_RUNS = re.compile(r"[A-Za-z0-9]{12,}")
+_WORDS = regex(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
+_RUNS = regex(r"[A-Za-z0-9]{12,}")
 UUID = re.compile(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
-_CODE_LETTERS = re.compile(r"[\w+/=.~%:|,!@#$^&*-]{16,}", re.ASCII)
+_CODE_LETTERS = regex(r"[\w+/=.~%:|,!@#$^&*-]{16,}", re.ASCII)
 # Codes that are public by design: digests, public keys, and the ids of calls and messages.
-_PUBLIC_CODE = re.compile(
+_PUBLIC_CODE = regex(
     r"(?i:sha\d+|md5)[:-]|AAAA[BCE]|pk_|age1|(?:toolu|call|msg|req|resp|ses|prt|price|cus)_"
 )
-_TERMS_WITH_DIGITS = re.compile(
+_TERMS_WITH_DIGITS = regex(
     r"(?i)(?:sha|utf|base|oauth|argon|md|ipv|python|http|int|float|bytes|pbkdf|aes|rsa|pkcs|gpt|ec"
     r"|auth|[hre]s|ed|(?<![a-z])[a-z])(?:[1-68]|0|16|32|64|12|128|256|384|512|509|25519|2048|4096)"
     r"(?!\d)(?:id\b)?|\b\d+(?:[smhdkx]|ms|px|th|st|nd|[kmg]b|fa|bit|xx)\b|k8s|i18n|e2e|1password|2fa"
 )
-_MIXED = re.compile(r"[A-Za-z]\d|\d[A-Za-z]|\w[!@#$%^&*+~]+\w|\w[!#$%^*]+$")
-_NAME = re.compile(r"[a-z]{5,}\d{1,3}|[a-z]+(?:[-_.][a-z\d]{1,10})+")
-_ADDRESS = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}")
-_NUMBER = re.compile(r"[-+~^<>=v]{0,2}\d[\d._,:x-]*(?:e-?\d+|[a-zA-Z%]{1,2})?")
-_IDENTIFIER = re.compile(r"[&*!@:]{0,2}[A-Za-z_$][\w$]*+(?:(?:[?!]?\.|::|->)\w++)*+[?!]?")
-_CALL = re.compile(r"[&*!@]?([A-Za-z_][\w.:?>-]*+)!?[(\[<{][^!@#%^&]*")
-_STAND_IN = re.compile(
+_MIXED = regex(r"[A-Za-z]\d|\d[A-Za-z]|\w[!@#$%^&*+~]+\w|\w[!#$%^*]+$")
+_NAME = regex(r"[a-z]{5,}\d{1,3}|[a-z]+(?:[-_.][a-z\d]{1,10})+")
+_ADDRESS = regex(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}")
+_NUMBER = regex(r"[-+~^<>=v]{0,2}\d[\d._,:x-]*(?:e-?\d+|[a-zA-Z%]{1,2})?")
+_IDENTIFIER = regex(r"[&*!@:]{0,2}[A-Za-z_$][\w$]*+(?:(?:[?!]?\.|::|->)\w++)*+[?!]?")
+_CALL = regex(r"[&*!@]?([A-Za-z_][\w.:?>-]*+)!?[(\[<{][^!@#%^&]*")
+_STAND_IN = regex(
     r"""(?x)
     \$[{(@*?#]|\$\d$|\\+\$|\#\{|%[-.\d]*[sdvqr](?!\w)|%[({]|%\w+%|@\w+@|__\w+__$|=|\#[\da-fA-F]{6}$
     |!(?:Ref|Sub|GetAtt|secret|vault|env|ENV)\b|\{[{%]|<[%?<]|ENC[(\[]
@@ -80,32 +95,30 @@ _STAND_IN = re.compile(
     |[A-Z]{2,}[A-Z\d]*(?:_[A-Z\d]{1,12})+$|(?:PASS(?:WORD)?|TOKEN|SECRET|KEY|TEXT|STRING|VALUE)$
     """
 )
-_VARIABLE = re.compile(r"\$([A-Za-z_]\w*+)(?![!@#%^*])")
-_TEMPLATE = re.compile(r"\$[{(]|\{\{|\{[A-Za-z_.]*\}|[-_:/ ]\$[A-Z_]{2}|\.\.\.|…|\*\*\*|(?i:x{5})")
-_PLACEHOLDER = re.compile(
+_VARIABLE = regex(r"\$([A-Za-z_]\w*+)(?![!@#%^*])")
+_TEMPLATE = regex(r"\$[{(]|\{\{|\{[A-Za-z_.]*\}|[-_:/ ]\$[A-Z_]{2}|\.\.\.|…|\*\*\*|(?i:x{5})")
+_PLACEHOLDER = regex(
     r"(?i)(?<![a-z])(?:your|xxx|todo|tbd|dummy|fake|redacted|placeholder|example|sample"
     r"|(?:change|replace)[-_ ]?(?:me|this|with)|(?:insert|paste)[-_ ])|[-_ ]here$"
 )
-_PATH = re.compile(
+_PATH = regex(
     r"(?:~|\.\.?|[A-Z]:)[/\\]|/(?:home|Users|etc|run|tmp|var|opt|srv|usr|mnt|root|dev|app)(?:/|$)"
     r"|\.[a-z]+(?:[./]|$)|[\w./-]*\.(?:pem|key|crt|cer|der|p8|p12|pfx|jks|pub|gpg|asc|age|json"
     r"|ya?ml|toml|txt|env|ini|conf|cfg|xml|md|log|sh|py|[jt]sx?|go|rs|rb|php|java|c|h|html|sql|db"
     r"|csv|gz|zip|png|pdf|enc|keystore|properties|com|org|net|io|test|internal|local)(?::|$)|id_(?:rsa|ed25519|ecdsa)"
 )
-_FOLDERS = re.compile(r"[\w.@-]*(?:/[\w.@*-]*)+")
+_FOLDERS = regex(r"[\w.@-]*(?:/[\w.@*-]*)+")
 
-_OPENING = re.compile(
-    r"""[bBrufNEL$@]?(\"{3}(?=\w)|'{3}(?=\w)|\\{0,7}["']|[“\u2018]|`(?=[^\s`]+`))"""
-)
+_OPENING = regex(r"""[bBrufNEL$@]?(\"{3}(?=\w)|'{3}(?=\w)|\\{0,7}["']|[“\u2018]|`(?=[^\s`]+`))""")
 # A quote that closes a string, as in `grep "TOKEN=" .env` and `"token=" + token`.
-_AFTER_CLOSING = re.compile(r"\s|[,)\];|}]|[+.>:](?![\w+/=]{16})")
+_AFTER_CLOSING = regex(r"\s|[,)\];|}]|[+.>:](?![\w+/=]{16})")
 _INSIDE = {
     '"': re.compile(r'(?:[^"\\\r\n]++|\\.)*+'),
     "'": re.compile(r"""(?:[^'\\\r\n]++|''(?=\w)|'\\''|'"'"'|\\'(?=\w)|\\)*+"""),
     '\\"': re.compile(r'(?:[^"\\\r\n]++|\\\\\\"(?=\w)|\\++(?!"))*+'),
     "\\'": re.compile(r"(?:[^'\\\r\n]++|\\++(?!'))*+"),
 }
-_INSIDE_OTHER = re.compile(r"[^`”\u2019\r\n]*+")
+_INSIDE_OTHER = regex(r"[^`”\u2019\r\n]*+")
 _LETTER = r"""[^\s"'`\\\x00-\x1f]|\\[^\snrt"'\\]"""
 # What ends a word of a command or a list: an operator, a closing tag, or the next pair.
 _NEXT = (
@@ -116,7 +129,7 @@ IN_LINE = re.compile(rf"(?:(?!{_NEXT})(?:{_LETTER}))*+")
 IN_URL = re.compile(rf"(?:(?![&<>])(?:{_LETTER}))*+")
 TO_LINE_END = re.compile(rf"""(?:{_LETTER}|["'`\\](?=\w))*+(?=[ \t]*(?:[\r\n]|\Z)|[ \t]+\#)""")
 PHRASE = re.compile(r"[a-z]{2,12}(?: [a-z]{2,12}){2,23}(?=[ \t]*(?:[\r\n]|\Z))")
-_BRACKETS = re.compile(r"[(\[{]|[)\]}](?![^.,;:)\]}])|([)\]}])")
+_BRACKETS = regex(r"[(\[{]|[)\]}](?![^.,;:)\]}])|([)\]}])")
 
 
 class Value(NamedTuple):
