@@ -130,6 +130,17 @@ groups:
           summary: "doctor finds errors in {{ $labels.store }} on {{ $labels.instance }}. Run `agentlogd doctor --store {{ $labels.store }}` there."
           runbook_url: docs/runbook.md#agentlogddoctorerrors
 
+      - alert: AgentlogdOverBudget
+        # Only a host whose config has `daily_budget_usd` has the second series.
+        expr: |
+          sum without (provider, period) (agentlogd_cost_usd{period="today"})
+          > agentlogd_daily_budget_usd
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Agents on {{ $labels.instance }} have cost ${{ $value | printf "%.2f" }} today, which is over the budget. Run `agentlogd usage --since today --by session` there.'
+          runbook_url: docs/runbook.md#agentlogdoverbudget
+
   # Every host of an archive reports on all of them, so these are merged by `host`.
   - name: agentlogd-hosts
     rules:

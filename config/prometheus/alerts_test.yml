@@ -157,6 +157,23 @@ tests:
           - { labels: '{alertname="AgentlogdArchiveSyncStale", instance="never", task="archive"}', value: 1 }
           - { labels: '{alertname="AgentlogdWikiBacklog", instance="behind"}', value: 1 }
 
+  - name: a day's cost of all agents is held against the budget, until midnight
+    interval: 5m
+    input_series:
+      - { series: 'agentlogd_cost_usd{instance="over", provider="claude", period="today"}', values: 30x12 0x12 }
+      - { series: 'agentlogd_cost_usd{instance="over", provider="codex", period="today"}', values: 25x12 0x12 }
+      - { series: 'agentlogd_daily_budget_usd{instance="over"}', values: 50x25 }
+      - { series: 'agentlogd_cost_usd{instance="under", provider="codex", period="today"}', values: 49x25 }
+      - { series: 'agentlogd_cost_usd{instance="under", provider="codex", period="month"}', values: 900x25 }
+      - { series: 'agentlogd_daily_budget_usd{instance="under"}', values: 50x25 }
+      - { series: 'agentlogd_cost_usd{instance="no budget", provider="codex", period="today"}', values: 900x25 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="AgentlogdOverBudget", instance="over"}', value: 1 }
+      - { expr: *firing, eval_time: 2h, exp_samples: [] }
+
   - name: each host is judged once, by its newest heartbeat and its own limit
     interval: 5m
     input_series:

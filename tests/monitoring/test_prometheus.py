@@ -103,7 +103,7 @@ def test_prometheus_scrapes_the_daemon_evaluates_everything_and_fires_on_faults(
     session = codex.start()
     codex.run(session, "ls")
     Gormes(home.path / ".gormes")
-    home.configure("sweep_interval = '3s'\n")
+    home.configure("daily_budget_usd = 50\nsweep_interval = '3s'\n")
     subprocess.run(["git", "init", "-q", "--bare", remote := tmp_path / "remote.git"], check=True)
     home.run("archive", "init", remote, "--host", "server", "--yes")
 

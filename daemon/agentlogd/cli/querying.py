@@ -1,22 +1,24 @@
-"""What `sessions`, `search`, `show` and `usage` share: their filters, and catching up first."""
+"""What the commands that ask the history share: their filters, and catching up first."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import click
 
 from agentlogd.cli import options
-from agentlogd.cli.output import progress_bar, warn
+from agentlogd.cli.output import progress_bar, say, warn
 from agentlogd.core.config import load_config
 from agentlogd.core.damage import lost_index
+from agentlogd.core.text import one_line
 from agentlogd.history import Filter, History, Session, catch_up, open_history
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # A query would rather answer from what is indexed than wait for a long import.
 PATIENCE_SECONDS = 3.0
+COST_NOTE = "Costs are list prices, and not what a subscription bills."
 
 
 subagents_option = click.option("--subagents", is_flag=True, help="Include sub-agents.")
@@ -68,3 +70,10 @@ def sync_first(*, index: bool = True) -> None:
 def needs_host(sessions: list[Session]) -> bool:
     """Whether a list must name the hosts. It need not if all are this machine's."""
     return any(session.elsewhere or session.host != sessions[0].host for session in sessions)
+
+
+def say_what_costs_mean(unpriced_models: Sequence[str]) -> None:
+    say(COST_NOTE)
+    if unpriced_models:
+        say(f"No price for: {one_line(', '.join(unpriced_models))}")
+        say('The cost leaves that out. Set one in the config, under [prices."MODEL"].')

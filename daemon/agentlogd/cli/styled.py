@@ -6,6 +6,7 @@ Text is never parsed for markup, and is made printable here, so it cannot steer 
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 WIDEST_PROSE = 120
+# Below this many columns, a title or command needs all the room that the rest can spare.
+ROOMY_WIDTH = 110
 # Show colours, and leave the text on the screen afterwards.
 LESS_OPTIONS = "-RX"
 
@@ -36,6 +39,10 @@ class Paragraph:
 
 def on_terminal() -> bool:
     return sys.stdout.isatty()
+
+
+def is_narrow() -> bool:
+    return on_terminal() and shutil.get_terminal_size().columns < ROOMY_WIDTH
 
 
 def _console() -> "Console":
@@ -123,6 +130,19 @@ def local_time(ts: str, pattern: str = "%Y-%m-%d %H:%M") -> str:
         return datetime.fromisoformat(ts).astimezone().strftime(pattern)
     except (ValueError, OverflowError, OSError):
         return one_line(ts)
+
+
+def brief_time(ts: str) -> str:
+    """The time if it is today, the day if it is this year, and else the month."""
+    day, today = local_time(ts), time.strftime("%Y-%m-%d")
+    pattern = "%H:%M" if day.startswith(today) else "%b %d" if day[:4] == today[:4] else "%Y-%m"
+    return local_time(ts, pattern)
+
+
+def brief_path(path: str) -> str:
+    """On a terminal, with `~` for the home."""
+    home = os.path.expanduser("~/")
+    return f"~/{path[len(home) :]}" if on_terminal() and path.startswith(home) else path
 
 
 def shortened(text: str, cells: int, *, keep_end: bool = False) -> str:

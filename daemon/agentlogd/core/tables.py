@@ -12,6 +12,16 @@ class Figure(str):
     """A number as it is shown, such as `12.5%`."""
 
 
+class Rough(int):
+    """A number that a table shows as 1.2M."""
+
+    def __format__(self, spec: str) -> str:
+        for unit, size in (("B", 10**9), ("M", 10**6), ("k", 10**3)):
+            if self >= size:
+                return f"{self / size:.1f}{unit}"
+        return str(int(self))
+
+
 class Code(str):
     """A path, a command or a name from a log."""
 

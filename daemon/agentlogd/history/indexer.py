@@ -1,6 +1,7 @@
 """One update of the index: read what has changed, then derive what a query needs."""
 
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -19,8 +20,10 @@ from agentlogd.history.derived import summarise_stale
 from agentlogd.history.erasure import Eraser
 from agentlogd.history.from_log import LogIndexer
 from agentlogd.history.from_transcripts import TranscriptIndexer
-from agentlogd.history.model import Transcripts
+from agentlogd.history.model import Filter, Transcripts
 from agentlogd.history.patterns import note_patterns
+from agentlogd.history.queries import History
+from agentlogd.history.usage import usage_table
 from agentlogd.history.writer import IndexWriter
 from agentlogd.privacy.learning import learn_exclusions
 from agentlogd.privacy.verdict import Selection, load_privacy
@@ -137,6 +140,22 @@ class Indexer:
                 "UPDATE sessions SET host = ? WHERE host = ? AND feed = ?",
                 (self.writer.host, unchosen, self.writer.machine),
             )
+
+    def cost_figures(self) -> dict[str, float]:
+        """What this machine has spent today and this month. Call after `finish`.
+
+        A figure bears its date, so that the metrics never take yesterday's for today's.
+        """
+        privacy, prices = self._selection.privacy, self._config.prices
+        history = History(self.writer.database, privacy, prices=prices)
+        today = time.strftime("%Y-%m-%d")
+        figures: dict[str, float] = {}
+        for period, first_day in ((today, today), (today[:7], f"{today[:7]}-01")):
+            wanted = Filter(host=self.writer.host, since=first_day, until=today).resolved()
+            table = usage_table(history, "provider", wanted)
+            figures |= {f"cost/{row.key}/{period}": row.cost_usd or 0 for row in table.rows}
+            figures[f"unpriced/{period}"] = len(table.unpriced_models)
+        return figures
 
     def finish(self) -> TaskResult:
         writer = self.writer

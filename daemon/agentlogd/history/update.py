@@ -79,7 +79,9 @@ def update_index(
     with indexing(config, THIS_MACHINE, host, wait_seconds, progress) as indexer:
         indexer.read(indexer.log_indexers(config.output), indexer.own_transcript_indexers())
         indexer.claim_unchosen_name()
-        return indexer.finish()
+        result = indexer.finish()
+        result.figures |= indexer.cost_figures()
+        return result
 
 
 def redact_index(

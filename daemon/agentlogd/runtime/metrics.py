@@ -53,6 +53,9 @@ METRICS = {
     "stopped_calls_total": ("provider reason", "Calls that did not run to the end."),
     "unrecognized_results_total": ("provider", "Results that fit no known shape."),
     "tokens_total": ("provider model kind", "Tokens in the log."),
+    "cost_usd": ("provider period", "What this machine's tokens cost, at list prices."),
+    "unpriced_models": ("period", "Models that the cost leaves out, since they have no price."),
+    "daily_budget_usd": ("", "The config's daily budget."),
     "skipped_records_total": ("provider reason", "What the readers passed over."),
     "task_failures_total": ("task", "Runs of a task that failed."),
     "task_failing": ("task", "Whether a task's last run failed."),
@@ -112,6 +115,9 @@ class Collector:
             succeeded_at = time_or_zero(tasks[name].last_success_at)
             yield from _freshness([name, ""], succeeded_at, self._started_at)
         yield from _task_samples(tasks)
+        yield from _cost_samples(tasks.get("index", TaskResult()).figures, stats)
+        if self.config.daily_budget_usd is not None:
+            yield "daily_budget_usd", [], self.config.daily_budget_usd
         yield from self._live_samples(stats)
         yield from self._host_samples()
         for labels, turns in self._extractor_backlogs.items():
@@ -191,6 +197,17 @@ def _task_samples(tasks: dict[str, TaskResult]) -> Iterator[Sample]:
     runs = [tasks[name] for name in ("archive", "wiki") if name in tasks and tasks[name].figures]
     wiki = max(runs, key=lambda result: result.last_success_at or "").figures if runs else {}
     yield from ((name, [], wiki[name]) for name in wiki if name in METRICS)
+
+
+def _cost_samples(figures: dict[str, float], providers: Iterable[str]) -> Iterator[Sample]:
+    """The index task dates its figures, so a new day begins at 0 whenever that last ran."""
+    if not any(name.startswith("unpriced/") for name in figures):
+        return  # It has not worked out any cost yet.
+    today = time.strftime("%Y-%m-%d")
+    for period, date in (("today", today), ("month", today[:7])):
+        yield "unpriced_models", [period], figures.get(f"unpriced/{date}", 0)
+        for provider in providers:
+            yield "cost_usd", [provider, period], figures.get(f"cost/{provider}/{date}", 0)
 
 
 def _families(samples: Iterable[Sample]) -> Iterator[Metric]:

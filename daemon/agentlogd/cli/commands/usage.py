@@ -1,4 +1,4 @@
-"""`agentlogd usage`: add up tokens."""
+"""`agentlogd usage`: add up tokens, and what they cost."""
 
 from typing import Any
 
@@ -6,34 +6,63 @@ import click
 from msgspec.structs import astuple
 
 from agentlogd.cli.output import print_json, say
-from agentlogd.cli.querying import query_options, querying
-from agentlogd.cli.styled import print_table
-from agentlogd.history import GROUPINGS, UsageTable, sum_usage
+from agentlogd.cli.querying import query_options, querying, say_what_costs_mean
+from agentlogd.cli.styled import is_narrow, print_table, shortened
+from agentlogd.core.tables import Figure, Rough
+from agentlogd.core.units import format_dollars
+from agentlogd.history import GROUPINGS, UsageRow, UsageTable, usage_table
 
-COLUMNS = {"INPUT": "", "CACHE READ": "", "CACHE WRITE": "", "OUTPUT": "", "REASONING": "dim"}
+KINDS = ("INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "REASONING")
+STYLES = {"NAME": "cyan", "REASONING": "dim", "COST": "green"}
+NARROW_NAME_CELLS = 26
 
 
 @click.command()
 @click.option("--by", type=click.Choice(list(GROUPINGS)), default="day", show_default=True)
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Only the N dearest rows, or the N latest periods. The total is of all.",
+)
 @query_options
-def command(by: str, as_json: bool, **given: Any) -> None:
-    """Add up the tokens that were spent.
+def command(by: str, limit: int | None, as_json: bool, **given: Any) -> None:
+    """Add up the tokens that were spent, and their cost at list prices.
 
     For every agent, input leaves out what was cached, and output includes reasoning.
     """
     with querying(**given) as (history, wanted):
-        table = UsageTable(by, sum_usage(history, by, wanted))
+        table = usage_table(history, by, wanted, limit)
         names = [row.key or "(unknown)" for row in table.rows]
         if by == "session" and not as_json:
             names = [*map(history.short_id, names)]
     if as_json:
         print_json(table.as_json())
     elif table.rows:
-        named = zip(names, (row.tokens for row in table.rows), strict=True)
-        print_table(
-            {by.upper(): "cyan"} | COLUMNS,
-            [[name, *astuple(tokens)] for name, tokens in [*named, ("total", table.totals)]],
-            ends_in_total=True,
-        )
+        _print_usage(table, names)
+        say_what_costs_mean(table.unpriced_models)
     else:
         say("No token usage found.")
+
+
+def _print_usage(table: UsageTable, names: list[str]) -> None:
+    by_session, narrow = table.by == "session", is_narrow()
+    headings = ["NAME", *KINDS, "COST"]
+    if narrow:
+        headings = ["NAME", *(["TOKENS"] if by_session else KINDS[:-1]), "COST"]
+        names = names if by_session else [shortened(name, NARROW_NAME_CELLS) for name in names]
+    headings += ["TITLE"] * by_session
+    total = UsageRow(None, table.totals, table.cost_usd, table.unpriced_models)
+    rows = []
+    for name, row in [*zip(names, table.rows, strict=True), ("total", total)]:
+        counts = dict(zip(KINDS, astuple(row.tokens), strict=True)) | {"TOKENS": row.tokens.total}
+        cells: dict[str, str | int] = {
+            "NAME": name,
+            **{heading: Rough(count) if narrow else count for heading, count in counts.items()},
+            "COST": Figure(format_dollars(row.cost_usd, bool(row.unpriced_models))),
+            "TITLE": row.title or "",
+        }
+        rows.append([cells[heading] for heading in headings])
+    columns = {table.by.upper() if h == "NAME" else h: STYLES.get(h, "") for h in headings}
+    print_table(columns, rows, cut_last=by_session, ends_in_total=True)
