@@ -174,6 +174,11 @@ def test_only_the_same_call_shows_that_a_failure_has_passed(later, sequel):
     assert ("1 passed later" in page["Outcome"]) == (sequel == "passed")
 
 
+@pytest.mark.parametrize("command", ["pytest | tail", "make || true", "ls build", "test -f a"])
+def test_only_a_checks_own_exit_code_shows_that_it_passed(command):
+    assert "passed" not in sections([call("Bash", command)])["Outcome"]
+
+
 def test_a_check_says_nothing_of_later_edits():
     page = sections([call("Bash", "npm test"), call("Edit", "a.js")])
     assert "npm test, passed, but files were edited after it" in page["Outcome"]

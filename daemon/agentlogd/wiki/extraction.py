@@ -29,7 +29,13 @@ SEARCHED_CHARACTERS = 4000
 
 # A program and its subcommand, after any `cd folder &&` or `NAME=value`.
 _PROGRAM = re.compile(r"\s*(?:cd \S+ *(?:&&|;) *|\w+=\S* +)*(\S+(?: (?:-m )?[a-z][a-z-]*(?!\S))?)")
-_CHECK = re.compile(r"test\b|\b(?:jest|rspec|tox|make|build|check|mypy|tsc|ruff|clippy)\b|lint\b")
+_CHECK = re.compile(
+    r"(?:\S*/)?(?:python[\d.]* -m |npx )?"
+    r"(?:pytest|unittest|tox|jest|vitest|rspec|make|mypy|tsc|ruff|eslint)\b"
+    r"|(?:\S*/)?(?:npm|pnpm|yarn|bun|cargo|go|dotnet|mvn|gradlew?) (?:test|build|check|lint)$"
+)
+# The exit code of `pytest | tail` or `make; ls` is not the check's.
+_HIDES_EXIT_CODE = re.compile(r"[|;\n]")
 _EXPLAINS = re.compile(
     r"\b(?:because|cause[ds]?|culprit|due to|turns out|found (?:it|the|that)|that explains"
     r"|(?:is|'s) why|(?:problem|issue|bug|reason|failure|error) (?:is|was|comes|lies))\b",
@@ -251,13 +257,18 @@ def _has_result(call: CallStep) -> bool:
 
 
 def _is_check(call: CallStep) -> bool:
-    return bool(call.cmd and _CHECK.search(_program(call)))
+    return bool(call.cmd and _CHECK.match(_program(call)))
+
+
+def _is_sure_pass(call: CallStep) -> bool:
+    return call.tool_status == "success" and not _HIDES_EXIT_CODE.search((call.cmd or "").strip())
 
 
 def _last_check(calls: list[CallStep]) -> LastCheck | None:
     for place, call in reversed([*enumerate(calls)]):
         if _has_result(call) and _is_check(call):
-            return LastCheck(call, any(map(_is_change, calls[place + 1 :])))
+            is_known = call.tool_status == "error" or _is_sure_pass(call)
+            return LastCheck(call, any(map(_is_change, calls[place + 1 :]))) if is_known else None
     return None
 
 
@@ -274,7 +285,7 @@ def _failures(calls: list[CallStep]) -> list[Failure]:
         failed = FailedCall(call, "failed again" if place > first_place else "not run again")
         if _is_check(call):
             variant = last_of_program[_program(call)]
-            failed.variant = variant.cmd if variant.tool_status == "success" else None
+            failed.variant = variant.cmd if _is_sure_pass(variant) else None
         return failed
 
     alike: dict[str, list[tuple[int, CallStep]]] = defaultdict(list)
