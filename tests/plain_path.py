@@ -46,4 +46,5 @@ files.Tail.lines = lambda tail, budget: map(parsed_in_full, lines(tail, budget))
 files.decode = lambda decoder, data: decode(decoder, parsed_in_full(data))
 backlog.HELPER_THRESHOLD_BYTES = float("inf")
 Redactor.redact = with_every_rule
+Redactor.without_middle = lambda redactor, text, head, tail: text
 main()

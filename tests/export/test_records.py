@@ -65,6 +65,20 @@ def test_an_error_keeps_its_start_and_its_cause(home, script):
     assert "a1B2" not in error
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["-----BEGIN PRIVATE KEY-----", *["Zq7Lm2Xv9Rt4" * 5] * 50, "-----END PRIVATE KEY-----"],
+        [f"API_TOKEN={'Zq7Lm2Xv9Rt4' * 200}"],
+        ["- name: DB_PASSWORD", "  value: Zq7Lm2Xv9Rt4", "." * 350],
+    ],
+)
+def test_a_secret_that_begins_in_the_dropped_middle_of_an_error_is_redacted(home, script, lines):
+    script.reads(call(status="error", error="\n".join(["collecting"] * 200 + lines)))
+
+    assert "Lm2X" not in home.records()[0]["error"]
+
+
 def test_a_secret_is_forgotten_where_the_gap_in_an_error_has_cut_it(home, script):
     secret = "correct-horse-battery"
     script.reads(call(status="error", error=f"{'.' * 110}{secret}{'.' * 999}{secret}{'.' * 367}"))

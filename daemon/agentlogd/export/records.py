@@ -49,6 +49,7 @@ class RecordMaker:
     def __init__(self, provider: str, host: str, path: str, privacy: Privacy) -> None:
         self._provider = provider
         self._host = host
+        self._redactor = privacy.redactor
         self._redact = privacy.redact
         self._path = self._redact(path.encode(errors="replace").decode())
         self._name = cache(partial(self._redact, limit=MAX_NAME_CHARACTERS))
@@ -191,9 +192,13 @@ class RecordMaker:
 
     def _error(self, output: str) -> str:
         """Its start says what was tried, but the cause mostly stands at its end."""
-        if len(text := self._redact(output)) <= MAX_ERROR_CHARACTERS:
-            return text
         end = MAX_ERROR_CHARACTERS - ERROR_START_CHARACTERS - len(ERROR_GAP)
+        ends = self._redactor.without_middle(output, ERROR_START_CHARACTERS, end)
+        text = self._redact(ends)
+        if text != ends and ends != output:  # A secret may run on, or have pulled the middle in.
+            text = self._redact(output)
+        if len(text) <= MAX_ERROR_CHARACTERS:
+            return text
         return text[:ERROR_START_CHARACTERS] + ERROR_GAP + text[-end:]
 
     def _own_keys_of_usage(self, usage: Usage) -> UsageRecord:

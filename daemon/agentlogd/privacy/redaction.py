@@ -11,6 +11,8 @@ from agentlogd.privacy.secret_values import MARKER
 SHORT_TEXT = 200
 # A marker can change how the text beside it reads, so the rules are applied until nothing changes.
 MAX_PASSES = 8
+# How far a name may stand from its value, if they are on different lines.
+CONTEXT_CHARACTERS = 200
 
 
 @cache
@@ -40,7 +42,8 @@ def _rules_for(hinted: str) -> list[Rule]:
     while hit := _any_hint().search(hinted, position):
         position = hit.start() + 1
         for pair in (hinted[position - 2 : position], hinted[position - 1 : position + 1]):
-            numbers.update(_rules_by_pair().get(pair, ()))
+            untried = _rules_by_pair().get(pair, numbers) - numbers
+            numbers |= {n for n in untried if RULES[n].has_hint_at(hinted, hit.start())}
     return [RULES[number] for number in sorted(numbers)]
 
 
@@ -79,6 +82,18 @@ class Redactor:
         for pattern in self._patterns:
             text = _apply_own(pattern, text, ())
         return text[:limit]
+
+    def without_middle(self, text: str, head: int, tail: int) -> str:
+        """Drop the lines that no secret in its `head` or `tail`, in characters, can depend on.
+
+        That spares redacting what is cut anyway. A pattern of the user's might need any of it.
+        """
+        head_ends = text.find("\n", head + CONTEXT_CHARACTERS)
+        tail_starts = text.rfind("\n", 0, max(len(text) - tail - CONTEXT_CHARACTERS, 0))
+        if self._finders or self._patterns or not 0 <= head_ends < tail_starts:
+            return text
+        # A key in a block has no telling name on its own lines.
+        return text if "-----" in text else text[:head_ends] + text[tail_starts:]
 
 
 def _apply_built_in(text: str) -> str:

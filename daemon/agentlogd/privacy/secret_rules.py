@@ -127,6 +127,9 @@ class Rule:
     def _any_hint(self) -> re.Pattern[str]:
         return compile_hints(self.hints)
 
+    def has_hint_at(self, hinted: str, position: int) -> bool:
+        return bool(self._any_hint.match(hinted, position))
+
     def apply(self, text: str, hinted: str) -> str:
         pieces, position = [], 0
         for start, end in self.spans(text, hinted):

@@ -62,7 +62,8 @@ class Privacy:
         self.forgotten = forgotten
         self.forgotten_until = ""  # The `ts` up to which this machine was forgotten, by any name.
         finders = [forgotten.redact] if forgotten.secrets else []
-        self.redact = Redactor(redact_patterns, finders).redact
+        self.redactor = Redactor(redact_patterns, finders)
+        self.redact = self.redactor.redact
         self.folders = ExcludedFolders(exclude_projects, forgotten)
         self.sessions = ExcludedSessions()  # `learn_exclusions` keeps it up to date.
 
