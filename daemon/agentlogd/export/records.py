@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from operator import attrgetter
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -41,6 +42,7 @@ class SessionKeys:
 
     of_call: RawRecord
     of_usage: RawRecord
+    encoded: dict[str, Any] = field(default_factory=dict)  # Those of a call, by its tool.
 
 
 class RecordMaker:
@@ -53,7 +55,6 @@ class RecordMaker:
         self._redact = privacy.redact
         self._path = self._redact(path.encode(errors="replace").decode())
         self._name = cache(partial(self._redact, limit=MAX_NAME_CHARACTERS))
-        self._tool_names = cache(self._name_tool)
 
     def session_keys(self, origin: Origin, repository: str | None) -> SessionKeys:
         project = origin.cwd and projects.folder_name(origin.cwd)
@@ -79,21 +80,27 @@ class RecordMaker:
 
     def call(self, call: ToolCall, shared: SessionKeys) -> CallRecord:
         identity = make_id(self._provider, "call", call.key)
-        return replace(self._own_keys_of_call(identity, call), **shared.of_call)
+        record = self._own_keys_of_call(identity, call)
+        return replace(record, extra=self._extra_keys(call), **shared.of_call)
 
     def call_block(self, calls: Iterable[ToolCall], shared: SessionKeys, hour: str) -> Block:
         """`calls` have different keys, and were all made in this hour."""
         by_id = {make_id(self._provider, "call", call.key): call for call in calls}
-        text = _encode_lines([self._own_keys_of_call(key, call) for key, call in by_id.items()])
-        # Each line ends in `extra`, whose nesting gives way to the shared keys.
-        text = text.replace(b'"extra":{', to_line(shared.of_call)[1:-2] + b",")
+        records = []
+        for identity, call in by_id.items():
+            records.append(record := self._own_keys_of_call(identity, call))
+            if call.extra or not (rest := shared.encoded.get(call.native_tool)):
+                rest = _in_place_of_provider(shared.of_call | self._extra_keys(call))
+                if not call.extra:
+                    shared.encoded[call.native_tool] = rest
+            record.provider = rest
         numbers = Counter(map(_what_is_counted, by_id.values()))
         tallies = [
             (tool_label(tool), status, reason or unclear, hour, number)
             for (tool, status, reason, unclear), number in numbers.items()
         ]
         day = day_name("session", hour[:10])
-        return Block(day, [*by_id], text.replace(b"}}\n", b"}\n"), tallies)
+        return Block(day, [*by_id], _encode_lines(records), tallies)
 
     def usage(self, usage: Usage, shared: SessionKeys) -> UsageRecord:
         return replace(self._own_keys_of_usage(usage), **shared.of_usage)
@@ -101,9 +108,13 @@ class RecordMaker:
     def usage_block(self, usages: Iterable[Usage], shared: SessionKeys, hour: str) -> Block:
         """`usages` have different keys, and were all spent in this hour."""
         records = [*map(self._own_keys_of_usage, usages)]
-        ids = [bytes.fromhex(record.id) for record in records]
-        totals = {bytes.fromhex(each.series): total_of(each) for each in records if each.series}
-        text = _encode_lines(records).replace(b"}\n", b"," + to_line(shared.of_usage)[1:])
+        ids, totals, rest = [], {}, _in_place_of_provider(shared.of_usage)
+        for record in records:
+            record.provider = rest
+            ids.append(bytes.fromhex(record.id))
+            if record.series:
+                totals[bytes.fromhex(record.series)] = total_of(record)
+        text = _encode_lines(records)
         sums = map(sum, zip(*map(tokens_of, records), strict=True))
         tally = (shared.of_usage.get("model", ""), *sums)
         return Block(day_name("usage", hour[:10]), ids, text, [tally], totals)
@@ -127,21 +138,19 @@ class RecordMaker:
         )
 
     def _own_keys_of_call(self, identity: bytes, call: ToolCall) -> CallRecord:
-        tool, native_tool, extra = self._tool_names(call.tool, call.native_tool)
         record = CallRecord(
             RECORD_VERSION,
             identity.hex(),
             call.ts,
             "post",
-            tool,
-            native_tool,
+            self._name(call.tool),
+            self._name(call.native_tool),
             call.status,
             call.exit_code,
             call.duration_ms,
             call.call_id or None,
             call.ended_at,
         )
-        record.extra = extra
         if call.status in ("success", "pending"):
             record.background = call.background
             record.lines_added, record.lines_removed = call.lines_added, call.lines_removed
@@ -153,17 +162,14 @@ class RecordMaker:
             record.parent_call_id = call.parent_call_id
         if call.ts_approximate:
             record.ts_approximate = True
-        if call.extra:
-            record.extra = extra | {
-                key: self._redact(value, MAX_VALUE_CHARACTERS) if isinstance(value, str) else value
-                for key, value in _without_empty(call.extra).items()
-            }
         self._add_arguments(record, call)
         return record
 
-    def _name_tool(self, tool: str, native_tool: str) -> tuple[str, str, RawRecord]:
-        native_tool = self._name(native_tool)
-        return self._name(tool), native_tool, {f"{self._provider}_tool": native_tool}
+    def _extra_keys(self, call: ToolCall) -> RawRecord:
+        return {f"{self._provider}_tool": self._name(call.native_tool)} | {
+            key: self._redact(value, MAX_VALUE_CHARACTERS) if isinstance(value, str) else value
+            for key, value in _without_empty(call.extra or {}).items()
+        }
 
     def _add_arguments(self, record: CallRecord, call: ToolCall) -> None:
         if call.cmd:
@@ -220,6 +226,11 @@ class RecordMaker:
             usage.tier and self._name(usage.tier),
             series,
         )
+
+
+def _in_place_of_provider(keys: RawRecord) -> Any:
+    """`keys` begin with `provider`. As its value, this puts them all on the line, ready encoded."""
+    return msgspec.Raw(to_line(keys)[len(b'{"provider":') : -len(b"}\n")])
 
 
 def _without_empty(raw: RawRecord) -> RawRecord:

@@ -205,7 +205,11 @@ class Selection:
         return any(projects.is_within(name, root) for name in folders for root in self._checkouts)
 
     def repository_of(self, origin: Origin) -> str | None:
-        return self.repository or (origin.cwd and projects.repository_of(origin.cwd))
+        if self.repository or not origin.cwd:
+            return self.repository
+        if origin.cwd not in self._repositories:
+            self._repositories[origin.cwd] = projects.repository_of(origin.cwd)
+        return self._repositories[origin.cwd]
 
     @property
     def signature(self) -> str:
@@ -216,6 +220,10 @@ class Selection:
 
     def request(self, kinds: Kind) -> Request:
         return Request(kinds, known_folders=self._known_folders, redact=self.privacy.redact)
+
+    @cached_property
+    def _repositories(self) -> dict[str, str | None]:
+        return {}
 
     @cached_property
     def _checkouts(self) -> list[str]:
