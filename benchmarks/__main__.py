@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from benchmarks import agentsview, archive, audit, daemon, export, search
+from benchmarks import agentsview, archive, audit, daemon, export, questions, search
 from benchmarks.harness import Row, print_table, scratch_home
 from benchmarks.history import make_history
 
@@ -21,6 +21,7 @@ def many_sessions() -> Iterator[Row]:
         first = export.first_export(home, calls)
         yield from export.nothing_new(home, sessions)
         yield from search.index_and_search(home, sessions, sum(calls.values()), first)
+        yield from questions.questions(home)
         yield from daemon.idle(home, sessions, scaled(120))
         yield from daemon.responsiveness(home, scaled(100))
 
@@ -35,6 +36,7 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     "audit": lambda: audit.measure_audit(scaled(1_000_000)),
     "archive": lambda: archive.nothing_new(scaled(15_000), calls=1),
     "week": lambda: archive.hourly_syncs(scaled(7 * 24)),
+    "ccusage": lambda: questions.beside_ccusage(scaled(2000)),
     "agentsview": lambda: agentsview.comparison(scaled(2000)),
 }
 

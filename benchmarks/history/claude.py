@@ -37,6 +37,9 @@ def write_claude(home: Path, session: Session) -> None:
             "name": "Bash",
             "input": {"command": call.command},
         }
+        if call.command.startswith("sed "):
+            path = f"{session.cwd}/{call.command.split()[-1]}"
+            use |= {"name": "Read", "input": {"file_path": path}}
         output = f"Exit code {call.exit_code}\n" * call.exit_code + call.output
         result = {
             "tool_use_id": call_id,
