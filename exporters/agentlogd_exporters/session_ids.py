@@ -22,3 +22,8 @@ def short_id(session_id: str, others: Iterable[str] = (), shortest: int = 8) -> 
         ):
             length += 1
     return session_id[:length]
+
+
+def is_plain(session_id: str) -> bool:
+    """Whether a command would take it for an id, and not for an option or a path."""
+    return re.fullmatch(r"\w[\w.:-]*", session_id) is not None

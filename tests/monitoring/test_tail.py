@@ -72,7 +72,14 @@ def test_it_follows_the_daemon_across_midnight_and_ends_cleanly_on_ctrl_c(home):
     codex, claude = home.agent("codex"), home.agent("claude")
     codex.run(session := codex.start(), "before")
     with running(home), tailing(home) as tail:
-        assert tail.stdout.readline().split()[2:] == ["codex", "demo", "ok", "Bash", "before"]
+        assert tail.stdout.readline().split()[2:] == [
+            session.id[:13],
+            "codex",
+            "demo",
+            "ok",
+            "Bash",
+            "before",
+        ]
         codex.now = codex.now.replace(day=2)
         codex.run(session, "next day", exit_code=3)
         text = tail.stdout.readline()

@@ -113,7 +113,7 @@ def _refuse(context: click.Context, names: tuple[str, ...], reason: str) -> None
 
 
 def main() -> None:
-    os.umask(PRIVATE_UMASK)
+    users_umask = os.umask(PRIVATE_UMASK)
     gc.set_threshold(50_000)  # Reading makes millions of objects and next to no cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -123,7 +123,7 @@ def main() -> None:
                 "only Linux and macOS are supported, since its locks need fcntl",
                 "On Windows, run it in WSL.",
             )
-        agentlogd(prog_name="agentlogd")
+        agentlogd(prog_name="agentlogd", obj=users_umask)
     except (AgentlogdError, OSError) as error:
         failure = explain(error)
         say(f"agentlogd: {failure}")

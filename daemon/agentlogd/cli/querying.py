@@ -12,7 +12,7 @@ from agentlogd.cli.output import progress_bar, say, warn
 from agentlogd.core.config import load_config
 from agentlogd.core.damage import lost_index
 from agentlogd.core.text import one_line
-from agentlogd.history import Filter, History, Session, catch_up, open_history
+from agentlogd.history import LAST, Filter, History, Session, catch_up, open_history
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,6 +53,14 @@ def querying(no_sync: bool, **wanted: Any) -> Iterator[tuple[History, Filter]]:
         warn(str(lost))
     with open_history(options.current_config()) as history:
         yield history, Filter(**wanted).resolved()
+
+
+def named_session(word: str, no_sync: bool = False, **wanted: Any) -> str:
+    """For a command that finds a session by itself: the id that `last` stands for."""
+    if word != LAST:
+        return word
+    with querying(no_sync, **wanted) as (history, chosen):
+        return history.find(word, chosen).session_id
 
 
 def sync_first(*, index: bool = True) -> None:

@@ -3,6 +3,7 @@
 A row's JSON is its fields, unless it has `as_json`. Every front gives the same.
 """
 
+import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -13,7 +14,7 @@ from typing import Any, Literal, Self
 from msgspec import Struct, field
 from msgspec.structs import asdict, astuple
 
-from agentlogd.core import paths
+from agentlogd.core import paths, projects
 from agentlogd.core.units import parse_since, parse_until
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.events import Origin
@@ -63,11 +64,21 @@ class Session(Struct, frozen=True):
         )
         return load_agent(self.provider).resume_command(origin)
 
+    def resume_folder(self) -> str | None:
+        """Where it began, or if that is gone, as a worktree may be, its repository."""
+        if not (self.cwd and os.path.isabs(self.cwd)) or "\0" in self.cwd:
+            return None
+        if os.path.isdir(self.cwd):
+            return self.cwd
+        repository = projects.repository_of(self.cwd)
+        return repository if repository and os.path.isdir(repository) else None
+
     def resume_line(self) -> str | None:
         """That command for a shell. Most agents look for a session only where it began."""
         if (words := self.resume_command()) is None:
             return None
-        commands = [shlex.join(["cd", self.cwd])] if self.cwd else []
+        folder = self.resume_folder() or self.cwd
+        commands = [shlex.join(["cd", folder])] if folder else []
         if self.elsewhere:
             resumed = self.parent_session_id if self.parent_session_id in words else None
             chosen = shlex.join(["--host", self.host, "--session", resumed or self.session_id])

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=Struct)
 
 MAX_CANDIDATES = 8
+LAST = "last"
 EVERYTHING = Filter()
 IN_PERIOD = "ended_at >= :since AND started_at < :until"
 SESSION_COLUMNS = (
@@ -179,7 +180,14 @@ class History:
         return [self.session([*map(int, ids.split(","))]) for (ids,) in rows]
 
     def find(self, prefix: str, wanted: Filter = EVERYTHING) -> Session:
-        """The session whose id is, or alone begins with, `prefix`. Raises AgentlogdError."""
+        """The session whose id is, or alone begins with, `prefix`. Raises AgentlogdError.
+
+        `last` is the one that `sessions` lists first.
+        """
+        if prefix == LAST:
+            if not (newest := self.sessions(wanted, 1)):
+                raise AgentlogdError("there is no last session", "See `agentlogd sessions`.")
+            return newest[0]
         condition, values = selecting(wanted)
         found: dict[str, dict[str, list[int]]] = {}
         for row, session_id, provider in self.database.execute(

@@ -8,6 +8,7 @@ from agentlogd_exporters.archiving import Archiving, Capture
 from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.liveness import Liveness
+from agentlogd_exporters.session_ids import is_plain
 
 # Each variable, and the root's place below the folder that it names.
 OVERRIDES = {"CURSOR_CONFIG_DIR": "", "CURSOR_DATA_DIR": "", "XDG_CONFIG_HOME": "cursor"}
@@ -21,8 +22,8 @@ def _override_roots(environment: Mapping[str, str]) -> list[Path]:
     return [Path(folder, below) for folder, below in named if folder]
 
 
-def _resume_command(origin: Origin) -> list[str]:
-    return ["cursor-agent", "--resume", origin.session_id]
+def _resume_command(origin: Origin) -> list[str] | None:
+    return ["cursor-agent", "--resume", origin.session_id] if is_plain(origin.session_id) else None
 
 
 def _owner(sidecar: Source) -> Origin:

@@ -12,6 +12,7 @@ from agentlogd_exporters.discovery import Layout
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_small_file
 from agentlogd_exporters.liveness import Liveness
+from agentlogd_exporters.session_ids import is_plain
 
 # The second is where the CLI keeps its sessions under the macOS sandbox.
 ROOTS = (".gemini", ".cache/.gemini")
@@ -29,8 +30,9 @@ def _override_roots(environment: Mapping[str, str]) -> list[Path]:
     return [Path(home, root) for root in ROOTS] if home else []
 
 
-def _resume_command(origin: Origin) -> list[str]:
-    return ["gemini", "--resume", origin.parent_session_id or origin.session_id]
+def _resume_command(origin: Origin) -> list[str] | None:
+    session_id = origin.parent_session_id or origin.session_id
+    return ["gemini", "--resume", session_id] if is_plain(session_id) else None
 
 
 def _retention(root: Path) -> timedelta | None:

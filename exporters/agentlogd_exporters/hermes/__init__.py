@@ -12,6 +12,7 @@ from agentlogd_exporters.discovery import Layout, Source
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_small_file
 from agentlogd_exporters.liveness import Liveness
+from agentlogd_exporters.session_ids import is_plain
 
 DEFAULT_RETENTION_DAYS = 90
 
@@ -46,7 +47,8 @@ def _order(sources: list[Source]) -> list[Source]:
 
 
 def _resume_command(origin: Origin) -> list[str] | None:
-    return None if origin.subagent else ["hermes", "--resume", origin.session_id]
+    is_resumable = is_plain(origin.session_id) and not origin.subagent
+    return ["hermes", "--resume", origin.session_id] if is_resumable else None
 
 
 def _retention(root: Path) -> timedelta | None:

@@ -8,6 +8,7 @@ from agentlogd_exporters.discovery import Layout
 from agentlogd_exporters.events import Origin
 from agentlogd_exporters.files import read_object
 from agentlogd_exporters.liveness import Liveness
+from agentlogd_exporters.session_ids import is_plain
 from agentlogd_exporters.values import text
 
 DEFAULT_ROOT = ".pi/agent"
@@ -53,8 +54,13 @@ def _session_folder(agent_folder: Path) -> str | None:
 
 
 def _resume_command(origin: Origin) -> list[str] | None:
-    if origin.subagent or origin.session_id.startswith("-"):
+    if origin.subagent or not is_plain(origin.session_id):
         return None
+    # Only where a session is kept tells that it is Oh My Pi's.
+    for root in (root for pattern in OH_MY_PI_ROOTS for root in Path.home().glob(pattern)):
+        if any(root.glob(f"sessions/*/*_{origin.session_id}.jsonl")):
+            profile = [] if root.parent.name == ".omp" else ["--profile", root.parent.name]
+            return ["omp", *profile, "--resume", origin.session_id]
     return ["pi", "--session", origin.session_id]
 
 

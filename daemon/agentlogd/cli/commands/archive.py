@@ -188,15 +188,17 @@ def check(repair: bool, full: bool, sparse: bool, as_json: bool) -> None:
 @command.command()
 @click.option("--host", required=True, type=ALIAS, help="Whose files.")
 @click.option("--to", "home", required=True, type=options.PATH, metavar="DIR", help="As a home.")
-@click.option("--session", metavar="ID", help="Only this session. A unique prefix is enough.")
+@click.option("--session", metavar="ID", help="Only this session. A unique prefix, or `last`.")
 @options.config_option
 @options.json_option
 def restore(host: str, home: Path, session: str | None, as_json: bool) -> None:
     """Put a host's files back under DIR. Nothing is overwritten."""
     from agentlogd.archive.reading import restoring
+    from agentlogd.cli.querying import named_session
 
     if session == "":
         raise click.UsageError("--session needs an id.")
+    session = session and named_session(session, host=host)
     with progress_bar("Restoring") as progress:
         done = restoring.restore(options.current_config(), host, home, session, progress)
     for path in done.different[:MAX_FILES_NAMED]:

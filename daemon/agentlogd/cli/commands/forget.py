@@ -11,7 +11,7 @@ import click
 from agentlogd import forget
 from agentlogd.cli import options
 from agentlogd.cli.output import confirm, format_table, print_json, print_text, say
-from agentlogd.cli.querying import sync_first
+from agentlogd.cli.querying import named_session, sync_first
 from agentlogd.cli.styled import local_time
 from agentlogd.core import paths
 from agentlogd.core.errors import AgentlogdError, UsageError
@@ -26,7 +26,9 @@ WIDTH_BESIDE_TITLE = 61
 
 # Stray words are taken in here, since click's complaint would repeat what may be the secret.
 @click.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-@click.option("--session", metavar="ID", help="A session, with its sub-agents and forks.")
+@click.option(
+    "--session", metavar="ID", help="A session, or `last`, with its sub-agents and forks."
+)
 @click.option("--project", type=options.PATH, help="Every session in this folder, now and later.")
 @click.option("--host", metavar="HOST", help="Everything from this machine up to now.")
 @click.option("--secret", is_flag=True, help="Read a value from stdin, and redact it everywhere.")
@@ -52,6 +54,8 @@ def command(
     if sum(map(bool, (session, project, host, secret))) != 1:
         raise click.UsageError("Give exactly one of --session, --project, --host and --secret.")
     config = options.current_config()
+    named = session
+    session = session and named_session(session, no_sync=dry_run or not config.index.enabled)
     target = forget.Target(session, project, host, _read_secret() if secret else None)
     # Another log may be one repository's, and must not be given every session.
     may_export = not dry_run and options.output_override() is None
@@ -82,9 +86,11 @@ def command(
             lines = [f"\nNot cleaned: {leftover.what}", *places, *leftover.steps]
             print_text("\n  ".join(lines))
     if failures and not dry_run:
+        # By then, `last` would be another session.
+        again = "the same command again" if session == named else f"it with --session {session}"
         raise AgentlogdError(
             f"forget has not finished: {format_count(len(failures), 'place')} could not be cleaned",
-            "Deal with each, then run the same command again; `agentlogd status` reminds you.",
+            f"Deal with each, then run {again}; `agentlogd status` reminds you.",
         )
 
 

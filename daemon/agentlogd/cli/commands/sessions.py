@@ -8,13 +8,11 @@ import click
 
 from agentlogd.cli.output import print_json, say
 from agentlogd.cli.querying import needs_host, query_options, querying, subagents_option
-from agentlogd.cli.styled import local_time, on_terminal, print_table
-from agentlogd.core.text import one_line
+from agentlogd.cli.styled import ROOMY_WIDTH, local_time, on_terminal, print_table, shortened
 from agentlogd.history import Session
 
 SCREENFUL = 25
-# Below this many columns, the title needs all the room that the rest can spare.
-ROOMY_WIDTH = 110
+COUNTS = ("CALLS", "FAILED", "TOKENS")
 STYLES = {"ID": "yellow", "ACTIVE": "dim", "PROJECT": "cyan", "FAILED": "red", "TOKENS": "dim"}
 
 
@@ -48,6 +46,8 @@ def _print_sessions(sessions: list[Session], ids: list[str]) -> None:
     is_narrow = on_terminal() and shutil.get_terminal_size().columns < ROOMY_WIDTH
     rows = [_cells(session, name, is_narrow) for session, name in zip(sessions, ids, strict=True)]
     columns = {heading: STYLES.get(heading, "") for heading in rows[0]}
+    if is_narrow:
+        columns = {heading: style for heading, style in columns.items() if heading not in COUNTS}
     if not needs_host(sessions):
         del columns["HOST"]
     print_table(columns, [[row[heading] for heading in columns] for row in rows], cut_last=True)
@@ -66,14 +66,15 @@ class _Rough(int):
 def _cells(session: Session, short_id: str, is_narrow: bool) -> dict[str, str | int]:
     when, tokens = local_time(session.ended_at), session.tokens.total
     if is_narrow:
-        this_year = when.startswith(time.strftime("%Y"))
-        when = local_time(session.ended_at, "%b %d" if this_year else "%Y-%m")
+        today = time.strftime("%Y-%m-%d")
+        day = "%b %d" if when[:4] == today[:4] else "%Y-%m"
+        when = local_time(session.ended_at, "%H:%M" if when.startswith(today) else day)
     return {
         "ID": short_id,
         "ACTIVE": when,
         "HOST": session.host,
         "AGENT": session.provider,
-        "PROJECT": one_line(session.project or "", 10 if is_narrow else 24),
+        "PROJECT": shortened(session.repo or "", 12 if is_narrow else 24),
         "CALLS": session.calls,
         "FAILED": session.failures or "",
         "TOKENS": (_Rough(tokens) if on_terminal() else tokens) or "",

@@ -48,7 +48,7 @@ def command(
 ) -> None:
     """Show a session's conversation, with its tool calls and their outcomes.
 
-    SESSION is its id, or enough of the beginning to tell it from the others.
+    SESSION is its id, enough of the beginning to tell it from the others, or `last`.
     """
     is_paged = on_terminal() and not (as_json or markdown)
     if context is None and not (is_paged and pager_can_jump()):

@@ -6,6 +6,7 @@ import select
 import shutil
 import stat
 import sys
+from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -14,9 +15,10 @@ from pathlib import Path
 import click
 
 from agentlogd.cli import options
+from agentlogd.cli.call_line import SUBJECT_KEYS, call_subject
 from agentlogd.cli.options import overrides_in_force
 from agentlogd.cli.output import warn
-from agentlogd.cli.styled import local_time, on_terminal
+from agentlogd.cli.styled import ROOMY_WIDTH, local_time, on_terminal
 from agentlogd.core import paths, projects
 from agentlogd.core.errors import explain
 from agentlogd.core.text import one_line
@@ -27,12 +29,15 @@ from agentlogd.privacy.forgotten import Forgotten
 from agentlogd.privacy.verdict import Privacy, Selection
 from agentlogd_exporters import PROVIDERS
 from agentlogd_exporters.events import Origin
+from agentlogd_exporters.session_ids import short_id
 
 POLL_MILLISECONDS = 200
 NAME_WIDTH = 14
+NARROW_NAME_WIDTH = 10
 LONGEST_SUBJECT = 2000
-SHORTEST_SUBJECT = 20
-SUBJECT_KEYS = ("cmd", "query", "skill_name", "file", "search_root", "subject")
+SHORTEST_SUBJECT = 10
+LONGEST_ID = 80
+REMEMBERED_SCRIPTS = 256
 OUTCOMES = {"success": ("ok", "green"), "error": ("error", "red")}
 
 
@@ -62,7 +67,7 @@ def command(
 ) -> None:
     """Follow the tool calls of all agents, one line each, until Ctrl-C."""
     output = overrides_in_force().load().output
-    wanted, show = _call_filter(repo, failed), _as_json if as_json else _as_line
+    wanted, show = _call_filter(repo, failed), _as_json if as_json else _Lines()
     try:
         follower = Follower(
             output,
@@ -74,8 +79,8 @@ def command(
         recent = follower.last(lines, wanted)
         if repo and lines and not (recent or failed):
             warn(f"no call in {repo} so far. `agentlogd sessions` shows the projects by name.")
-        for call in recent:
-            click.echo(show(call))
+        for line in show(recent):
+            click.echo(line)
         if not no_follow:
             _follow(follower, wanted, show)
     except KeyboardInterrupt:
@@ -94,24 +99,56 @@ def _warn_if_no_daemon(output: Path) -> None:
 
 
 def _follow(
-    follower: Follower, wanted: Callable[[RawRecord], bool], show: Callable[[RawRecord], str]
+    follower: Follower,
+    wanted: Callable[[RawRecord], bool],
+    show: Callable[[list[RawRecord]], list[str]],
 ) -> None:
     """Ends when the reader of a pipe has gone, even if there is nothing to write."""
     hang_up = select.poll()
     if stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
         hang_up.register(sys.stdout, select.POLLERR | select.POLLHUP)
     while not hang_up.poll(POLL_MILLISECONDS):
-        for call in filter(wanted, follower.poll()):
-            click.echo(show(call))
+        for line in show([*filter(wanted, follower.poll())]):
+            click.echo(line)
 
 
-def _as_json(call: RawRecord) -> str:
-    return json.dumps(call, separators=(",", ":")).replace("\x7f", r"\u007f")
+def _as_json(calls: list[RawRecord]) -> list[str]:
+    return [json.dumps(call, separators=(",", ":")).replace("\x7f", r"\u007f") for call in calls]
 
 
-def _as_line(call: RawRecord) -> str:
-    """A record may come from an edited file, so no value is taken to have its proper type."""
+class _Lines:
+    """Calls as people read them. A record may come from an edited file, so no type is trusted."""
 
+    def __init__(self) -> None:
+        self._session_ids: set[str] = set()
+        self._id_width = 0
+        self._scripts: deque[tuple[object, ...]] = deque(maxlen=REMEMBERED_SCRIPTS)
+
+    def __call__(self, calls: list[RawRecord]) -> list[str]:
+        self._session_ids.update(str(call.get("session_id", "")) for call in calls)
+        ids = {str(call.get("session_id", "")) for call in calls}
+        short = {name: one_line(short_id(name, self._session_ids), LONGEST_ID) for name in ids}
+        self._id_width = max([self._id_width, *map(len, short.values())])
+        scripts = {_place(call, "parent_call_id") for call in calls if "parent_call_id" in call}
+        known = {*scripts, *self._scripts}
+        self._scripts.extend(scripts)
+        return [
+            _as_line(call, short[str(call.get("session_id", ""))].ljust(self._id_width))
+            for call in calls
+            if not (_place(call, "tool_call_id") in known and _says_nothing(call))
+        ]
+
+
+def _place(call: RawRecord, id_key: str) -> tuple[object, ...]:
+    return str(call.get("session_id")), bool(call.get("subagent")), str(call.get(id_key))
+
+
+def _says_nothing(script: RawRecord) -> bool:
+    """Of a call that made others, as a cell of Codex does. Those then stand for it."""
+    return script.get("tool_status") == "success" and not any(map(script.get, SUBJECT_KEYS))
+
+
+def _as_line(call: RawRecord, session: str) -> str:
     def first(*keys: str, width: int = NAME_WIDTH) -> str:
         value = next((str(call[key]) for key in keys if call.get(key)), "")
         return one_line(value[: 2 * LONGEST_SUBJECT], width)
@@ -124,30 +161,35 @@ def _as_line(call: RawRecord) -> str:
         outcome = "started"
     elif status == "error" and call.get("exit_code"):
         outcome = f"exit {first('exit_code')}"
+    columns = shutil.get_terminal_size().columns if on_terminal() else None
+    is_narrow = columns is not None and columns < ROOMY_WIDTH
+    repo_width = NARROW_NAME_WIDTH if is_narrow else NAME_WIDTH
     cells = [
-        (_when(first("ts", width=40)), "bright_black"),
-        (f"{first('provider'):<6}", "cyan"),
-        (f"{first('repo', 'project') or '-':<{NAME_WIDTH}}", None),
+        (_when(first("ts", width=40), is_narrow), "bright_black"),
+        (session, "yellow"),
+        *([] if is_narrow else [(f"{first('provider'):<6}", "cyan")]),
+        (f"{first('repo', 'project', width=repo_width) or '-':<{repo_width}}", None),
         (f"{outcome:<8}", colour),
-        (f"{first('tool', width=40):<5}", "blue"),
+        (f"{first('tool', width=2 * NARROW_NAME_WIDTH if is_narrow else 40):<5}", "blue"),
     ]
-    room = LONGEST_SUBJECT
-    if on_terminal():
-        used = sum(len(text) + 1 for text, _ in cells)
-        room = max(shutil.get_terminal_size().columns - used, SHORTEST_SUBJECT)
+    used = sum(len(text) + 1 for text, _ in cells)
+    room = max(columns - used, SHORTEST_SUBJECT) if columns else LONGEST_SUBJECT
     lines = ""
     if "lines_added" in call:
         lines = f" +{first('lines_added') or 0} -{first('lines_removed') or 0}"
-    subject = first(*SUBJECT_KEYS, width=room - len(lines)) + lines
+    subject = call_subject(call, room - len(lines)) + lines
     is_coloured = on_terminal() and not os.environ.get("NO_COLOR")
     head = (click.style(text, colour) if is_coloured else text for text, colour in cells)
     return " ".join([*head, subject]).rstrip()
 
 
-def _when(ts: str) -> str:
+def _when(ts: str, is_narrow: bool) -> str:
     """Local time, with the date unless it is today."""
     today = datetime.now(UTC).astimezone().strftime("%Y-%m-%d ")
-    return local_time(ts, "%Y-%m-%d %H:%M:%S").removeprefix(today)
+    whole = local_time(ts, "%Y-%m-%d %H:%M:%S")
+    if is_narrow and not whole.startswith(today):
+        return local_time(ts, "%b %d %H:%M")
+    return whole.removeprefix(today)
 
 
 def _call_filter(repository: str | None, failed: bool) -> Callable[[RawRecord], bool]:
