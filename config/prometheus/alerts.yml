@@ -141,6 +141,15 @@ groups:
           summary: 'Agents on {{ $labels.instance }} have cost ${{ $value | printf "%.2f" }} today, which is over the budget. Run `agentlogd usage --since today --by session` there.'
           runbook_url: docs/runbook.md#agentlogdoverbudget
 
+      - alert: AgentlogdSessionWaiting
+        # Only for a target that has the label notify_on_wait="true".
+        expr: agentlogd_longest_wait_seconds{notify_on_wait="true"} > 10 * 60
+        labels:
+          severity: info
+        annotations:
+          summary: "An agent on {{ $labels.instance }} has been waiting for you for 10 minutes. Run `agentlogd now` there."
+          runbook_url: docs/runbook.md#agentlogdsessionwaiting
+
   # Every host of an archive reports on all of them, so these are merged by `host`.
   - name: agentlogd-hosts
     rules:

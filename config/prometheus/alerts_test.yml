@@ -174,6 +174,19 @@ tests:
           - { labels: '{alertname="AgentlogdOverBudget", instance="over"}', value: 1 }
       - { expr: *firing, eval_time: 2h, exp_samples: [] }
 
+  - name: a long wait is told only where that is asked for, and only while it lasts
+    interval: 5m
+    input_series:
+      - { series: 'agentlogd_longest_wait_seconds{instance="away", notify_on_wait="true"}', values: 0+300x6 }
+      - { series: 'agentlogd_longest_wait_seconds{instance="brief", notify_on_wait="true"}', values: 0 0 0 0 0 200 500 }
+      - { series: 'agentlogd_longest_wait_seconds{instance="back", notify_on_wait="true"}', values: 0+300x4 0 0 }
+      - { series: 'agentlogd_longest_wait_seconds{instance="unasked"}', values: 0+300x6 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="AgentlogdSessionWaiting", instance="away", notify_on_wait="true"}', value: 1 }
+
   - name: each host is judged once, by its newest heartbeat and its own limit
     interval: 5m
     input_series:

@@ -11,6 +11,8 @@ scrape_configs:
     static_configs:
       # Machines that sleep or travel. Being unreachable raises no alert.
       - targets: ["127.0.0.1:19477"]
+      #   labels:
+      #     notify_on_wait: "true" # An alert when an agent has waited for you for 10 minutes.
       # Machines that must always answer. Set `listen` in their config; see docs/guides/monitoring.md.
       # - targets: ["server.example.org:19477"]
       #   labels:

@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.text import one_line
 from agentlogd.history.model import Excerpt, Filter, Session
 from agentlogd.history.queries import EVERYTHING, History, StoredStep
 from agentlogd.history.search import find_sessions
+from agentlogd.log.folder import LogFolder
+from agentlogd.log.record import SUCCESS_KEYS, CallRecord, from_raw, to_raw
 
 _TS = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 
@@ -21,16 +24,20 @@ def load_excerpt(
     context: int | None = None,
     limit: int | None = None,
     offset: int = 0,
+    folded: bool = False,
 ) -> Excerpt:
     """Of the session whose id begins with `prefix`. Raises AgentlogdError.
 
     `around` is a step's number, a `ts` or words. With it, `context` steps on each side take the
-    place of `limit` and `offset`.
+    place of `limit` and `offset`. If `folded`, the calls that a script made stand for it.
     """
     session = history.find(prefix, replace(wanted, since=None, until=None))
     steps = history.steps(session)
+    steps += _open_calls(history, session, steps)
     focus = _locate(around, history, session, steps) if around else None
-    shown = in_period = [(n, step) for n, step in enumerate(steps, 1) if wanted.covers(step.ts)]
+    left_out = _plain_scripts(steps) - {focus} if folded else set()
+    numbered = ((n, step) for n, step in enumerate(steps, 1) if n not in left_out)
+    shown = in_period = [(n, step) for n, step in numbered if wanted.covers(step.ts)]
     if not (wanted.subagents or session.subagent or (focus and steps[focus - 1].subagent)):
         shown = [(number, step) for number, step in in_period if not step.subagent]
     end = len(shown) if limit is None else offset + limit
@@ -45,6 +52,50 @@ def load_excerpt(
         later=max(len(shown) - end, 0),
         of_subagents=len(in_period) - len(shown),
     )
+
+
+def _open_calls(history: History, session: Session, steps: list[StoredStep]) -> list[StoredStep]:
+    """Those that the export holds for want of a result. They go last, so no step's number moves."""
+    if history.output is None:
+        return []
+    from agentlogd.export.held import load_waitlist  # A search must start without these.
+    from agentlogd.history.writer import short_key
+
+    privacy, known = history.privacy, {step.key for step in steps}
+    records = (
+        from_raw(privacy.redact_record(to_raw(held.record)))
+        for held in load_waitlist(LogFolder(history.output), session.provider).held.values()
+        if held.record.session_id == session.session_id and not (held.copied or held.has_ended)
+    )
+    calls = [
+        _as_step(call, key)
+        for call in records
+        if isinstance(call, CallRecord) and not privacy.excludes(call.origin)
+        if (key := short_key(call.id)) not in known
+    ]
+    return sorted(calls, key=lambda call: call.ts)
+
+
+def _as_step(call: CallRecord, key: int) -> StoredStep:
+    files = "\n".join(call.files) if call.files else call.file or call.search_root
+    fields: dict[str, Any] = {
+        name: getattr(call, name, None) for name in StoredStep.__struct_fields__
+    }
+    fields |= dict.fromkeys(SUCCESS_KEYS) | {"key": key, "id": 0, "role": "call", "files": files}
+    fields |= {"text": call.cmd, "status": call.tool_status}
+    return StoredStep(**fields)
+
+
+def _plain_scripts(steps: list[StoredStep]) -> set[int]:
+    """The numbers of the calls that made others, as a cell of Codex does, and say no more."""
+    parents = {(step.subagent, step.parent_call_id) for step in steps if step.parent_call_id}
+    return {
+        number
+        for number, step in enumerate(steps, 1)
+        if (step.subagent, step.tool_call_id) in parents
+        and step.status == "success"
+        and not step.searched_text
+    }
 
 
 def _locate(around: str, history: History, session: Session, steps: list[StoredStep]) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from itertools import groupby, starmap
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -123,8 +124,11 @@ class History:
         privacy: Privacy,
         unapplied: Sequence[str] = (),
         prices: Mapping[str, PriceConfig] | None = None,
+        output: Path | None = None,
     ) -> None:
         self.database = database
+        self.privacy = privacy
+        self.output = output  # The log, beside which the calls that have no result yet are held.
         self.mask = masking(unapplied) if unapplied else None
         database.execute("CREATE TEMP TABLE hidden (session INTEGER PRIMARY KEY)")
         if privacy.excludes_projects or privacy.forgotten.sessions:
@@ -151,6 +155,17 @@ class History:
         from agentlogd.history.sums import Summer  # Which imports this module.
 
         return Summer(self.database)
+
+    def hide(self, session_id: str) -> None:
+        """Leave a session out of this view, with its sub-agents. The start of its id will do."""
+        self.database.execute(
+            "WITH RECURSIVE family (name) AS ("
+            " SELECT session_id FROM sessions WHERE substr(session_id, 1, length(?1)) = ?1"
+            " UNION SELECT session_id FROM family JOIN sessions ON parent_session_id = name"
+            " AND subagent)"
+            " INSERT OR IGNORE INTO hidden SELECT id FROM sessions WHERE session_id IN family",
+            (session_id.encode(errors="replace").decode(),),
+        )
 
     def shown(self, text: str) -> str:
         """Stored text, as it may be given out."""
@@ -305,7 +320,7 @@ def open_history(config: Config) -> Iterator[History]:
     """The index as it is now; it does not catch up. Raises AgentlogdError."""
     with reading_index() as database:
         unapplied = unapplied_patterns(database, config.redact_patterns)
-        yield History(database, load_privacy(config), unapplied, config.prices)
+        yield History(database, load_privacy(config), unapplied, config.prices, config.output)
 
 
 def selecting(wanted: Filter) -> tuple[str, dict[str, Any]]:

@@ -20,7 +20,7 @@ from agentlogd.history import Session
 @click.argument("prefix", metavar="SESSION")
 @query_options
 @click.pass_obj
-def command(users_umask: int | None, prefix: str, as_json: bool, **given: Any) -> None:
+def command(users_umask: int | None, /, prefix: str, as_json: bool, **given: Any) -> None:
     """Start a session's agent on it, in the folder where it began.
 
     SESSION is its id, enough of the beginning to tell it from the others, or `last`.

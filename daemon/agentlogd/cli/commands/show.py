@@ -1,5 +1,6 @@
 """`agentlogd show`: one session for people to read, on a terminal or as Markdown."""
 
+import shutil
 from typing import Any
 
 import click
@@ -7,7 +8,15 @@ from msgspec.structs import replace
 
 from agentlogd.cli.output import print_json, print_text
 from agentlogd.cli.querying import query_options, querying, subagents_option
-from agentlogd.cli.styled import Paragraph, Span, local_time, on_terminal, page, pager_can_jump
+from agentlogd.cli.styled import (
+    Paragraph,
+    Span,
+    local_time,
+    on_terminal,
+    page,
+    pager_can_jump,
+    shortened,
+)
 from agentlogd.core import paths
 from agentlogd.core.text import markdown_block, markdown_text, one_line
 from agentlogd.core.units import format_count
@@ -16,6 +25,7 @@ from agentlogd.history import CallStep, Excerpt, MessageStep, Step, load_excerpt
 CONTEXT_STEPS = 5
 MAX_COMMAND_LINES = 8
 MAX_ERROR_LINES = 4
+SHORTEST_PATH = 40
 SPEAKERS = {
     "user": ("You", "bold green"),
     "assistant": ("Assistant", "bold blue"),
@@ -54,7 +64,9 @@ def command(
     if context is None and not (is_paged and pager_can_jump()):
         context = CONTEXT_STEPS
     with querying(**given) as (history, wanted):
-        excerpt = load_excerpt(history, prefix, wanted, around=around, context=context)
+        excerpt = load_excerpt(
+            history, prefix, wanted, around=around, context=context, folded=not as_json
+        )
     if as_json:
         print_json(excerpt.as_json())
     elif is_paged:
@@ -166,7 +178,13 @@ def _said(said: MessageStep, mark: list[Span]) -> list[Paragraph]:
 
 
 def _call(call: CallStep, mark: list[Span], folder: str | None) -> list[Paragraph]:
-    call = replace(call, files=[file.removeprefix(f"{folder}/") for file in call.files])
+    files = [file.removeprefix(f"{folder}/") for file in call.files]
+    if len(files) == 1 and not mark:  # Or it would be broken in the middle of a name.
+        room = shutil.get_terminal_size().columns - len(
+            f"  ✓ {call.tool}   {', '.join(_outcome(call))}"
+        )
+        files = [shortened(files[0], max(room, SHORTEST_PATH), keep_end=True)]
+    call = replace(call, files=files)
     sign, colour = STATUS_MARKS.get(call.tool_status, NO_RESULT_MARK)
     # A search hit may be anywhere in its command.
     subject = call.subject if mark else _head(call.subject, MAX_COMMAND_LINES)

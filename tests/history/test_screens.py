@@ -1,0 +1,97 @@
+"""What `sessions`, `show` and `tail` give a person at 80 columns."""
+
+import json
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from agentlogd_exporters.session_ids import short_id
+from tests.agents.base import append
+from tests.history.terminal import on_terminal
+from tests.in_process import InProcessHome
+
+
+def screen(home, *words):
+    lines = on_terminal(home, *words, columns=80, plain=True).splitlines()
+    return [line for line in lines if not line.startswith("Resume")]
+
+
+def log_calls(home, *calls):
+    shared = {"v": 1, "hook": "post", "ts": "2025-03-01T12:00:00.000Z", "provider": "codex"}
+    shared |= {"session_id": "s1", "cwd": "/work/shop", "tool_status": "success"}
+    lines = (shared | {"id": f"{n:x}" * 32} | call for n, call in enumerate(calls, 1))
+    text = "".join(json.dumps(line) + "\n" for line in lines)
+    append(home.output / "codex/session_20250301.jsonl", text.encode())
+
+
+def test_todays_session_has_its_time_its_repository_and_room_for_its_title(home):
+    claude = home.agent("claude")
+    claude.now = datetime.now(UTC).replace(hour=0, minute=1, second=0)
+    title = "Find out why the nightly import skips the last page of every large report"
+    claude.say(claude.start("/work/shop/.claude/worktrees/fix"), title, "Yes.")
+    _, row = screen(home, "sessions")
+    assert re.match(rf"\w{{8}} +00:01 +claude +shop .*{title[:32]}", row) and len(row) <= 80
+
+
+@pytest.mark.parametrize(
+    ("session_id", "others", "short"),
+    [
+        ("4c06532f-1b7e-4a52-9d1c-0e5f6a7b8c9d", [], "4c06532f"),
+        ("4c06532f-1b7e-4a52-9d1c-0e5f6a7b8c9d", ["4c06532f-1c"], "4c06532f-1b"),
+        ("019a2b3c-4d5e-7f60-8a1b-2c3d4e5f6a7b", [], "019a2b3c-4d5e"),
+        ("20260301_143000_ab12cd", [], "20260301_143000"),
+        ("20260301_143000_ab12cd", ["20260301_143000_ff0011"], "20260301_143000_a"),
+        ("ses_4f3a9c1d2ffeXk29aLq0pZ", [], "ses_4f3a9c1d2"),
+        ("s1", ["s1", "s12"], "s1"),
+    ],
+)
+def test_a_short_id_has_all_of_a_leading_time(session_id, others, short):
+    assert short_id(session_id, others) == short
+
+
+def test_show_takes_the_id_that_tail_shows(home):
+    hermes = home.agent("hermes")
+    sessions = [hermes.start(), hermes.start()]
+    for session in sessions:
+        hermes.run(session, "ls")
+    home.run("--once")
+    ids = [line.split()[2] for line in home.run("tail", "--no-follow").stdout.splitlines()]
+    assert [home.json("show", name)["session_id"] for name in ids] == [s.id for s in sessions]
+
+
+@pytest.mark.parametrize("words", [["tail", "--no-follow"], ["show", "s1"]])
+def test_a_cell_is_folded_into_its_calls_and_a_path_is_cut_at_its_start(home, words):
+    path = "/work/shop/" + "deeply/nested/" * 9 + "cart.py"
+    log_calls(
+        home,
+        {"tool": "folded", "tool_call_id": "c1"},
+        {"tool": "Edit", "file": path, "parent_call_id": "c1"},
+        {"tool": "failed", "tool_call_id": "c2", "tool_status": "error"},
+        {"tool": "Bash", "cmd": "ls", "parent_call_id": "c2"},
+        {"tool": "alone", "tool_call_id": "c3"},
+    )
+    lines = screen(home, *words)
+    text = "\n".join(lines)
+    assert "folded" not in text and " alone" in text and text.count("failed") > (words[0] == "show")
+    assert re.search(r"Edit +….*nested/cart\.py$", text, re.M) and max(map(len, lines)) <= 80
+    assert "folded" in home.run(*words, "--json").stdout
+
+
+def test_show_has_the_open_call_until_its_result_takes_its_place(home):
+    home, claude = InProcessHome(home), home.agent("claude")
+    claude.now = datetime.now(UTC)
+    claude.say(session := claude.start(), "Clean up", "Yes.")
+    call = claude.begin(session, "rm -rf build-ACME7")
+
+    def calls():
+        steps = home.json("show", "last")["steps"]
+        return [(step["cmd"], step["tool_status"]) for step in steps if step["kind"] == "call"]
+
+    assert calls() == [("rm -rf build-ACME7", "pending")]
+    claude.finish(call)
+    assert calls() == [("rm -rf build-ACME7", "success")]
+    claude.begin(session, "cat ACME7")
+    calls()
+    home.configure("redact_patterns = ['ACME\\d']")
+    assert "ACME7" not in home.run("show", "last", "--no-sync").stdout
