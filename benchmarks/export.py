@@ -31,6 +31,7 @@ from benchmarks.history.sessions import make_session, make_text
 from benchmarks.history.writing import jsonl
 
 REPEATS = 7
+COMMON_AGENTS = ("claude", "codex")
 SCREENSHOT_BYTES = 3_000_000
 CALLS_PER_HERMES_SESSION = 100
 # What the interpreter reads to start up does not count: the meter covers only the second export.
@@ -68,20 +69,20 @@ def floor(home: Path, watch_memory: bool = False) -> Cost:
 
 def first_exports(sessions: int) -> Iterator[Row]:
     with scratch_home() as home:
-        calls = make_history(home, sessions, ["codex", "gemini"])
+        calls = make_history(home, sessions, COMMON_AGENTS)
         size = size_of(home)
         runs = [(floor(home), first_export(home, calls)) for _ in range(REPEATS)]
     base, small = (middle(costs) for costs in zip(*runs, strict=True))
     ratio = small.seconds / base.seconds
     yield Row(
-        f"First export, {sessions:,} Codex and Gemini sessions ({size / 1e9:.1f} GB)",
+        f"First export, {sessions:,} Claude Code and Codex sessions ({size / 1e9:.1f} GB)",
         f"{small.seconds:.1f} s, {ratio:.2f} times the floor; {small.cpu_seconds:.1f} s of CPU",
         f"the floor: {base.seconds:.1f} s",
-        "1.25 times",
-        ratio <= 1.25,
+        "0.9 times",
+        ratio <= 0.9,
     )
     with scratch_home() as home:
-        calls = make_history(home, 10 * sessions, ["codex", "gemini"])
+        calls = make_history(home, 10 * sessions, COMMON_AGENTS)
         growth = size_of(home) / size
         peak = first_export(home, calls, watch_memory=True).peak_bytes
         large_base, large = floor(home), first_export(home, calls)

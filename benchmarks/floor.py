@@ -1,4 +1,4 @@
-"""The floor: read a home's Codex and Gemini files and parse them with orjson, and nothing else."""
+"""The floor: read a home's transcripts and parse them with orjson, and nothing else."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import orjson
 
 home = Path(sys.argv[1])
-for path in home.glob(".codex/sessions/*/*/*/*.jsonl"):
+for path in [*home.glob(".claude/projects/*/*.jsonl"), *home.glob(".codex/sessions/*/*/*/*.jsonl")]:
     with path.open("rb", buffering=1 << 16) as file:
         for line in file:
             orjson.loads(line)

@@ -15,7 +15,7 @@ from benchmarks.harness import (
 
 SEARCH_SECONDS = 0.5
 REPEATS = 5
-# The generated text has few different words, so all but the last match nearly every session.
+# These words are common in the generated text, so all but the last match nearly every session.
 QUERIES = ("retry", "retry timeout handler", '"git status"', "src/module_12.py")
 
 

@@ -8,10 +8,9 @@ import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-VOCABULARY = """
-self return config retry request parse value index cache error token stream buffer import class
-def assert None True "name" path=os.getcwd() {0} [i] naïve → timeout handler schema migrate
-"""
+from benchmarks.history.text import make_text as make_text
+
+MAX_CHARACTERS = 40_000
 COMMANDS = (
     "git status --short",
     "git diff --stat HEAD~{n}",
@@ -42,17 +41,13 @@ class Session:
     calls: list[Call]
 
 
-def make_text(rng: random.Random) -> str:
-    words = VOCABULARY.split()
-    return "\n".join(
-        "    " * rng.randrange(3) + " ".join(rng.choices(words, k=7)) for _ in range(20_000)
-    )
-
-
 def make_session(rng: random.Random, text: str, cwd: str, calls: int | None = None) -> Session:
-    def excerpt(size: float) -> str:
-        start = rng.randrange(len(text) // 2)
-        return text[start : start + min(int(size), 40_000)]
+    """`text` is from `make_text`."""
+    prose, code = 0, len(text) // 2
+
+    def excerpt(half: int, size: float) -> str:
+        start = half + rng.randrange(len(text) // 2 - MAX_CHARACTERS)
+        return text[start : start + min(int(size), MAX_CHARACTERS)]
 
     start = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=rng.uniform(0, 300 * 86_400))
     made = [
@@ -61,12 +56,12 @@ def make_session(rng: random.Random, text: str, cwd: str, calls: int | None = No
             number=i + 1,
             time=start + timedelta(seconds=5 * (i + 1)),
             command=rng.choice(COMMANDS).format(n=rng.randrange(1, 400)),
-            output=excerpt(rng.lognormvariate(7.0, 1.5)),
+            output=excerpt(code, rng.lognormvariate(7.0, 1.5)),
             exit_code=int(rng.random() < 0.08),
-            remark=excerpt(rng.lognormvariate(5.0, 0.8)),
+            remark=excerpt(prose, rng.lognormvariate(5.0, 0.8)),
         )
         for i in range(calls or 1 + int(rng.lognormvariate(3.5, 1.1)))
     ]
     return Session(
-        str(uuid.UUID(int=rng.getrandbits(128), version=4)), start, cwd, excerpt(300), made
+        str(uuid.UUID(int=rng.getrandbits(128), version=4)), start, cwd, excerpt(prose, 300), made
     )
