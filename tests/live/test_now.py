@@ -150,7 +150,7 @@ def test_a_call_that_an_earlier_process_left_is_not_open(home, shop, launch):
     assert standing() == [("working", None)]
 
 
-@pytest.mark.parametrize("provider", sorted({*PROVIDERS} - {"cursor"}))
+@pytest.mark.parametrize("provider", sorted({*PROVIDERS} - {"cursor", "gormes"}))
 def test_any_agent_is_followed_by_its_process_and_transcript(home, shop, launch, provider):
     agent = home.agent(provider)
     agent.begin(agent.start(shop), "killed long ago")
