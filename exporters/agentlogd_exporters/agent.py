@@ -40,8 +40,10 @@ class Request:
     redact: Callable[[str], str] = str
     # With `Kind.DETAILS`: whether those of the call with this key are wanted.
     wants_details_of: Callable[[str], bool] = bool
-    # The one session that is wanted. A reader of a database may then leave out the others.
+    # The one session whose calls are wanted. A reader of a database then leaves out the others,
+    # and may begin with what was written near this time.
     session_id: str | None = None
+    near: float = 0
     # The first read of a database may pass over what was written before this time.
     since: float = 0
 

@@ -32,6 +32,13 @@ CONTENT_NAMES = ("content", "contents", "file_text", "new_source")
 # Matching lines is quadratic. Beyond this, a replacement is shown as all removed and all added.
 MAX_MATCHED_LINES = 500
 
+_PREAMBLE = re.compile(r"^(?:Index: |={10}|diff --git |index |\w+ file mode ).*\n", re.MULTILINE)
+# What Gemini CLI and its descendants put around the output of a command.
+_SHELL_FRAME = re.compile(
+    r"\A(?:Command: (?s:.*?)\nDirectory: .*\n)?Output: (?:\(empty\))?"
+    r"|(?:\n(?:Error: \(none\)|(?:Exit Code|Signal|Background PIDs|Process Group PGID): .*+))"
+    r"{1,5}\Z"
+)
 _PATCH_FILE = re.compile(
     r"^\*\*\* (Add|Update|Delete) File: *+(.*)(?:\n\*\*\* Move to: *+(.*))?", re.MULTILINE
 )
@@ -57,7 +64,9 @@ class Details:
         self._add(call.key, "arguments", "\n".join(_outline(rest)))
 
     def diff(self, key: str, diff: object) -> None:
-        self._add(key, "diff", text(diff))
+        """A unified diff, as the agent has stored it."""
+        if self.wants(key):
+            self._add(key, "diff", _PREAMBLE.sub("", text(diff) or "").strip("\n"))
 
     def output(self, key: str, output: object) -> None:
         """Text, a list of content blocks, or any other JSON value."""
@@ -65,7 +74,7 @@ class Details:
             self._add(key, "output", plain_text(output))
 
     def _add(self, key: str, part: PartKind, words: str | None) -> None:
-        if words and self.wants(key):
+        if words:
             self._events.append(Detail(key, part, words))
 
 
@@ -106,6 +115,13 @@ def plain_text(value: object) -> str:
         case [{"type": str()}, *_]:
             return "\n".join(map(plain_text, value))
     return "\n".join(_outline(value))
+
+
+def output_of_function(call_is_command: bool, response: Mapping[str, Any]) -> str:
+    """Of the `response` of a `functionResponse`, as Gemini CLI and its descendants store it."""
+    words = plain_text(response.get("error") or response.get("output", response or None))
+    words = words.removeprefix("<untrusted_context>\n").removesuffix("\n</untrusted_context>")
+    return _SHELL_FRAME.sub("", words) if call_is_command else words
 
 
 def _outline(value: object, indent: str = "", label: str = "") -> Iterator[str]:

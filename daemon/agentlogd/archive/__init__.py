@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from agentlogd.archive.layout import is_archived as is_archived
     from agentlogd.archive.reading.indexing import index_other_hosts as index_other_hosts
     from agentlogd.archive.reading.indexing import index_own_host as index_own_host
+    from agentlogd.archive.reading.session_sources import archived_sources as archived_sources
     from agentlogd.archive.syncing import sync as sync
 
 _MODULES = {
@@ -25,6 +26,7 @@ _MODULES = {
     "WikiFolder": "exchange",
     "archived_logs": "layout",
     "archived_sessions": "layout",
+    "archived_sources": "reading.session_sources",
     "check_remote": "git.remote",
     "editing_wiki": "exchange",
     "index_other_hosts": "reading.indexing",

@@ -15,6 +15,8 @@ from agentlogd_exporters.discovery import Source, discover_path
 
 # Gemini CLI puts only so much of a session's id into the name of its file.
 NAMED_ID_CHARACTERS = 8
+# So few files are all tried, as they must be where one holds the calls of every session.
+FEW_SOURCES = 16
 
 
 def own_sources(config: Config, session: Session, calls: Mapping[int, str]) -> Iterator[Source]:
@@ -26,7 +28,8 @@ def own_sources(config: Config, session: Session, calls: Mapping[int, str]) -> I
     roots = config.roots(agent)
     stems = set()
     for path in _logged_paths(config, session, calls):
-        stems.add(_stem(path))
+        if len(stem := _stem(path)) > NAMED_ID_CHARACTERS:  # Not `events`, which all may have.
+            stems.add(stem)
         for root in map(str, roots):
             if path.startswith(f"{root}/"):
                 yield from discover_path(agent.layout, root, path, {}).sources
@@ -35,7 +38,8 @@ def own_sources(config: Config, session: Session, calls: Mapping[int, str]) -> I
         if named := [source for source in sources if name in source.relative_path]:
             yield from named
             break
-    yield from (source for source in sources if _stem(source.path) in stems)
+    yield from (each for each in sources if each.is_database or _stem(each.path) in stems)
+    yield from sources if len(sources) <= FEW_SOURCES else ()
 
 
 def _logged_paths(config: Config, session: Session, calls: Mapping[int, str]) -> Iterator[str]:

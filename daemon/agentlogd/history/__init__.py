@@ -34,7 +34,7 @@ from agentlogd.history.model import (
 )
 from agentlogd.history.now import live_sessions
 from agentlogd.history.prices import Prices, prompt_size
-from agentlogd.history.queries import LAST, History, match_session_id, open_history
+from agentlogd.history.queries import LAST, History, StoredStep, match_session_id, open_history
 from agentlogd.history.repair import back_up_index, check_index, repair_index
 from agentlogd.history.report import make_report
 from agentlogd.history.search import find_sessions
@@ -70,6 +70,7 @@ __all__ = [
     "RepositoryReport",
     "Session",
     "Step",
+    "StoredStep",
     "Tokens",
     "Transcripts",
     "UsageRow",

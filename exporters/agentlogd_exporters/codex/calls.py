@@ -171,7 +171,8 @@ class Calls:
         if self._thread.state.copied and not call.reported and _is_made_up(call, item.output):
             return
         if self._details and self._details.wants(call.key) and not call.typed_into:
-            self._details.output(call.key, output_in(item.output))
+            is_json = call.is_mcp or call.name in (CELL_TOOL, "wait")
+            self._details.output(call.key, output_in(item.output, is_json))
         if not call.reported:
             self._conclude(call, item, line)
 

@@ -1,11 +1,13 @@
 """The details of a call, from its result or from Codex's own report."""
 
+from contextlib import suppress
+
 from msgspec import Raw
 
 from agentlogd_exporters.codex.records import Report, whole
 from agentlogd_exporters.codex.results import HEADER_STARTS, JSON_STARTS
 from agentlogd_exporters.codex.tools import CIPHERTEXT_START
-from agentlogd_exporters.decoding import load_object, loads
+from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
 from agentlogd_exporters.details import Details, file_diff, hunk, plain_text
 from agentlogd_exporters.values import text
 
@@ -19,13 +21,21 @@ def shown_arguments(arguments: dict[str, object]) -> dict[str, object]:
     }
 
 
-def output_in(result: Raw) -> str:
-    """Without the header, whose facts are in the record."""
+def output_in(result: Raw, is_json: bool) -> str:
+    """Without the header, whose facts are in the record. A server or a cell answers in JSON."""
     words = plain_text(loads(result))
     if words.startswith(JSON_STARTS):
         return plain_text(load_object(words).get("output", words))
     _, marker, body = words.partition("\nOutput:")
-    return body.lstrip("\n") if marker and words.startswith(HEADER_STARTS) else words
+    words = body.lstrip("\n") if marker and words.startswith(HEADER_STARTS) else words
+    return "\n".join(map(_decoded, words.split("\n"))) if is_json else words
+
+
+def _decoded(line: str) -> str:
+    if line.startswith(('{"', '[{"')):
+        with suppress(*SHAPE_ERRORS):
+            return plain_text(loads(line))
+    return line
 
 
 def give_report(details: Details, key: str, report: Report) -> None:

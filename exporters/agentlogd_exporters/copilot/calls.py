@@ -9,6 +9,7 @@ from typing import Any
 
 from agentlogd_exporters.copilot.records import Data, Result
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object, loads
+from agentlogd_exporters.details import Details
 from agentlogd_exporters.edits import lines_of_diff, lines_of_replacements, lines_of_write
 from agentlogd_exporters.events import Origin, Outcome, ToolCall, stopped
 from agentlogd_exporters.values import (
@@ -23,6 +24,8 @@ from agentlogd_exporters.values import (
 COMMAND_TOOLS = ("bash", "powershell")
 # These go back to a command that was started earlier, and give its exit code once it has one.
 POLLING_TOOLS = ("read_bash", "write_bash", "read_powershell", "write_powershell")
+# Keystrokes may be a password, and a terminal echoes them, so these give no details.
+TYPING_TOOLS = ("write_bash", "write_powershell")
 TOOLS = common_names(
     Bash=" ".join(COMMAND_TOOLS + POLLING_TOOLS)
     + " stop_bash list_bash stop_powershell list_powershell",
@@ -103,6 +106,17 @@ def outcome(key: str, name: str, data: Data, was_declined: bool) -> Outcome:
     if name == "ask_user" and _output(data).startswith(UNANSWERED):
         return stopped(key, "declined")
     return Outcome(key, "success")
+
+
+def give_result(details: Details, key: str, name: str, data: Data) -> None:
+    if details.wants(key) and name not in TYPING_TOOLS:
+        error = load_object(data.error).get("message") or data.error
+        details.output(key, _output(data) or error)
+        if TOOLS.get(name) in ("Edit", "Write") and isinstance(data.result, Result):
+            shown = text(loads(data.result.detailed_content)) or ""
+            # The first releases have one tool for reading too, and show a file as a diff.
+            if shown.lstrip().startswith("diff --git ") and any(lines_of_diff(shown)):
+                details.diff(key, shown)
 
 
 def answer_in(data: Data) -> str:

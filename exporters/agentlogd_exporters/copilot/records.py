@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
 Other = list[Raw] | str | float | bool | None
@@ -40,6 +40,7 @@ class Result(Struct, gc=False):
     """Of a call, or of a request for permission."""
 
     content: Raw = Raw(b"null")
+    detailed_content: Raw = field(default=Raw(b"null"), name="detailedContent")
     kind: Any = None
     feedback: Any = None
 

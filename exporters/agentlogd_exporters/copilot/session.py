@@ -13,6 +13,7 @@ from agentlogd_exporters.copilot import calls
 from agentlogd_exporters.copilot.records import DATA, IRRELEVANT_TYPES, RECORD, Data, Record, Result
 from agentlogd_exporters.copilot.session_files import Header, facts_of, is_workspace, read_header
 from agentlogd_exporters.decoding import decode, load_object
+from agentlogd_exporters.details import details_if_wanted
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, Outcome, SessionFacts, Usage, stopped
 from agentlogd_exporters.files import Position, resume_tail
@@ -84,6 +85,7 @@ class _Reader:
         self.wants_calls, self.wants_usage, self.wants_messages, self.wants_facts = (
             kind in request.kinds for kind in (Kind.CALLS, Kind.USAGE, Kind.MESSAGES, Kind.SESSIONS)
         )
+        self.details = details_if_wanted(request, reading.events)
         self.handlers: dict[str, Callable[[Data], None]] = {
             "session.start": self.begin,
             "session.resume": self.begin,
@@ -169,6 +171,8 @@ class _Reader:
         call.copied, call.ts_approximate = self.state.copying, not self.written_at
         if self.wants_calls:
             self.events.append(call)
+        if self.details and call.native_tool not in calls.TYPING_TOOLS:
+            self.details.arguments(call, data.arguments)
         facts = (call.native_tool, bool(text(data.model)), call.copied, call.background)
         self.state.open_calls.insert(0, OpenCall(call.key, call.call_id, self.agent, *facts))
         del self.state.open_calls[MAX_OPEN_CALLS:]
@@ -186,6 +190,8 @@ class _Reader:
         if not call.has_model and data.model != "resumed":
             ended.model = text(data.model)
         self.end(call, ended)
+        if self.details:
+            calls.give_result(self.details, call.key, call.name, data)
         if call.name == "ask_user":
             self.say("user", calls.answer_in(data))
 

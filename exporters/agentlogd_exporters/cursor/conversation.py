@@ -77,6 +77,7 @@ class CallItem(Struct):
     signature: str  # Equal for the same call in any store.
     key: str = ""
     turn: int = 0
+    said: str = ""  # The result's text, if details are wanted.
 
     @property
     def category(self) -> str:
@@ -265,6 +266,11 @@ def _refusal(words: str) -> Reason | None:
     return "declined" if words.startswith("User rejected") else None
 
 
+def shown_output(call: CallItem) -> str:
+    header = _EXIT_CODE.match(call.said) if call.event.tool == "Bash" else None
+    return _printed(call.said[header.end() :]) if header else call.said
+
+
 def _printed(said: str) -> str:
     """A command's output, without the fence and the remarks on the shell that follow it."""
     said = said.lstrip()
@@ -324,6 +330,7 @@ class Conversation(Struct):
     stem: str
     wants_calls: bool
     wants_messages: bool
+    wants_details: bool = False
     items: list[MessageItem | CallItem] = field(default_factory=list)
     # When each prompt was sent, if it says so. A turn is the number of prompts so far.
     prompt_times: list[str | None] = field(default_factory=list)

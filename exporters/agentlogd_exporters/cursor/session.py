@@ -4,9 +4,15 @@ from collections import Counter
 
 from agentlogd_exporters.agent import BusyError, Reading, Request, UnreadableError
 from agentlogd_exporters.cursor import places
-from agentlogd_exporters.cursor.conversation import CallItem, Conversation, MessageItem
+from agentlogd_exporters.cursor.conversation import (
+    CallItem,
+    Conversation,
+    MessageItem,
+    shown_output,
+)
 from agentlogd_exporters.cursor.store import read_store
 from agentlogd_exporters.cursor.transcripts import read_jsonl, read_text
+from agentlogd_exporters.details import details_if_wanted
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts
 from agentlogd_exporters.values import modified_time, text, timestamp
@@ -20,6 +26,8 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
     if not request.kinds & ~Kind.USAGE:
         return reading  # Cursor does not record what was spent.
     place = places.place_of(source)
+    if request.session_id not in (None, place.session_id):
+        return reading
     conversation = _load(source, place, request, reading)
     reading.retracted_messages = conversation.retracted
     better = []
@@ -50,7 +58,7 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         started = created or next(filter(None, conversation.prompt_times), None)
         reading.events.append(SessionFacts(origin, title, started))
     # What a better store lacks, it may be about to write. As a copy, it gives way if so.
-    copied = bool(better)
+    copied, details = bool(better), details_if_wanted(request, reading.events)
     for item in _not_in(conversation, better):
         ts = times[item.turn]
         if isinstance(item, MessageItem):
@@ -60,12 +68,16 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
             call.key, call.origin, call.ts, call.ts_approximate = item.key, origin, ts, True
             call.parent_call_id, call.copied = best.parent_call_id, copied
             reading.events.append(call)
+            if details and details.wants(call.key):
+                details.arguments(call, item.args)
+                details.output(call.key, shown_output(item))
     return reading
 
 
 def _load(source: Source, place: places.Place, request: Request, reading: Reading) -> Conversation:
     kinds = request.kinds
     conversation = Conversation(place.stem, Kind.CALLS in kinds, Kind.MESSAGES in kinds)
+    conversation.wants_details = Kind.DETAILS in kinds
     READERS[places.rank(source.path)](source, conversation, reading)
     return conversation
 

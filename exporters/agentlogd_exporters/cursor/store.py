@@ -138,7 +138,9 @@ class _StoreReader:
         for part in parts:
             call_id = text(part.get("toolCallId"))
             if (call := self.calls.get(call_id)) and call.event.status == "pending":
-                call.event.complete(outcome_of(call, text_of(part.get("result")), verdict))
+                said = text_of(part.get("result"))
+                call.event.complete(outcome_of(call, said, verdict))
+                call.said = said if self.conversation.wants_details else ""
             if call_id in self.questions:
                 answers = answers_in(verdict, self.questions.pop(call_id))
                 self.conversation.add_message("user", "answer", answers)

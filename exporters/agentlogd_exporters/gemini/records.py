@@ -9,10 +9,10 @@ from msgspec import Meta, Raw, Struct, field
 from msgspec.json import Decoder
 
 from agentlogd_exporters.agent import Reading
-from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, loads, salvage
+from agentlogd_exporters.decoding import SHAPE_ERRORS, decode, load_object, loads, salvage
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.files import BLANK, open_file, read_document
-from agentlogd_exporters.values import LARGEST_INTEGER, text
+from agentlogd_exporters.values import LARGEST_INTEGER, objects, text
 
 # Far below the parsers' limits, and far above anything that is exported.
 MAX_DEPTH = 64
@@ -20,6 +20,8 @@ ABSENT = Raw()
 
 # A quarter, so that sums of counts stay in range too.
 Count = Annotated[int, Meta(ge=0, lt=LARGEST_INTEGER // 4)]
+# The id and time of a message, and the id or index of a call in it.
+CallPlace = tuple[str | None, str, str | int]
 
 
 class Tokens(Struct, gc=False):
@@ -173,6 +175,19 @@ def read_line(line: bytes, reading: Reading) -> list[Record]:
             return []
     reading.skip("malformed")
     return _mend(line) or [record for piece in salvage(line) for record in _mend(piece)]
+
+
+def arguments_in(data: bytes) -> dict[CallPlace, object]:
+    """The whole arguments of each call in a record, of which `Arguments` names only some."""
+    record = load_object(data)
+    listed = record.get("messages") or load_object(record.get("$set")).get("messages")
+    return {
+        (text(message.get("id")), str(message.get("timestamp")), text(call.get("id")) or index): (
+            call.get("args")
+        )
+        for message in (record, *objects(listed))
+        for index, call in enumerate(objects(message.get("toolCalls")))
+    }
 
 
 def value_of(raw: Raw) -> object:

@@ -7,22 +7,25 @@ whose calls did run. Every message counts where it is first written.
 import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Literal
 
 from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
+from agentlogd_exporters.details import Details, details_if_wanted, output_of_function
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.files import Position, resume_tail
 from agentlogd_exporters.gemini import projects
 from agentlogd_exporters.gemini.calls import TOOLS, explain_cancelled, fill_in
 from agentlogd_exporters.gemini.records import (
+    CallPlace,
     Record,
     StoredCall,
     StoredMessage,
+    arguments_in,
     content,
     read_line,
     read_whole,
@@ -90,6 +93,8 @@ class _Session:
         self.wants_usage = Kind.USAGE in request.kinds
         self.wants_messages = Kind.MESSAGES in request.kinds
         self.wants_facts = Kind.SESSIONS in request.kinds
+        self.details = details_if_wanted(request, reading.events)
+        self.stored_arguments: Callable[[], dict[CallPlace, object]] = dict
         *folders, name = source.relative_path.split("/")
         self.parent_id = folders[3] if len(folders) > 3 else None
         # Without a header, the name still has a sub-agent's id, or the start of a session's.
@@ -101,6 +106,8 @@ class _Session:
 
     def take(self, record: Record, raw: Callable[[], bytes]) -> None:
         """Handle one record. `raw` gives its text, which is seldom needed."""
+        if self.details:
+            self.stored_arguments = cache(lambda: arguments_in(raw()))
         if record.session_id and not self.state.session_id:
             self.take_header(record)
         if not self.state.cwd:
@@ -193,15 +200,15 @@ class _Session:
             if any(counts := (fresh, cached, 0, tokens.output + tokens.thoughts)):
                 self.emit(Usage(key, self.origin, ts, *counts, tokens.thoughts, False, copied))
         if entry.tool_calls and self.wants_calls:
-            self.take_calls(entry.tool_calls, key, written, ts, copied)
+            self.take_calls(entry, key, written, ts, copied)
         if wants_text and (self.wants_messages or not state.has_conversation):
             self.take_text(entry, key, ts, copied)
 
     def take_calls(
-        self, calls: list[StoredCall], key: str, written: str | None, ts: str, copied: bool
+        self, entry: StoredMessage, key: str, written: str | None, ts: str, copied: bool
     ) -> None:
         cancelled = []
-        for index, call in enumerate(calls):
+        for index, call in enumerate(entry.tool_calls or ()):
             if not (name := call.name):
                 self.reading.skip("malformed")
                 continue
@@ -216,6 +223,9 @@ class _Session:
             except SHAPE_ERRORS:
                 self.reading.skip("malformed")  # Its output is damaged; its status is not.
             self.emit(event)
+            if self.details and self.details.wants(event.key):
+                place = (entry.id, str(entry.timestamp), call.id or index)
+                _give_details(self.details, event, call, self.stored_arguments().get(place))
             if call.status == "cancelled":
                 cancelled.append((event, call))
         if cancelled:
@@ -251,6 +261,14 @@ class _Session:
             if words := answered(call):
                 answer_key, at = f"{key}:{call.key(index)}", timestamp(call.timestamp) or ts
                 self.emit(Message(answer_key, self.origin, at, "user", words, copied))
+
+
+def _give_details(details: Details, event: ToolCall, call: StoredCall, arguments: object) -> None:
+    details.arguments(event, arguments)
+    details.diff(event.key, load_object(call.result_display).get("fileDiff"))
+    response = call.response()
+    said = {"error": value_of(response.error), "output": value_of(response.output)}
+    details.output(event.key, output_of_function(event.tool == "Bash", said))
 
 
 # Telling what was typed and said from what the CLI put into the conversation.

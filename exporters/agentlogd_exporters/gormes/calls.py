@@ -9,6 +9,7 @@ from msgspec.json import Decoder
 
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.details import details_if_wanted
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Origin, Outcome, ToolCall, stopped
 from agentlogd_exporters.files import Position, resume_tail
@@ -60,6 +61,8 @@ SUBJECT_ARGUMENTS = {
     "memory": ("action", "target"),
     "skill_manage": ("action", "name"),
 }
+# By tool: the argument that may be a password, and is never shown.
+KEYSTROKES = {"browser_type": "text", "computer_use": "text", "process": "data"}
 # Only calls that ran side by side can have equal lines, and those are written together.
 MAX_REMEMBERED_LINES = 64
 
@@ -91,6 +94,7 @@ def origin_of(session_id: object, agent_id: object) -> Origin:
 
 def read_calls(source: Source, checkpoint: bytes, request: Request) -> Reading:
     reading, known_folders = Reading(), frozenset(request.known_folders)
+    details = details_if_wanted(request, reading.events)
 
     def take(line: Line) -> None:
         call = _call(line, state.seen, source)
@@ -101,6 +105,9 @@ def read_calls(source: Source, checkpoint: bytes, request: Request) -> Reading:
                 call.origin.session_id, call.workdir, subagent=call.origin.subagent
             )
         reading.events.append(call)
+        if details and details.wants(call.key):
+            typed, arguments = KEYSTROKES.get(line.tool), load_object(line.args)
+            details.arguments(call, {name: arguments[name] for name in arguments if name != typed})
 
     with resume_tail(source, checkpoint, State(), reading) as (tail, state):
         tail.feed(_LINE, take, request.budget_bytes)

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from agentlogd_exporters.decoding import SHAPE_ERRORS, load_object
+from agentlogd_exporters.details import Details, plain_text
 from agentlogd_exporters.edits import lines_of_diff, lines_of_replacement, lines_of_write
 from agentlogd_exporters.events import Origin, Outcome, Reason, ToolCall, stopped
 from agentlogd_exporters.hermes.rows import BRIDGE, StoredCall
@@ -66,6 +67,8 @@ BATCH_ARGUMENT = {
     "web_extract": ("urls", "url"),
     BRIDGE: ("calls", "name"),
 }
+# By tool: the argument that may be a password, and is never shown.
+KEYSTROKES = {"browser_type": "text", "computer_use": "text", "process": "data"}
 EVERYTHING = "__all__"
 SESSION_HISTORY = "__session_history__"
 
@@ -140,6 +143,27 @@ def _subject(name: str, arguments: dict[str, Any]) -> str | None:
         values = (item.get(field) if isinstance(item, dict) else item for item in items)
         parts.append("; ".join(filter(None, map(text, values))))
     return subject_of(*parts)
+
+
+def give_arguments(details: Details, event: ToolCall, call: StoredCall) -> None:
+    typed = KEYSTROKES.get(FORMER_NAMES.get(call.name, call.name))
+    details.arguments(event, {name: each for name, each in call.arguments.items() if name != typed})
+
+
+def give_result(details: Details, key: str, content: str) -> None:
+    if not details.wants(key):
+        return
+    result = leading_object(content) if content.startswith("{") else None
+    if not result:
+        details.output(key, content)
+        return
+    details.diff(key, result.pop("diff", None))
+    result.pop("typed", None)  # The browser repeats the keystrokes.
+    if "output" in result or "content" in result:
+        texts = (plain_text(result.get(name)) for name in ("output", "content", "error"))
+        details.output(key, "\n".join(filter(None, texts)))
+    else:
+        details.output(key, result)
 
 
 # How a call ended. Hermes has no status column, so its result is read for it.

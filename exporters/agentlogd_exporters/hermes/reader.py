@@ -15,6 +15,7 @@ from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.database import read_database
+from agentlogd_exporters.details import details_if_wanted
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Event, Kind, Origin, Outcome, ToolCall
 from agentlogd_exporters.hermes.rows import Row, is_summary, seconds
@@ -213,6 +214,10 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         store = Store(connection)
         if store.is_empty:
             return reading
+        if request.session_id:
+            return _read_session(
+                _session(request.session_id, store, source), store, source, request
+            )
         last = restore(checkpoint, State)
         if request.since and not checkpoint:
             old = store.messages.last_row_id_before("timestamp", request.since)
@@ -229,6 +234,18 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
         else:
             state.ahead = MessageCursor(store.messages.last_row_id())
     reading.checkpoint = save(state)
+    return reading
+
+
+def _read_session(session: Session, store: Store, source: Source, request: Request) -> Reading:
+    """In one slice, since a key counts all that came before it."""
+    reading = Reading()
+    inheritance = inheritance_of(session, store, os.path.dirname(source.path))
+    transcript = Transcript(session, request.kinds, inheritance, store=store)
+    transcript.default_ts = modified_time(session.last_active_at)
+    transcript.details = details_if_wanted(request, reading.events)
+    for row, following in pairwise(chain(store.rows_of(session.origin.session_id), [Row()])):
+        transcript.add(row, reading, seconds(following.timestamp))
     return reading
 
 

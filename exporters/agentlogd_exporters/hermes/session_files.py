@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from agentlogd_exporters.agent import BusyError, Reading, Request, UnreadableError
 from agentlogd_exporters.database import read_database
 from agentlogd_exporters.decoding import SHAPE_ERRORS, decode
+from agentlogd_exporters.details import details_if_wanted
 from agentlogd_exporters.discovery import Source, stat_source
 from agentlogd_exporters.events import Kind, Origin
 from agentlogd_exporters.files import MAX_DOCUMENT_BYTES, Position, open_tail, read_document
@@ -70,6 +71,7 @@ def read_json(source: Source, checkpoint: bytes, request: Request) -> Reading:
     )
     reading.events += session.events(request.kinds & Kind.SESSIONS)
     transcript = Transcript(session, request.kinds, inheritance)
+    transcript.details = details_if_wanted(request, reading.events)
     # Whatever is new in a file that was read before has only just happened.
     was_read = restore(checkpoint, JsonState).was_read
     ts = timestamp(document.last_updated if was_read else document.session_start)
@@ -105,6 +107,7 @@ def read_jsonl(source: Source, checkpoint: bytes, request: Request) -> Reading:
             transcript = Transcript(session, request.kinds, inheritance)
         else:
             transcript = Transcript(session, request.kinds, memory=state.memory)
+        transcript.details = details_if_wanted(request, reading.events)
         transcript.default_ts = state.last_ts or modified_time(
             session.started_at or source.modified_at
         )

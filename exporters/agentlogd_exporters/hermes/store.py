@@ -163,6 +163,11 @@ class Store:
         )
         return sorted(self._execute(query, (session_id, before, most)))
 
+    def rows_of(self, session_id: str) -> Iterator[Row]:
+        query = f"SELECT {self._message_list} FROM messages WHERE rowid = ?"
+        for row_id, _ in self.places(session_id):
+            yield Row(*self._execute(query, (row_id,)).fetchone())
+
     def outline(self, places: Iterable[Any]) -> Iterator[Row]:
         """The rows at these places, but of a result only that it is one."""
         query = f"SELECT {self._message_list} FROM messages WHERE rowid = ? AND role IS NOT 'tool'"

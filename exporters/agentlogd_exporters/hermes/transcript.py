@@ -11,12 +11,15 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from agentlogd_exporters.agent import Reading
+from agentlogd_exporters.details import Details
 from agentlogd_exporters.events import Kind, Message, ToolCall
 from agentlogd_exporters.hermes.calls import (
     FORMER_NAMES,
     KNOWN_TOOLS,
     answers_in,
     describe,
+    give_arguments,
+    give_result,
     leading_object,
     outcome_of,
 )
@@ -101,6 +104,7 @@ class Transcript:
         self.session = session
         # What stands in for the time of a row that has none.
         self.default_ts = ""
+        self.details: Details | None = None
         # Whether an id is not random or has come up twice, and whether a result has found no call.
         self.reuses_ids = False
         self.has_stray_result = False
@@ -178,6 +182,8 @@ class Transcript:
                 event.ts_approximate = not (own_ts and self._has_call_times)
                 event.copied = opened.copied
                 reading.events.append(event)
+                if self.details:
+                    give_arguments(self.details, event, call)
 
     def _message_key(self, signature: int, copied: bool, suspect: bool) -> str:
         earlier = self._count(signature, copied, suspect)
@@ -259,6 +265,8 @@ class Transcript:
             return
         if (outcome := outcome_of(call.key, call.tool, content_of(row))) is None:
             return
+        if self.details:
+            give_result(self.details, call.key, content_of(row))
         if self._has_call_times and not call.copied:
             outcome.ended_at = timestamp(row.timestamp)
         if event := self._pending.pop(call.key, None):

@@ -8,10 +8,12 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.agent import Request
+from agentlogd_exporters.decoding import load_object, loads
+from agentlogd_exporters.details import Details
 from agentlogd_exporters.events import Event, Kind, Message, ToolCall, Usage
 from agentlogd_exporters.opencode import calls
-from agentlogd_exporters.opencode.records import Part, Session, StoredMessage, ToolState
+from agentlogd_exporters.opencode.records import Metadata, Part, Session, StoredMessage, ToolState
 from agentlogd_exporters.tables import digest
 from agentlogd_exporters.values import count, dollars, text, timestamp
 
@@ -30,7 +32,7 @@ class MessageReader:
     """Give it each part in order. Raises one of SHAPE_ERRORS for a message that has no time."""
 
     def __init__(
-        self, session: Session, message: StoredMessage, parts: list[Part], kinds: Kind
+        self, session: Session, message: StoredMessage, parts: list[Part], request: Request
     ) -> None:
         self._created = count(message.time.created)
         if not (self._created and (ts := timestamp(self._created))):
@@ -41,6 +43,8 @@ class MessageReader:
         self._copied = self._created < session.created
         # Otherwise its tool part stands for the user's own `!` or slash command.
         self._is_from_model = any(part.type in STEP_TYPES for part in parts)
+        self._request, kinds = request, request.kinds
+        self._wants_details = Kind.DETAILS in kinds
         self._wants_calls = Kind.CALLS in kinds
         self._wants_usage = Kind.USAGE in kinds
         self._wants_messages = Kind.MESSAGES in kinds
@@ -68,7 +72,7 @@ class MessageReader:
         number = self._seen[signature] = self._seen.get(signature, -1) + 1
         return f"{self._created}:{signature:016x}:{number}"
 
-    def _calls(self, part: Part, state: ToolState) -> Iterator[ToolCall]:
+    def _calls(self, part: Part, state: ToolState) -> Iterator[Event]:
         arguments = load_object(state.input)
         # Kilo's fork points this at its copy of the sub-agent.
         arguments.pop("task_id", None)
@@ -79,8 +83,18 @@ class MessageReader:
         if outcome := calls.outcome_of(call, part, self._message):
             call.complete(outcome)
         yield call
+        if self._wants_details and self._request.wants_details_of(key):
+            yield from self._details(call, arguments, state)
         if part.tool == "execute" and state.metadata:
             yield from calls.inner_calls(call, state.metadata)
+
+    def _details(self, call: ToolCall, arguments: object, state: ToolState) -> list[Event]:
+        found: list[Event] = []
+        details, metadata = Details(self._request, found), state.metadata or Metadata()
+        details.arguments(call, arguments)
+        details.diff(call.key, loads(metadata.diff))
+        details.output(call.key, state.output or state.error or metadata.output)
+        return found
 
     def _usage(self, part: Part) -> Usage:
         tokens = load_object(part.tokens)

@@ -51,6 +51,7 @@ class Progress(Struct):
     """In one table."""
 
     in_order: RowCursor = field(default_factory=RowCursor)
+    of_session: int = 0  # If only one session is wanted, how many of its messages were read.
     ahead: RowCursor | None = None
     # The stamps of the open messages, by id. The one that changed last comes last.
     watched: dict[str, int] = {}
@@ -104,7 +105,9 @@ def read(source: Source, checkpoint: bytes, request: Request) -> Reading:
             if request.since and not checkpoint:
                 old = engine.table.last_row_id_before("time_created", request.since * 1000)
                 progress.in_order = RowCursor(old)
-            if engine.table.columns:
+            if engine.table.columns and request.session_id:
+                _TableReader(store, engine, progress, request, reading).read_session()
+            elif engine.table.columns:
                 _TableReader(store, engine, progress, request, reading).read()
         if Kind.SESSIONS in request.kinds and not (reading.remaining_bytes or request.since):
             state.titles = _report_changed_sessions(store, state.titles, reading)
@@ -143,6 +146,21 @@ class _TableReader:
         if Kind.SESSIONS in self._request.kinds:
             self._reading.events += [session.facts() for session in self._sessions.values()]
 
+    def read_session(self) -> None:
+        table = "message" if self._engine.table is self._store.parts else self._engine.table.name
+        query = (
+            f"SELECT id FROM {table} WHERE session_id = ?"
+            " ORDER BY abs(time_created - ?), rowid LIMIT -1 OFFSET ?"
+        )
+        request, progress, spent = self._request, self._progress, 0
+        values = (request.session_id, request.near * 1000, progress.of_session)
+        for (message_id,) in self._store.execute(query, values):
+            if spent >= request.budget_bytes:
+                self._reading.remaining_bytes += spent  # A guess: at least one more slice.
+                break
+            spent += self._take(message_id, 0, self._reading) + ROW_OVERHEAD_BYTES
+            progress.of_session += 1
+
     def _read_ahead(self, behind: int, end: int) -> None:
         """A copy is known by its time, so the order of reading does not matter."""
         ahead = self._progress.ahead and self._progress.ahead.verified(self._engine.table)
@@ -178,7 +196,7 @@ class _TableReader:
             if not (loaded := self._engine.load(self._store, message_id, last_old_row, skips)):
                 return 0
             session = self._sessions[loaded.session_id] = self._store.session(loaded.session_id)
-            reader = MessageReader(session, loaded.message, loaded.parts, self._request.kinds)
+            reader = MessageReader(session, loaded.message, loaded.parts, self._request)
             for part in loaded.parts:
                 self._reading.events += reader.events(part)
         except SHAPE_ERRORS:

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import UNSET, Struct, field
+from msgspec import UNSET, Raw, Struct, field
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
@@ -38,6 +38,7 @@ class Metadata(Struct, frozen=True, rename="camel", gc=False):
     background: Any = None
     error: Any = None
     answers: Any = None
+    diff: Raw = Raw(b"null")
     filediff: Any = None
     files: Any = None
     tool_calls: Any = None

@@ -90,7 +90,7 @@ def read(source: Source, request: Request) -> Reading:
     if has_events and request.kinds != Kind.SESSIONS:
         # These two decide what the other parts mean, and may have come after them.
         only = source.path if part and part.type != "step-start" else None
-        _read_message(source, tree, session_id, message_id, only, request.kinds, reading)
+        _read_message(source, tree, session_id, message_id, only, request, reading)
     return reading
 
 
@@ -111,7 +111,7 @@ def _read_message(
     session_id: str,
     message_id: str,
     only: str | None,
-    kinds: Kind,
+    request: Request,
     reading: Reading,
 ) -> None:
     folder = tree.messages(session_id)
@@ -120,7 +120,7 @@ def _read_message(
     paths = _children(tree.parts(session_id, message_id), "prt")
     parts = {path: part for path in paths if (part := _neighbour(path, PART))}
     try:
-        reader = MessageReader(_session(source, folder), message, [*parts.values()], kinds)
+        reader = MessageReader(_session(source, folder), message, [*parts.values()], request)
         for path, part in parts.items():
             events = [*reader.events(part)]  # Each counts towards the keys of the later ones.
             reading.events += events if only in (None, path) else []

@@ -5,11 +5,13 @@ Keys are made of times and call ids, since a migration gives each entry a new id
 
 import re
 import zlib
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
+from agentlogd_exporters.decoding import load_object
+from agentlogd_exporters.details import Details, details_if_wanted, feed_lines
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, SessionFacts, Usage
 from agentlogd_exporters.files import Position, resume_tail
@@ -24,7 +26,7 @@ from agentlogd_exporters.pi.entries import (
     StoredMessage,
     Tokens,
 )
-from agentlogd_exporters.values import count, dollars, modified_time, text, timestamp
+from agentlogd_exporters.values import count, dollars, modified_time, objects, text, timestamp
 
 MAX_OPEN_CALLS = 512
 # The calls of a response that ended like this are saved, but never ran.
@@ -56,7 +58,8 @@ class State(Struct, array_like=True):
 def read_session(source: Source, checkpoint: bytes, request: Request) -> Reading:
     reading = Reading()
     with resume_tail(source, checkpoint, State(), reading) as (tail, state):
-        tail.feed(ENTRY, _Reader(source, state, request, reading).handle, request.budget_bytes)
+        reader = _Reader(source, state, request, reading)
+        feed_lines(tail, ENTRY, reader.handle, request, reader.details)
         if not state.lineage and session_files.may_be_foreign(source):
             reading.skipped.clear()
     return reading
@@ -72,6 +75,7 @@ class _Reader:
         self.wants_calls, self.wants_usage, self.wants_messages, self.wants_facts = (
             kind in request.kinds for kind in (Kind.CALLS, Kind.USAGE, Kind.MESSAGES, Kind.SESSIONS)
         )
+        self.details = details_if_wanted(request, reading.events)
         self.origins: dict[tuple[int, str | None], Origin] = {}
 
     def handle(self, entry: Entry) -> None:
@@ -182,6 +186,9 @@ class _Reader:
                 call = calls.describe(key, block, origin, ts)
                 call.copied, call.ts_approximate = copied, not written_at
                 self.events.append(call)
+                if self.details and self.details.wants(key):
+                    stored = _whole_message(self.details)["content"][index]
+                    self.details.arguments(call, stored.get("arguments"))
                 opened.append(OpenCall(call.call_id, key, written_at, state.model, call.tool))
         # The newest come first, so that a call that was killed cannot take the result of a later.
         state.open_calls[:0] = opened
@@ -205,6 +212,9 @@ class _Reader:
                 ended.copied = "" < call.written_at < self.state.lineage[0].started_at
                 ended.ended_at = ended_at or None
                 self.events.append(ended)
+                if self.details and self.details.wants(call.key):
+                    self.details.output(call.key, _whole_message(self.details).get("content"))
+                    self.details.diff(call.key, load_object(body.details).get("patch"))
                 break
         else:  # The assistant's line was damaged, but the calls made inside still ran.
             call = OpenCall(call_id, f"{call_id}@{ended_at}", ended_at, self.state.model)
@@ -219,6 +229,11 @@ class _Reader:
             call.parent_call_id = (call.call_id or "").rpartition("/")[0] or outer.call_id
             call.copied, call.ts_approximate = copied, not outer.written_at
             self.events.append(call)
+            if self.details and self.details.wants(key):
+                listed = load_object(_whole_message(self.details).get("nestedCalls")).get("calls")
+                given = {text(each.get("id")): each.get("arguments") for each in objects(listed)}
+                self.details.arguments(call, given.get(call.call_id or "") or inner.args)
+                self.details.output(key, inner.error)
             if ended := calls.nested_outcome(key, call.tool, inner):
                 ended.copied, ended.ended_at = copied, ended_at or None
                 self.events.append(ended)
@@ -256,6 +271,10 @@ class _Reader:
             origin, ts, copied = self.locate(written_at, self.state.model)
             key = _message_key(role, said, written_at)
             self.events.append(Message(key, origin, ts, role, said, copied))
+
+
+def _whole_message(details: Details) -> dict[str, Any]:
+    return load_object(load_object(details.line).get("message"))
 
 
 def _message_key(role: str, said: str, written_at: str) -> str:

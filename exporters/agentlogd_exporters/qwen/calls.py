@@ -93,10 +93,16 @@ class Ending(Struct, gc=False):
     display: Display | None = None
 
 
-def describe(key: str, use: dict[str, Any], origin: Origin, ts: str) -> ToolCall:
+def unwrapped(use: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The name and the arguments of the tool that is meant."""
     name, arguments = text(use.get("name")) or "unknown", load_object(use.get("args"))
     if name == "tool_call" and (inner := text(arguments.get("name"))):  # A deferred tool's wrapper.
-        name, arguments = inner, load_object(arguments.get("arguments"))
+        return inner, load_object(arguments.get("arguments"))
+    return name, arguments
+
+
+def describe(key: str, use: dict[str, Any], origin: Origin, ts: str) -> ToolCall:
+    name, arguments = unwrapped(use)
     call = ToolCall(key, origin, ts, TOOLS.get(name, name), name, text(use.get("id")))
     call.mcp_server = server_in(name)
     match call.tool:

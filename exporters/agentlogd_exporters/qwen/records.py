@@ -39,6 +39,7 @@ class Display(Struct, rename="camel", gc=False):
 
     exit_code: Any = None
     diff_stat: Any = None
+    file_diff: Raw = NULL
     status: Any = None
     execution_mode: Any = None
     terminate_reason: Any = None

@@ -13,12 +13,19 @@ from msgspec import Struct, field
 
 from agentlogd_exporters.agent import Reading, Request
 from agentlogd_exporters.decoding import load_object, loads
+from agentlogd_exporters.details import details_if_wanted, output_of_function
 from agentlogd_exporters.discovery import Source
 from agentlogd_exporters.events import Kind, Message, Origin, Outcome, SessionFacts, ToolCall, Usage
 from agentlogd_exporters.files import Position, read_object, resume_tail
 from agentlogd_exporters.qwen import calls, is_subagent, session_in_path
 from agentlogd_exporters.qwen.forks import Stay, copied_from, stay_at, stays_of
-from agentlogd_exporters.qwen.records import IRRELEVANT_SUBTYPES, RECORD, CallResult, Record
+from agentlogd_exporters.qwen.records import (
+    IRRELEVANT_SUBTYPES,
+    RECORD,
+    CallResult,
+    Display,
+    Record,
+)
 from agentlogd_exporters.values import count, integer, modified_time, text, timestamp
 
 MAX_OPEN_CALLS = 512
@@ -74,6 +81,7 @@ class _Reader:
         self.wants_calls, self.wants_usage, self.wants_messages, self.wants_facts = (
             kind in request.kinds for kind in (Kind.CALLS, Kind.USAGE, Kind.MESSAGES, Kind.SESSIONS)
         )
+        self.details = details_if_wanted(request, reading.events)
         self.session_id = session_in_path(source).session_id
         self.is_subagent = is_subagent(source)
         self.parent_call_id = None
@@ -170,16 +178,18 @@ class _Reader:
             seen[name := text(use.get("id")) or text(use.get("name")) or ""] += 1
             key = f"{self.key}/{name}" + (f"/{seen[name]}" if seen[name] > 1 else "")
             call = calls.describe(key, use, self.origin(state.model), self.ts)
-            self.add_call(call, self.parent_call_id)
+            self.add_call(call, use, self.parent_call_id)
             opened.append(OpenCall(key, call.call_id, call.native_tool, self.copied))
         # A call that was killed must not take the result of a later one with its id.
         state.open_calls[:0] = opened
         del state.open_calls[max(MAX_OPEN_CALLS, len(opened)) :]
 
-    def add_call(self, call: ToolCall, parent_call_id: str | None) -> None:
+    def add_call(self, call: ToolCall, use: dict[str, Any], parent_call_id: str | None) -> None:
         call.parent_call_id = parent_call_id
         call.copied, call.ts_approximate = self.copied, not self.written_at
         self.events.append(call)
+        if self.details:
+            self.details.arguments(call, calls.unwrapped(use)[1])
 
     def results(self) -> None:
         result = self.record.tool_call_result
@@ -200,6 +210,11 @@ class _Reader:
                 if call.duration_ms is None:
                     call.duration_ms = integer(result.duration_ms)
                 self.events.append(_completed(outcome, call))
+                if self.details and self.details.wants(call.key):
+                    output = output_of_function(call.name == calls.SHELL, response)
+                    self.details.output(call.key, output)
+                    if isinstance(result.result_display, Display):
+                        self.details.diff(call.key, loads(result.result_display.file_diff))
 
     def telemetry(self, event: dict[str, Any]) -> None:
         # A sub-agent's events are in its parent's file, under `<session>#<agent>#<round>`.
@@ -237,7 +252,7 @@ class _Reader:
         call.complete(calls.outcome_of_event(self.key, event))
         call.ended_at, call.duration_ms = self.written_at, duration
         call.mcp_server = text(event.get("mcp_server_name")) or call.mcp_server
-        self.add_call(call, text(event.get("parent_call_id")))
+        self.add_call(call, use, text(event.get("parent_call_id")))
 
     def end_early(self, event: dict[str, Any]) -> None:
         call_id, name = text(event.get("call_id")), event.get("function_name")
