@@ -180,6 +180,15 @@ def test_a_session_that_is_out_has_no_details(home, worked, way):
         api.call_details(worked.id, 3)
 
 
+def test_a_call_that_is_still_open_has_them_too(home):
+    agent = home.agent("codex")
+    session = agent.start()
+    call = agent.begin(session, "make")
+    catch_up()
+    agent.finish(call, output="built")
+    assert texts(*details(session))["output"] == "built"
+
+
 def test_a_message_has_no_details(worked):
     with pytest.raises(api.AgentlogdError, match="step 1 of this session is not a call"):
         api.call_details(worked.id, 1)

@@ -12,7 +12,7 @@ from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, explain
 from agentlogd.details.finding import own_sources
 from agentlogd.details.parts import DetailPart, shown_part
-from agentlogd.history import History, Session, StoredStep, short_key
+from agentlogd.history import History, Session, StoredStep, all_steps, short_key
 from agentlogd.log.record import make_id
 from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd.sources.slices import Failure, read_source
@@ -47,7 +47,8 @@ def details_of_calls(
     config: Config, history: History, session: Session, numbers: Iterable[int]
 ) -> dict[int, CallDetails]:
     """By number, for those of these steps that are calls, in one reading of each source."""
-    calls = {n: step for n, step in enumerate(history.steps(session), 1) if step.role == "call"}
+    steps = all_steps(history, session)
+    calls = {number: step for number, step in enumerate(steps, 1) if step.role == "call"}
     asked = {number: calls[number] for number in numbers if number in calls}
     search = _Search(session, load_privacy(config), [*calls.values()], asked.values())
     search.read(own_sources(config, session, dict(search.wanted)), "agent")

@@ -12,7 +12,7 @@ from agentlogd import keep_moved_names
 from agentlogd.core.damage import index_file
 from agentlogd.history.calls import CALL_GROUPINGS, count_calls, find_calls
 from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts, own_sessions
-from agentlogd.history.excerpt import load_excerpt
+from agentlogd.history.excerpt import all_steps, load_excerpt
 from agentlogd.history.model import (
     ArchivedFile,
     CallFilter,
@@ -75,6 +75,7 @@ __all__ = [
     "Transcripts",
     "UsageRow",
     "UsageTable",
+    "all_steps",
     "back_up_index",
     "catch_up",
     "check_index",

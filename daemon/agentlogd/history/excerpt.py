@@ -32,8 +32,7 @@ def load_excerpt(
     place of `limit` and `offset`. If `folded`, the calls that a script made stand for it.
     """
     session = history.find(prefix, replace(wanted, since=None, until=None))
-    steps = history.steps(session)
-    steps += _open_calls(history, session, steps)
+    steps = all_steps(history, session)
     focus = _locate(around, history, session, steps) if around else None
     left_out = _plain_scripts(steps) - {focus} if folded else set()
     numbered = ((n, step) for n, step in enumerate(steps, 1) if n not in left_out)
@@ -52,6 +51,12 @@ def load_excerpt(
         later=max(len(shown) - end, 0),
         of_subagents=len(in_period) - len(shown),
     )
+
+
+def all_steps(history: History, session: Session) -> list[StoredStep]:
+    """In the order of their numbers, with the calls that are still open."""
+    steps = history.steps(session)
+    return steps + _open_calls(history, session, steps)
 
 
 def _open_calls(history: History, session: Session, steps: list[StoredStep]) -> list[StoredStep]:

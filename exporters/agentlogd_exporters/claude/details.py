@@ -1,12 +1,15 @@
 """The details of a call. The usual decoder steps over them, so its line is decoded again."""
 
+import re
 from typing import Any
 
 from agentlogd_exporters.claude.records import Block
 from agentlogd_exporters.decoding import load_object, loads
-from agentlogd_exporters.details import Details, file_diff
+from agentlogd_exporters.details import Details, file_diff, plain_text
 from agentlogd_exporters.events import ToolCall
 from agentlogd_exporters.values import objects, text
+
+_EXIT_CODE = re.compile(r"\AExit code -?\d{1,10}\n")  # The record has it.
 
 
 def give_call(details: Details, call: ToolCall, index: int | None) -> None:
@@ -19,7 +22,8 @@ def give_call(details: Details, call: ToolCall, index: int | None) -> None:
 
 def give_result(details: Details, key: str, block: Block) -> None:
     if details.wants(key):
-        details.output(key, loads(block.content))
+        output = plain_text(loads(block.content))
+        details.output(key, _EXIT_CODE.sub("", output) if block.is_error is True else output)
         result = load_object(_whole_line(details).get("toolUseResult"))
         if hunks := [*map(_hunk, objects(result.get("structuredPatch")))]:
             path = text(result.get("filePath"))

@@ -6,6 +6,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from agentlogd.cli import options
 from agentlogd.cli.output import print_json, print_text
 from agentlogd.cli.querying import query_options, querying, subagents_option
 from agentlogd.cli.styled import (
@@ -20,7 +21,8 @@ from agentlogd.cli.styled import (
 from agentlogd.core import paths
 from agentlogd.core.text import markdown_block, markdown_text, one_line
 from agentlogd.core.units import format_count
-from agentlogd.history import CallStep, Excerpt, MessageStep, Step, load_excerpt
+from agentlogd.details import CallDetails, DetailPart, details_of_calls
+from agentlogd.history import CallStep, Excerpt, History, MessageStep, Step, load_excerpt
 
 CONTEXT_STEPS = 5
 MAX_COMMAND_LINES = 8
@@ -32,6 +34,7 @@ SPEAKERS = {
     "memory": ("Memory", "bold magenta"),
 }
 STATUS_MARKS = {"success": ("✓", "green"), "error": ("✗", "bold red"), "cancelled": ("⊘", "yellow")}
+DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 NO_RESULT_MARK = ("·", "dim")
 
 
@@ -46,6 +49,7 @@ NO_RESULT_MARK = ("·", "dim")
     help=f"With --around, only N steps on each side. Without a pager, {CONTEXT_STEPS}.",
 )
 @click.option("--markdown", is_flag=True, help="Print Markdown, as is done into a pipe or file.")
+@click.option("--details", is_flag=True, help="Add each call's diff, output and arguments.")
 @subagents_option
 @query_options
 def command(
@@ -53,6 +57,7 @@ def command(
     around: str | None,
     context: int | None,
     markdown: bool,
+    details: bool,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -67,12 +72,24 @@ def command(
         excerpt = load_excerpt(
             history, prefix, wanted, around=around, context=context, folded=not as_json
         )
+        found = _load_details(history, excerpt) if details else {}
     if as_json:
-        print_json(excerpt.as_json())
+        print_json(excerpt.as_json() | ({"details": [*found.values()]} if details else {}))
     elif is_paged:
-        _page(excerpt)
+        _page(excerpt, found)
     else:
-        print_text(_as_markdown(excerpt))
+        print_text(_as_markdown(excerpt, found))
+
+
+def _load_details(history: History, excerpt: Excerpt) -> dict[int, CallDetails]:
+    numbers = [step.number for step in excerpt.steps]
+    return details_of_calls(options.current_config(), history, excerpt.session, numbers)
+
+
+def _steps(excerpt: Excerpt, details: dict[int, CallDetails]) -> list[Step]:
+    """A call's error is a piece of its output, and is not printed beside that."""
+    whole = {n for n in details if any(p.kind == "output" and p.text for p in details[n].parts)}
+    return [replace(step, error=None) if step.number in whole else step for step in excerpt.steps]
 
 
 def _facts(excerpt: Excerpt) -> dict[str, str]:
@@ -120,7 +137,7 @@ def _gap(count: int, which: str) -> str:
     return f"… {format_count(count, f'{which} step')}"
 
 
-def _as_markdown(excerpt: Excerpt) -> str:
+def _as_markdown(excerpt: Excerpt, details: dict[int, CallDetails]) -> str:
     """Text from the transcript is escaped or fenced, so it is never markup."""
     facts = (f"- {name}: {markdown_text(value)}" for name, value in _facts(excerpt).items())
     blocks = [f"# {markdown_text(excerpt.session.title or 'Untitled')}", "\n".join(facts)]
@@ -128,7 +145,7 @@ def _as_markdown(excerpt: Excerpt) -> str:
         blocks += ["To resume it:", markdown_block(resume, "sh")]
     if excerpt.earlier:
         blocks.append(_gap(excerpt.earlier, "earlier"))
-    for step in excerpt.steps:
+    for step in _steps(excerpt, details):
         mark = " ◀" * (step.number == excerpt.focus)
         if isinstance(step, MessageStep):
             blocks.append(f"## {_speaker(step)[0]}, {local_time(step.ts)}{mark}")
@@ -138,12 +155,14 @@ def _as_markdown(excerpt: Excerpt) -> str:
             by = " by a sub-agent" * step.subagent
             blocks.append(f"**{markdown_text(step.tool)}**{by}: {markdown_text(outcome)}{mark}")
             blocks += [markdown_block(text) for text in (step.subject, step.error) if text]
+            if found := details.get(step.number):
+                blocks += _details_as_markdown(found)
     if excerpt.later:
         blocks.append(_gap(excerpt.later, "later"))
     return "\n\n".join(blocks)
 
 
-def _page(excerpt: Excerpt) -> None:
+def _page(excerpt: Excerpt, details: dict[int, CallDetails]) -> None:
     resume = excerpt.session.resume_line()
     facts = _facts(excerpt) | ({"Resume": resume} if resume else {})
     paragraphs = [Paragraph([(excerpt.session.title or "Untitled", "bold")])]
@@ -157,7 +176,7 @@ def _page(excerpt: Excerpt) -> None:
         paragraphs += [Paragraph(), Paragraph([(_gap(excerpt.earlier, "earlier"), "dim")])]
     open_at, folder = 0, excerpt.session.cwd
     before: Step | None = None
-    for step in excerpt.steps:
+    for step in _steps(excerpt, details):
         if not (isinstance(step, CallStep) and isinstance(before, CallStep)):
             paragraphs.append(Paragraph())
         mark = []
@@ -166,6 +185,8 @@ def _page(excerpt: Excerpt) -> None:
         paragraphs += (
             _said(step, mark) if isinstance(step, MessageStep) else _call(step, mark, folder)
         )
+        if found := details.get(step.number):
+            paragraphs += _details(found)
         before = step
     if excerpt.later:
         paragraphs += [Paragraph(), Paragraph([(_gap(excerpt.later, "later"), "dim")])]
@@ -199,6 +220,31 @@ def _call(call: CallStep, mark: list[Span], folder: str | None) -> list[Paragrap
     if call.error:
         paragraphs.append(Paragraph([(_ends(call.error, MAX_ERROR_LINES), "dim red")], indent=6))
     return paragraphs
+
+
+def _details(details: CallDetails) -> list[Paragraph]:
+    paragraphs = [Paragraph([(details.note, "dim")], indent=4)] if details.note else []
+    for part in details.parts:
+        paragraphs.append(Paragraph([(_part_heading(part), "dim")], indent=4))
+        colours = DIFF_COLOURS if part.kind == "diff" else {}
+        paragraphs += [
+            Paragraph([(line, colours.get(line[:1], ""))], indent=6)
+            for line in part.text.split("\n")
+        ]
+    return paragraphs
+
+
+def _details_as_markdown(details: CallDetails) -> list[str]:
+    blocks = [markdown_text(details.note)] if details.note else []
+    for part in details.parts:
+        blocks.append(_part_heading(part))
+        if part.text:
+            blocks.append(markdown_block(part.text, "diff" if part.kind == "diff" else "text"))
+    return blocks
+
+
+def _part_heading(part: DetailPart) -> str:
+    return f"{part.kind.capitalize()}. {part.note}" if part.note else f"{part.kind.capitalize()}:"
 
 
 def _ends(text: str, most: int) -> str:
