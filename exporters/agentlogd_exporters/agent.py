@@ -38,8 +38,9 @@ class Request:
     known_folders: tuple[str, ...] = ()
     # Checkpoints are stored, so a reader passes any free text that it keeps there through this.
     redact: Callable[[str], str] = str
-    # With `Kind.DETAILS`: whether those of the call with this key are wanted.
-    wants_details_of: Callable[[str], bool] = bool
+    # With `Kind.DETAILS`: whether those of the call with this key are wanted. None are unless
+    # this is given, so that a caller who asks for every kind is not sent whole outputs.
+    wants_details_of: Callable[[str], bool] = frozenset[str]().__contains__
     # The one session whose calls are wanted. A reader of a database then leaves out the others,
     # and may begin with what was written near this time.
     session_id: str | None = None

@@ -32,7 +32,7 @@ def read_root(provider, root, checkpoints=None, kinds=EVERYTHING, budget=DEFAULT
     for source in agent.order(discover(agent.layout, str(root)).sources):
         while True:
             checkpoint = found.checkpoints.get(source.path, b"")
-            reading = agent.read(source, checkpoint, Request(kinds, budget))
+            reading = agent.read(source, checkpoint, Request(kinds, budget, wants_details_of=bool))
             for event in reading.events:
                 assert msgspec.json.decode(msgspec.json.encode(event), type=type(event)) == event
             found.events += reading.events
