@@ -102,6 +102,28 @@ groups:
           summary: "{{ $labels.instance }} has not synced the archive for over a day. Run `agentlogd archive sync` there."
           runbook_url: docs/runbook.md#agentlogdarchivesyncstale
 
+      - alert: AgentlogdShipStale
+        expr: |
+          (
+            time() - (agentlogd_last_success_timestamp_seconds{task="ship"} > 0)
+            or agentlogd_sync_staleness_seconds{task="ship"}
+          ) > 3600
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has not shipped its log for two hours. Run `agentlogd ship` there."
+          runbook_url: docs/runbook.md#agentlogdshipstale
+
+      - alert: AgentlogdShipRefused
+        expr: increase(agentlogd_ship_refused_records_total[1d]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.destination }} has refused records from {{ $labels.instance }}. Read its server's log."
+          runbook_url: docs/runbook.md#agentlogdshiprefused
+
       - alert: AgentlogdWikiBacklog
         expr: time() - (agentlogd_wiki_backlog_oldest_timestamp_seconds > 0) > 48 * 3600
         for: 1h

@@ -157,6 +157,20 @@ tests:
           - { labels: '{alertname="AgentlogdArchiveSyncStale", instance="never", task="archive"}', value: 1 }
           - { labels: '{alertname="AgentlogdWikiBacklog", instance="behind"}', value: 1 }
 
+  - name: shipping that has stopped, and records that were refused
+    interval: 5m
+    input_series:
+      - { series: 'agentlogd_last_success_timestamp_seconds{instance="stopped", task="ship"}', values: 60x40 }
+      - { series: 'agentlogd_last_success_timestamp_seconds{instance="well", task="ship"}', values: 1+300x40 }
+      - { series: 'agentlogd_ship_refused_records_total{instance="well", destination="otel"}', values: 0x20 3x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 90m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 3h
+        exp_samples:
+          - { labels: '{alertname="AgentlogdShipStale", instance="stopped", task="ship"}', value: 1 }
+          - { labels: '{alertname="AgentlogdShipRefused", instance="well", destination="otel"}', value: 1 }
+
   - name: a day's cost of all agents is held against the budget, until midnight
     interval: 5m
     input_series:

@@ -16,6 +16,7 @@ import yaml
 from agentlogd.core.tasks import TaskResult, record_task
 from tests.daemon import NO_PROXY, running
 from tests.doctor.staging import Gormes
+from tests.fleet.servers import Relay
 from tests.home import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -107,7 +108,10 @@ def test_prometheus_scrapes_the_daemon_evaluates_everything_and_fires_on_faults(
     subprocess.run(["git", "init", "-q", "--bare", remote := tmp_path / "remote.git"], check=True)
     home.run("archive", "init", remote, "--host", "server", "--yes")
 
-    with running(home) as daemon, prometheus(tmp_path, daemon.address) as query:
+    relay = Relay()
+    home.env |= {"AGENTLOGD_SHIP_OTEL_KIND": "otlp", "AGENTLOGD_SHIP_OTEL_URL": relay.url}
+
+    with relay, running(home) as daemon, prometheus(tmp_path, daemon.address) as query:
 
         def firing():
             return {row["metric"]["alertname"] for row in query('ALERTS{alertstate="firing"}')}

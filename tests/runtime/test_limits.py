@@ -48,7 +48,7 @@ def test_the_daemon_loads_nothing_that_only_its_tasks_and_its_page_need(home):
         wait_for_sweeps(home, 0)
         assert daemon.metric("tool_calls_total") == 1
     loaded = {line.split("|")[-1].strip() for line in imports.read_text().splitlines()}
-    features = {f"agentlogd.{name}" for name in ("archive", "audit", "history", "wiki")}
+    features = {f"agentlogd.{name}" for name in ("archive", "audit", "fleet", "history", "wiki")}
     heavy = {"jinja2", "psutil", "pydantic", "rich", "tomlkit", "tree_sitter", *features}
     assert "apscheduler" in loaded and not loaded & heavy
 

@@ -165,6 +165,7 @@ def test_locations_are_carried_over_and_secrets_are_not(home):
     assert job["ProgramArguments"] == [PROGRAM, "--config", f"{home.path}/my.toml"]
     assert job["EnvironmentVariables"] == {
         "AGENTLOGD_SERVICE": "launchd",
+        "AGENTLOGD_SYSTEM_CONFIG": str(home.system_config_file),
         "PATH": "/opt/node/bin:/usr/local/bin:/usr/bin:/bin",
         "XDG_DATA_HOME": "/data/<a> & b",
         "CODEX_HOME": f"{home.path}/clients/codex",

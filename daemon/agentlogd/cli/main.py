@@ -20,7 +20,7 @@ from agentlogd.core.config import Address, Config, parse_listen
 from agentlogd.core.errors import AgentlogdError, explain
 
 PRIVATE_UMASK = 0o077
-ONLY_WITH_ONCE = ("dry_run", "everything", "repo", "textfile", "as_json")
+ONLY_WITH_ONCE = ("dry_run", "everything", "repo", "textfile", "as_json", "ship")
 
 
 class LazyGroup(click.Group):
@@ -50,6 +50,7 @@ class LazyGroup(click.Group):
     help="Where the daemon serves /, /metrics and /healthz.",
 )
 @click.option("--once", is_flag=True, help="Export what is new, then exit.")
+@click.option("--ship", is_flag=True, help="Then ship it all, as the last step of a CI job.")
 @options.provider_option
 @click.option("--dry-run", is_flag=True, help="Say what would be written, and create nothing.")
 @click.option("--all", "everything", is_flag=True, help="Read everything again; correct the log.")

@@ -8,11 +8,13 @@ from agentlogd.cli import options
 from agentlogd.cli.output import print_json, print_text, progress_bar, warn
 from agentlogd.core import paths
 from agentlogd.core.config import load_config
+from agentlogd.core.errors import UsageError
 from agentlogd.core.units import format_count
 from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.once import Run, export_once
 from agentlogd.export.report import PassReport
 from agentlogd.health.stats import AgentStats, export_result
+from agentlogd.log.folder import LogFolder
 from agentlogd.privacy.folders import entries_without_folder
 
 MAX_WARNINGS_PER_AGENT = 10
@@ -26,8 +28,13 @@ def run_once(
     settle_after: float | None,
     textfile: Path | None,
     as_json: bool,
+    ship: bool = False,
 ) -> int:
     config = load_config(options.config_path())
+    if ship:
+        from agentlogd.cli.commands import ship as shipping
+
+        settle_after = _prepare_last_run(settle_after, repo, dry_run)
     if settle_after is not None:
         config = msgspec.structs.replace(config, settle_after=settle_after)
     try:
@@ -50,16 +57,31 @@ def run_once(
             warn(warning)
         if (more := len(warnings) - MAX_WARNINGS_PER_AGENT) > 0:
             warn(f"and {more} more; --json lists them all.")
+    shipped = shipping.ship_for_the_last_time(options.current_config()) if ship else {}
     if as_json:
-        print_json(_as_json(run, dry_run))
+        print_json(_as_json(run, dry_run) | ({"destinations": shipped} if ship else {}))
     else:
-        print_text(_summary(run, dry_run))
+        print_text(_summary(run, dry_run) + (f"\n{shipping.summary(shipped)}" if ship else ""))
     if everything and not (dry_run or repo or options.output_override()):
         from agentlogd.history import redact_index
 
         with progress_bar("Redacting the index") as progress:
             redact_index(config, providers, progress)
+    if ship:
+        shipping.raise_any_failure(shipped)
     return export_result(run.facts).exit_code
+
+
+def _prepare_last_run(settle_after: float | None, repo: Path | None, dry_run: bool) -> float | None:
+    """Held calls are settled, unless a daemon stays behind that may yet see their results."""
+    from agentlogd.cli.commands.ship import require_destination
+
+    if repo or dry_run:
+        problem = f"--ship does not go with {'--repo' if repo else '--dry-run'}"
+        raise UsageError(problem, "Export first, then run `agentlogd ship` with its options.")
+    require_destination(config := options.current_config())
+    is_last = settle_after is None and not LogFolder(config.output).daemon_is_running()
+    return 0 if is_last else settle_after
 
 
 def _warnings(report: PassReport) -> list[str]:

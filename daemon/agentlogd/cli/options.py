@@ -64,6 +64,26 @@ until_option = click.option(
 )
 
 
+def _parse_label(text: str) -> tuple[str, str]:
+    name, separator, value = text.partition("=")
+    if not (name and separator):
+        raise ValueError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+destination_option = click.option(
+    "--destination", metavar="NAME", help="Which ClickHouse of the config, if not the first."
+)
+user_option = click.option("--user", metavar="USER", help="Only this user of the fleet.")
+label_option = click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    type=Parsed("name=value", _parse_label),
+    help="Only what the fleet has with this label. May be repeated.",
+)
+
+
 def config_path() -> Path | None:
     """The file named by `--config`, if any."""
     return click.get_current_context().meta.get("agentlogd.config")

@@ -136,10 +136,11 @@ _GLOBS = _list_of("folders or glob patterns that start with /, ~ or *", _parse_g
 _PATTERNS = _list_of("valid regular expressions, none of which matches empty text", _parse_pattern)
 _DOLLARS = Allowed("a number of dollars, such as 2 or 0.5", float, _parse_dollars)
 _CHUNK_SIZE = Allowed("a size of 4kB or more", str | int, _parse_chunk_size)
+_INTERVAL = Allowed("a duration above 0, such as 30s or 5m", str, _parse_interval)
 _COMMAND = Allowed("a shell command, or a list of its words", str | list[str], _parse_command)
 
 Duration = Annotated[float, Allowed(DURATION_HINT, str | int, lambda x: parse_duration(str(x)))]
-Interval = Annotated[float, Allowed("a duration above 0, such as 30s or 5m", str, _parse_interval)]
+Interval = Annotated[float, _INTERVAL]
 Size = Annotated[int, Allowed(SIZE_HINT, str | int, lambda x: parse_size(str(x)))]
 Count = Annotated[int, Allowed("a whole number above 0", int, _positive)]
 
@@ -203,7 +204,7 @@ class DestinationConfig(Struct, frozen=True):
     detail: Annotated[str, _one_of("metadata", "full")] = "metadata"
     enabled: bool = True
     interval: Interval = 5.0
-    timeout: Interval = 30.0
+    timeout: Annotated[float | None, _INTERVAL] = None
     longest_silence: Interval = 26 * HOUR
 
 

@@ -16,6 +16,7 @@ from agentlogd.core.storage import JsonFormat
 from agentlogd.core.units import format_time
 
 LOCK_WAIT_SECONDS = 10
+SHIP_HEARTBEAT_SECONDS = 300.0
 
 
 class Task(NamedTuple):
@@ -61,6 +62,13 @@ TASKS = {
         function="agentlogd.wiki:scheduled_ingest",
         sends=True,
     ),
+    "ship": Task(
+        "agentlogd ship",
+        is_on=lambda config: bool(config.destinations()),
+        interval=lambda config: SHIP_HEARTBEAT_SECONDS,  # New records make it due sooner.
+        function="agentlogd.fleet:scheduled_ship",
+        sends=True,
+    ),
     "doctor": Task(
         "agentlogd doctor",
         is_on=lambda config: config.doctor.enabled,
@@ -95,6 +103,11 @@ class TaskResult(Struct):
         """Doctor's findings of the severity `error`, by store."""
         counts = ((key.partition("/"), int(count)) for key, count in self.figures.items())
         return {store: n for (store, _, severity), n in counts if n and severity == "error"}
+
+    def by_destination(self, figure: str) -> dict[str, int]:
+        """Shipping's `backlog` or `refused` records."""
+        parts = ((key.partition(":"), count) for key, count in self.figures.items())
+        return {name: int(count) for (kind, _, name), count in parts if kind == figure}
 
 
 class _Latest(Struct):

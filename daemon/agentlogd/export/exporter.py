@@ -23,6 +23,7 @@ from agentlogd.export.report import PassReport
 from agentlogd.health.stats import AgentStats, read_stats, write_stats
 from agentlogd.log.folder import PASS_WAIT_SECONDS, LogFolder
 from agentlogd.log.old_lines import match_old_lines
+from agentlogd.log.reader_versions import note_correction, note_current
 from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd.sources.process_pool import ProcessPool
 from agentlogd.sources.recent_files import RecentFiles
@@ -242,8 +243,9 @@ class Exporter:
         writer.start_over(self._tick)
         if writer.days.on_disk() and not self._options.dry_run:
             with rereading(extractor, queue.files.roots, self._options.progress) as reread:
+                note_correction(self.folder, queue.agent)
                 correct_log(writer, reread, extractor.selection.privacy)
-            writer.note_log_is_current()
+            note_current(self.folder, queue.agent, was_corrected=True)
 
     def _is_overdue(self, held: Held) -> bool:
         waited = time.time() - held.since - self._options.asleep_since(held.since)

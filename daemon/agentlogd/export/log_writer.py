@@ -29,6 +29,7 @@ from agentlogd.privacy.verdict import Selection
 from agentlogd.sources.checkpoints import Checkpoints
 from agentlogd_exporters.agent import Agent, SkipReason
 from agentlogd_exporters.discovery import Source
+from agentlogd_exporters.values import LARGEST_INTEGER
 
 BATCH_RECORDS = 25_000
 BATCH_BYTES = 12 << 20
@@ -257,7 +258,9 @@ class LogWriter:
             growth = self._less_what_was_counted(growth, former_series)
         # One that was written already is on a day that the user has deleted.
         if not already_written and any(tokens_in(growth)):
-            self._write(record if growth == total else with_total(record, growth))
+            record = record if growth == total else with_total(record, growth)
+            record.series_before = min(int(sum(tokens_in(before))), LARGEST_INTEGER - 1)
+            self._write(record)
 
     def _less_what_was_counted(self, growth: Total, former_series: bytes) -> Total:
         """What the log has under an earlier reader's key is deducted, each token once."""

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agentlogd import fleet
 from agentlogd.core import projects
 from agentlogd.core.config import Config
 from agentlogd.core.damage import kept_damaged_files
@@ -260,7 +261,7 @@ def _stored_sessions(plan: Plan, config: Config, secret: Secret | None) -> list[
         return found[key]
 
     for folder in plan.logs:
-        for provider, record in _records(plan, folder):
+        for provider, record in stored_records(plan, folder):
             session_id = text(record.get("session_id")) or ""
             _note(stored(provider, session_id, host_of(record, this_host)), record, secret, folder)
     with plan.attempt(index_file()), open_history(config) as history:
@@ -277,7 +278,7 @@ def _stored_sessions(plan: Plan, config: Config, secret: Secret | None) -> list[
     return sorted(found.values(), key=lambda session: session.ts)
 
 
-def _records(plan: Plan, folder: Path) -> Iterator[tuple[str, RawRecord]]:
+def stored_records(plan: Plan, folder: Path) -> Iterator[tuple[str, RawRecord]]:
     for provider in PROVIDERS:
         with plan.attempt(folder / provider):
             for path in _days_and_broken_links(folder, provider):
@@ -343,6 +344,7 @@ def _find_leftovers(
         ]
         what = "the archive and its git history, on the remote and in every clone."
         found.append(Leftover(what, [str(config.archive.path)], steps))
+    found += (Leftover(*stays) for stays in fleet.what_stays(config))
     if secret:
         step = "Revoke the secret and make a new one."
         found.append(Leftover("the model's provider has seen it, and so may backups.", [], [step]))

@@ -5,19 +5,21 @@ forgotten session, and every later step can be repeated, so a second run finishe
 """
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
+from agentlogd import fleet
 from agentlogd.core.config import Config
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.locks import locked
 from agentlogd.core.units import format_time
 from agentlogd.export.forgetting import revise_log
-from agentlogd.forget.plan import Plan, Target, host_of, make_plan
+from agentlogd.forget.plan import Plan, Target, host_of, make_plan, stored_records
 from agentlogd.history import erasing, index_file
 from agentlogd.log.files import day_files, parse_line, read_lines, rewrite_file
 from agentlogd.log.folder import PASS_WAIT_SECONDS, LogFolder
 from agentlogd.log.old_lines import is_old_line
-from agentlogd.log.record import RawRecord, origin_of, record_id
+from agentlogd.log.record import RawRecord, Record, from_raw, origin_of, record_id
 from agentlogd.privacy.forgotten import (
     UnfinishedForget,
     add_forgotten_ids,
@@ -46,6 +48,7 @@ def carry_out(config: Config, target: Target) -> Plan:
             run, others = _note_start(plan, target)
             save_forgotten(plan.forgotten)
             removal = _Removal(plan, target, host_name(config))
+            series = fleet.queue_blanks(config, removal.records_that_go(config.output))
             removal.clean_log(config.output)
         for folder in plan.logs[1:]:
             with plan.attempt(folder), LogFolder(folder).pass_lock():
@@ -53,6 +56,9 @@ def carry_out(config: Config, target: Target) -> Plan:
         if index_file().exists():
             with plan.attempt(index_file()):
                 removal.clean_index()
+        with plan.attempt(LogFolder(config.output).kept):
+            was_redacted = target.secret is not None
+            plan.failures |= fleet.clean_destinations(config, series, was_redacted=was_redacted)
         run.not_cleaned = [*map(str, plan.failures)]
         if target.secret:
             run.not_cleaned = [*map(target.secret.redact, run.not_cleaned)]
@@ -92,6 +98,11 @@ class _Removal:
         self._telling = [
             name.encode(errors="replace") for name in names if len(name) >= MIN_TELLING_ID_LENGTH
         ]
+
+    def records_that_go(self, folder: Path) -> Iterator[Record]:
+        for _, raw in stored_records(self._plan, folder):
+            if self._is_unwanted(host_of(raw, self._this_host), (record := from_raw(raw)).origin):
+                yield record
 
     def clean_log(self, folder: Path) -> None:
         """Call with its pass lock held."""

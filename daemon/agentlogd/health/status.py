@@ -74,6 +74,14 @@ class HostStatus(Struct):
     problems: dict[str, int]
 
 
+class DestinationStatus(Struct):
+    """As of the last run of the ship task."""
+
+    kind: str
+    backlog_records: int | None
+    refused_records: int
+
+
 class ForgetStatus(Struct):
     option: str
     output: str
@@ -102,6 +110,7 @@ class Status(Struct):
     unfinished_forgets: list[ForgetStatus] = []
     exclusions_without_folder: list[str] = []
     refused_config: ConfigNote | None = None
+    destinations: dict[str, DestinationStatus] = {}
     is_ingest_host: bool = False
 
     def age(self, moment: str) -> float:
@@ -133,6 +142,7 @@ def read_status(config: Config) -> Status:
         ],
         exclusions_without_folder=entries_without_folder(config.exclude_projects),
         refused_config=note if is_refused else None,
+        destinations=_destinations(config, results.get("ship", TaskResult())),
         is_ingest_host=is_ingest_host(config),
     )
 
@@ -196,6 +206,14 @@ def _task(config: Config, name: str, result: TaskResult | None) -> TaskStatus:
     return TaskStatus(state, finished_at, result.problem, result.next_step, result.errors_found)
 
 
+def _destinations(config: Config, result: TaskResult) -> dict[str, DestinationStatus]:
+    backlogs, refused = map(result.by_destination, ("backlog", "refused"))
+    return {
+        name: DestinationStatus(settings.kind, backlogs.get(name), refused.get(name, 0))
+        for name, settings in config.destinations().items()
+    }
+
+
 def _host(health: HostHealth) -> HostStatus:
     problems = health.heartbeat.problems if health.heartbeat else {}
     return HostStatus(
@@ -250,6 +268,14 @@ def find_notes(status: Status) -> list[Concern]:
         for name, agent in agents.items()
         if agent.empty_roots
     ]
+    notes += (
+        Concern(
+            f"The destination {name} has refused {format_count(each.refused_records, 'record')}",
+            "Its server's log says why. Once that is mended, run `agentlogd ship --again`.",
+        )
+        for name, each in status.destinations.items()
+        if each.refused_records
+    )
     if entries := status.exclusions_without_folder:
         problem = f"exclude_projects has {format_count(len(entries), 'item')} matching no folder"
         notes.append(Concern(problem, "Check the spelling.", [*map(paths.abbreviated, entries)]))

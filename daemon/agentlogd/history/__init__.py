@@ -33,11 +33,12 @@ from agentlogd.history.model import (
     UsageTable,
 )
 from agentlogd.history.now import live_sessions
-from agentlogd.history.prices import Prices, prompt_size
+from agentlogd.history.prices import Prices, price_list_version, prompt_size
 from agentlogd.history.queries import LAST, History, StoredStep, match_session_id, open_history
 from agentlogd.history.repair import back_up_index, check_index, repair_index
 from agentlogd.history.report import make_report
 from agentlogd.history.search import find_sessions
+from agentlogd.history.spending import UNKNOWN_MODEL
 from agentlogd.history.update import (
     catch_up,
     index_other_host,
@@ -54,6 +55,7 @@ __all__ = [
     "GROUPINGS",
     "LAST",
     "PERIODS",
+    "UNKNOWN_MODEL",
     "ArchivedFile",
     "CallFilter",
     "CallGroup",
@@ -95,6 +97,7 @@ __all__ = [
     "match_session_id",
     "open_history",
     "own_sessions",
+    "price_list_version",
     "prompt_size",
     "redact_index",
     "repair_index",

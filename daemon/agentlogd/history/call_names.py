@@ -11,6 +11,7 @@ from agentlogd.core.causes import cause_of
 from agentlogd.core.shell import KEYWORDS, ShellStep, literal, parse
 from agentlogd.core.text import one_line
 from agentlogd.history.queries import StoredStep
+from agentlogd.log.record import CallRecord
 
 MAX_NAME_CHARACTERS = 120
 # What only prepares for the command that matters.
@@ -45,7 +46,7 @@ def names_of(call: StoredStep, cwd: str, locate: Callable[[str], str]) -> list[t
         names.append(("error", failure_name(call)))
     if call.files and not call.search_root:
         base = posixpath.join(projects.as_posix(cwd), projects.as_posix(call.workdir or ""))
-        names += {("file", _file_name(base, path, locate)) for path in call.files.split("\n")}
+        names += {("file", file_name(base, path, locate)) for path in call.files.split("\n")}
     if call.skill_name:
         names.append(("skill", call.skill_name))
     if call.mcp_server:
@@ -53,7 +54,7 @@ def names_of(call: StoredStep, cwd: str, locate: Callable[[str], str]) -> list[t
     return names
 
 
-def failure_name(call: StoredStep) -> str:
+def failure_name(call: StoredStep | CallRecord) -> str:
     if cause := call.error and _cause_of(call.error):
         return cause
     return call.reason or (f"exit code {call.exit_code}" if call.exit_code else "no message")
@@ -62,7 +63,7 @@ def failure_name(call: StoredStep) -> str:
 _cause_of = lru_cache(maxsize=4096)(cause_of)
 
 
-def _file_name(base: str, path: str, locate: Callable[[str], str]) -> str:
+def file_name(base: str, path: str, locate: Callable[[str], str]) -> str:
     if "://" in path or path.startswith("~"):
         return path
     whole = posixpath.normpath(posixpath.join(base, projects.as_posix(path)))

@@ -116,6 +116,7 @@ class UsageRecord(Struct, omit_defaults=True, gc=False):
     project: str | None = None
     repo: str | None = None
     branch: str | None = None
+    series_before: Count = 0  # The tokens that the series had before this record.
 
     @property
     def origin(self) -> Origin:
@@ -127,6 +128,11 @@ R = TypeVar("R", bound=Record)
 
 _CALL_KEYS = frozenset(CallRecord.__struct_fields__) - {"extra"}
 _NO_USAGE = {"v": 0, "id": "", "ts": ""} | dict.fromkeys(TOKEN_KINDS, 0)
+
+
+def tokens_in_series(record: UsageRecord) -> int:
+    """What this record adds to `series_before`."""
+    return record.input + record.cache_read + record.cache_write + record.output + record.reasoning
 
 
 def from_raw(raw: RawRecord) -> Record:

@@ -92,6 +92,10 @@ def load_from(database: sqlite3.Connection) -> ExcludedSessions:
     return found
 
 
+def seen(database: sqlite3.Connection) -> set[int]:
+    return _column(database, "SELECT session FROM sessions")
+
+
 @contextmanager
 def editing(entries: list[str], dry_run: bool) -> Iterator[sqlite3.Connection]:
     """For these excluded `entries`. Commits on leaving; a `dry_run` works on a copy."""

@@ -53,10 +53,12 @@ def learn_exclusions(
     is_worth_trying: Callable[[Source], bool] = bool,
     tick: Callable[[], object] = bool,
     dry_run: bool = False,
+    seen: set[int] | None = None,
 ) -> list[Failure]:
     """Bring `privacy` up to date. Returns the sources of which nothing may be stored for now.
 
     With `only`, just those are looked at, provided that all the others have been before.
+    `seen` is given the key of every session that a source has shown.
     """
     if not privacy.excludes_projects:
         return []
@@ -73,6 +75,8 @@ def learn_exclusions(
         failures = _read(database, backlog, checkpoints, tick)
         excluded_sessions.set_mark(database, swept)
         privacy.sessions = excluded_sessions.load_from(database)
+        if seen is not None:
+            seen |= excluded_sessions.seen(database)
     return failures
 
 

@@ -59,6 +59,8 @@ METRICS = {
     "skipped_records_total": ("provider reason", "What the readers passed over."),
     "task_failures_total": ("task", "Runs of a task that failed."),
     "task_failing": ("task", "Whether a task's last run failed."),
+    "ship_backlog_records": ("destination", "Records logged and not yet acknowledged."),
+    "ship_refused_records_total": ("destination", "Records that were refused for good."),
     "doctor_findings": ("store severity", "Findings of the last doctor run."),
     "wiki_backlog_sessions": ("", "Archived sessions that are not yet in the wiki."),
     "wiki_backlog_oldest_timestamp_seconds": ("", "Since when the first of them has waited, or 0."),
@@ -190,6 +192,9 @@ def _task_samples(tasks: dict[str, TaskResult]) -> Iterator[Sample]:
     for name, result in tasks.items():
         yield "task_failures_total", [name], result.failures
         yield "task_failing", [name], result.failed
+    for name, figure in (("backlog_records", "backlog"), ("refused_records_total", "refused")):
+        for destination, count in tasks.get("ship", TaskResult()).by_destination(figure).items():
+            yield f"ship_{name}", [destination], count
     for key, findings in tasks.get("doctor", TaskResult()).figures.items():
         if key.count("/") == 1:
             yield "doctor_findings", key.split("/"), findings

@@ -1,5 +1,6 @@
 """What the daemon does by the clock."""
 
+import math
 import pickle
 import subprocess
 import threading
@@ -20,6 +21,8 @@ from agentlogd.core.processes import end_process_group, own_module_command
 from agentlogd.core.tasks import TASKS, TaskResult, failure, read_tasks, record_task
 from agentlogd.core.units import time_or_zero
 from agentlogd.health.heartbeat import renew_heartbeat
+from agentlogd.log.folder import LogFolder
+from agentlogd.log.reader_versions import last_correction
 from agentlogd.runtime import journal
 from agentlogd.runtime.live_config import LiveConfig, LoadedConfig
 from agentlogd.runtime.metrics import Collector
@@ -29,6 +32,7 @@ HEARTBEAT_SECONDS = 20.0
 TASK_CHECK_SECONDS = 10.0
 FIRST_RUN_SECONDS = 2.0
 RETRY_SECONDS = 15 * MINUTE
+SHIP_RETRY_SECONDS = 30.0
 TIME_LIMIT_SECONDS = 6 * HOUR
 SMALLEST_JUMP_SECONDS = 2.0
 REMEMBERED_SLEEPS = 1000
@@ -61,12 +65,14 @@ class Scheduler:
         every(self._watch_extractors, id="extractor", seconds=MINUTE, next_run_time=soon)
         has_work = {"index": self._index_has_work, "wiki": self._wiki_has_work}
         self._tasks = [
-            ScheduledTask(name, loaded, has_work.get(name, self._is_calm))
+            ShipTask(loaded, worker)
+            if name == "ship"
+            else ScheduledTask(name, loaded, has_work.get(name, self._is_calm))
             for name, task in TASKS.items()
             if task.function and task.is_on(config)
         ]
         for task in self._tasks:
-            seconds = min(task.interval, TASK_CHECK_SECONDS)
+            seconds = min(task.interval, task.check_seconds)
             every(task.run_if_due, id=task.name, seconds=seconds, next_run_time=soon)
 
     def start(self) -> None:
@@ -112,6 +118,8 @@ def _log_error(event: JobExecutionEvent) -> None:
 
 class ScheduledTask:
     """Due by the wall clock and the last recorded run, so neither sleep nor a restart delays it."""
+
+    check_seconds = TASK_CHECK_SECONDS
 
     def __init__(self, name: str, loaded: LoadedConfig, has_work: Callable[[], bool]) -> None:
         self.name = name
@@ -192,6 +200,48 @@ class ScheduledTask:
             journal.warning("task_findings", task=self.name, **advice)
         elif result.warnings:
             journal.warning("task_warning", task=self.name, problem=result.warnings[0])
+
+
+class ShipTask(ScheduledTask):
+    """Also due when the log has changed, and when a destination's backoff is over."""
+
+    check_seconds = 1.0
+
+    def __init__(self, loaded: LoadedConfig, worker: Worker) -> None:
+        super().__init__("ship", loaded, lambda: True)
+        self._worker = worker
+        self._folder = LogFolder(loaded.config.output)
+        self._least_gap = min(each.interval for each in loaded.config.destinations().values())
+        self._started_at = -math.inf
+        self._shipped: object = None
+        self._takes_records = True  # A restart or a new config may have mended what failed.
+        self.make_due()
+
+    def run_if_due(self) -> None:
+        if time.monotonic() - self._started_at < self._least_gap:
+            return
+        state = (self._worker.log_size, last_correction(self._folder))
+        if state != self._shipped and self._takes_records:
+            self.make_due()
+        self._state = state
+        super().run_if_due()
+
+    def _run(self) -> None:
+        self._started_at, self._shipped = time.monotonic(), self._state
+        super()._run()
+
+    def _run_child(self) -> int:
+        if (exit_code := super()._run_child()) == EXIT_LOCKED:
+            self._shipped = None  # The run that holds the lock may have missed the last records.
+        return exit_code
+
+    def _note(self, result: TaskResult | None) -> None:
+        super()._note(result)
+        self._takes_records = not (result and result.failed) or result.phase == "send to some"
+        if result and result.failed:
+            retry_at = result.figures.get("retry_at", 0) if result.phase.startswith("send") else 0
+            wait = max(retry_at - self._finished_at, 0) if retry_at else SHIP_RETRY_SECONDS
+            self._pause = min(self.interval, wait)
 
 
 class Clock:

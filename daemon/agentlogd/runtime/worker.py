@@ -13,7 +13,7 @@ from agentlogd.core.tasks import failure, record_task
 from agentlogd.export.exporter import Exporter, ExportOptions
 from agentlogd.export.report import PassReport
 from agentlogd.health.heartbeat import renew_heartbeat
-from agentlogd.health.stats import enabled_stats, export_result
+from agentlogd.health.stats import AgentStats, enabled_stats, export_result
 from agentlogd.runtime import journal
 from agentlogd.runtime.live_config import LiveConfig
 from agentlogd.runtime.watcher import ChangedPaths
@@ -33,6 +33,7 @@ class Worker:
         self, live: LiveConfig, providers: Sequence[str], asleep_since: Callable[[float], float]
     ) -> None:
         self.slices_read = 0  # When it rises, the index has work.
+        self.log_size = 0  # In calls and tokens. When it changes, there is something to ship.
         self._live = live
         self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
         self._wake = threading.Event()
@@ -134,6 +135,7 @@ class Worker:
         finally:
             reports = self._exporter.take_reports()
             self.slices_read += sum(report.slices_read for report in reports.values())
+            self.log_size = sum(map(_calls_and_tokens, self._exporter.facts.values()))
             self._pass_log.add(reports, self._exporter.backlog_bytes())
         self._unblocked_at = time.monotonic()
         self._changed.renew_watches()
@@ -171,6 +173,10 @@ class Worker:
 
     def _tick(self, *progress: int) -> None:
         self._alive_at = time.monotonic()
+
+
+def _calls_and_tokens(stats: AgentStats) -> int:
+    return stats.total_calls + sum(sum(by_kind.values()) for by_kind in stats.tokens.values())
 
 
 class _PassLog:

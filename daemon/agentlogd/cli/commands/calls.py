@@ -1,10 +1,11 @@
 """`agentlogd calls`: list or count tool calls across sessions."""
 
 import shutil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentlogd.cli.fleet_options import Grouping, fleet_options, take_fleet
 from agentlogd.cli.output import print_json, say
 from agentlogd.cli.querying import query_options, querying
 from agentlogd.cli.styled import (
@@ -21,13 +22,18 @@ from agentlogd.history import (
     CALL_GROUPINGS,
     CallFilter,
     CallGroup,
+    Filter,
     FoundCall,
     count_calls,
     find_calls,
 )
 from agentlogd_exporters.events import STATUS_OF_REASON
 
+if TYPE_CHECKING:
+    from agentlogd.fleet import Fleet
+
 SCREENFUL = 25
+MOST_OF_FLEET = 1000
 NARROW_TOOL_CELLS = 12
 STYLES = {"WHEN": "dim", "LAST": "dim", "SESSION": "yellow", "PROJECT": "cyan", "FAILED": "red"}
 
@@ -44,15 +50,21 @@ Cells = dict[str, str | int]
 @click.option("--error", metavar="KEY", help="Only the calls of this row of --by error.")
 @click.option("--skill", metavar="NAME", help="Only calls that loaded this skill.")
 @click.option("--server", metavar="NAME", help="Only calls to this MCP server.")
-@click.option("--by", type=click.Choice(CALL_GROUPINGS), help="Count them, the most calls first.")
+@click.option(
+    "--by",
+    type=Grouping(CALL_GROUPINGS, ("host", "provider", "model")),
+    help="Count them, the most calls first.",
+)
 @click.option(
     "-n",
     "--limit",
     type=click.IntRange(min=1),
     metavar="N",
-    help=f"At most N rows. The default is {SCREENFUL} on a terminal, and otherwise all.",
+    help=f"At most N rows. The default is {SCREENFUL} on a terminal, and otherwise all,"
+    f" or {MOST_OF_FLEET:,} with --fleet.",
 )
 @click.option("--subagents", is_flag=True, hidden=True)  # They are always included.
+@fleet_options
 @query_options
 def command(by: str | None, limit: int | None, as_json: bool, **given: Any) -> None:
     """List tool calls of every session, newest first, or count them.
@@ -65,6 +77,8 @@ def command(by: str | None, limit: int | None, as_json: bool, **given: Any) -> N
     own = {name: given.pop(name) for name in CallFilter.__annotations__ if name in given}
     which = CallFilter(**own).resolved()
     most = limit or (SCREENFUL if on_terminal() and not as_json else None)
+    if asked := take_fleet(given):
+        return _ask_fleet(*asked, by, which, most or MOST_OF_FLEET, bool(limit), as_json)
     with querying(**given) as (history, wanted):
         if by:
             groups = count_calls(history, by, wanted, which, most)
@@ -86,6 +100,34 @@ def command(by: str | None, limit: int | None, as_json: bool, **given: Any) -> N
     if len(rows) == most and not limit:
         say(f"These are the first {most}; -n lists more.")
     return None
+
+
+def _ask_fleet(
+    fleet: "Fleet",
+    wanted: Filter,
+    by: str | None,
+    which: CallFilter,
+    most: int,
+    is_limited: bool,
+    as_json: bool,
+) -> None:
+    found: list[CallGroup] | list[FoundCall]
+    if by:
+        found = groups = fleet.count_calls(by, wanted, which, most)
+        rows = [_group_cells(group, by) for group in groups]
+    else:
+        found = calls = fleet.find_calls(wanted, which, most)
+        rows = [{"HOST": call.host, **_call_cells(call)} for call in calls]
+        for row in rows:
+            del row["SESSION"]  # Only a whole id is sure to be one session's.
+    if as_json:
+        print_json(found)
+    elif rows:
+        _print_rows(rows)
+    else:
+        say("No calls found.")
+    if len(rows) == most and not is_limited:
+        say(f"These are the first {most:,}; -n lists more.")
 
 
 class _Path(str):

@@ -64,6 +64,10 @@ def _daemon(status: Status) -> Iterator[Paragraph]:
         "Service": paths.abbreviated(status.service.path) if status.service else "not installed",
         "Page": daemon and daemon.address and f"http://{daemon.address}/",
         "Log": paths.abbreviated(status.output),
+        "Ships to": ", ".join(
+            name + (f" ({each.backlog_records:,} records behind)" if each.backlog_records else "")
+            for name, each in status.destinations.items()
+        ),
         "Hosts": ", ".join(
             f"{name} {status.ago(host.last_heartbeat)}" for name, host in status.hosts.items()
         ),

@@ -5,6 +5,7 @@ from typing import Any
 import click
 from msgspec.structs import astuple
 
+from agentlogd.cli.fleet_options import Grouping, fleet_options, take_fleet
 from agentlogd.cli.output import print_json, say
 from agentlogd.cli.querying import query_options, querying, say_what_costs_mean
 from agentlogd.cli.styled import is_narrow, print_table, shortened
@@ -18,7 +19,7 @@ NARROW_NAME_CELLS = 26
 
 
 @click.command()
-@click.option("--by", type=click.Choice(list(GROUPINGS)), default="day", show_default=True)
+@click.option("--by", type=Grouping(GROUPINGS), default="day", show_default=True)
 @click.option(
     "-n",
     "--limit",
@@ -26,17 +27,23 @@ NARROW_NAME_CELLS = 26
     metavar="N",
     help="Only the N dearest rows, or the N latest periods. The total is of all.",
 )
+@fleet_options
 @query_options
 def command(by: str, limit: int | None, as_json: bool, **given: Any) -> None:
     """Add up the tokens that were spent, and their cost at list prices.
 
     For every agent, input leaves out what was cached, and output includes reasoning.
     """
-    with querying(**given) as (history, wanted):
-        table = usage_table(history, by, wanted, limit)
+    if asked := take_fleet(given):
+        fleet, wanted = asked
+        table = fleet.usage_table(by, wanted, limit)
         names = [row.key or "(unknown)" for row in table.rows]
-        if by == "session" and not as_json:
-            names = [*map(history.short_id, names)]
+    else:
+        with querying(**given) as (history, wanted):
+            table = usage_table(history, by, wanted, limit)
+            names = [row.key or "(unknown)" for row in table.rows]
+            if by == "session" and not as_json:
+                names = [*map(history.short_id, names)]
     if as_json:
         print_json(table.as_json())
     elif table.rows:

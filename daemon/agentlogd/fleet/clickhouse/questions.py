@@ -1,0 +1,307 @@
+"""`usage`, `calls` and the hosts of a whole fleet, as the rows that the local queries give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from agentlogd.core import projects
+from agentlogd.core.config import DAY
+from agentlogd.core.errors import AgentlogdError, UsageError
+from agentlogd.core.units import format_time
+from agentlogd.fleet.clickhouse import schema
+from agentlogd.fleet.clickhouse.rows import repository_path
+from agentlogd.fleet.clickhouse.server import Server
+from agentlogd.health.heartbeat import PROBLEM_KINDS
+from agentlogd.history import (
+    PERIODS,
+    UNKNOWN_MODEL,
+    CallFilter,
+    CallGroup,
+    Filter,
+    FoundCall,
+    Tokens,
+    UsageRow,
+    UsageTable,
+    match_session_id,
+)
+from agentlogd.log.record import TOKEN_KINDS, to_line
+
+LABEL = "label:"
+_LOCAL_DAY = "toDate(ts, {zone:String})"
+_PLACES = {
+    "project": "if(project = '', repo, project)",
+    "repo": "if(repo = '', project, repo)",
+    "session": "session_id",
+    **{name: name for name in ("model", "branch", "provider", "host", "user", "remote")},
+}
+USAGE_KEYS = {
+    "day": _LOCAL_DAY,
+    "week": f"toMonday({_LOCAL_DAY})",
+    "month": f"formatDateTime(toStartOfMonth({_LOCAL_DAY}), '%Y-%m')",
+    **_PLACES,
+}
+CALL_KEYS = {
+    "command": "command",
+    "error": "cause",
+    "file": "arrayJoin(repo_files)",
+    "tool": "tool",
+    "skill": "skill_name",
+    "server": "mcp_server",
+    **_PLACES,
+}
+MAX_CANDIDATE_CALLS = 2000
+MAX_ROWS = 1 << 62
+
+
+class FleetHost(Struct):
+    """As a row of `archive hosts`, with who sent it."""
+
+    host: str
+    user: str
+    labels: dict[str, str]
+    state: str
+    expected: bool
+    updated_at: str
+    age_seconds: int
+    longest_silence_seconds: float
+    version: str
+    backlog_files: int
+    backlog_bytes: int
+    problems: dict[str, int]
+
+
+@dataclass
+class _Where:
+    conditions: list[str] = field(default_factory=list)
+    values: dict[str, object] = field(default_factory=dict)
+
+    def add(self, condition: str, *values: str) -> None:
+        """Each `?` becomes a parameter."""
+        for value in values:
+            condition = condition.replace("?", self.parameter(value), 1)
+        self.conditions.append(f"({condition})")
+
+    def add_any(self, condition: str, values: Sequence[str]) -> None:
+        if values:
+            self.add(" OR ".join([condition] * len(values)), *values)
+
+    def parameter(self, value: str) -> str:
+        self.values[name := f"p{len(self.values)}"] = value
+        return f"{{{name}:String}}"
+
+    def __str__(self) -> str:
+        return " AND ".join(self.conditions) or "1"
+
+
+@dataclass(frozen=True)
+class Fleet:
+    server: Server
+    user: str | None = None
+    labels: Sequence[tuple[str, str]] = ()
+
+    def usage_table(self, by: str, wanted: Filter, limit: int | None) -> UsageTable:
+        """Periods are local and in order. Any other grouping has the dearest first."""
+        where = self._where(wanted)
+        if wanted.since:  # This one lets the server pass over whole months.
+            where.add(f"last_at >= {_MOMENT}", wanted.since)
+        key = _key(by, USAGE_KEYS, where)
+        total = "all_input + all_cache_read + all_cache_write + all_output"
+        order = (
+            "name DESC" if by in PERIODS else f"round(ifNull(cost, 0), 9) DESC, {total} DESC, name"
+        )
+        sums = ", ".join(f"sum({kind}) AS all_{kind}" for kind in TOKEN_KINDS)
+        groups = (
+            f"SELECT {key} AS name, {sums}, sum(cost_usd) AS cost,"
+            " groupUniqArrayIf(model, cost_usd IS NULL) AS models,"
+            f" row_number() OVER (ORDER BY {order}) AS number"
+            f" FROM usage WHERE {where} GROUP BY name"
+        )
+        # All that lies beyond the limit becomes one row, which counts in the totals.
+        most = min(limit or MAX_ROWS, MAX_ROWS)
+        sums = ", ".join(f"sum(all_{kind}) AS {kind}" for kind in TOKEN_KINDS)
+        found = self.server.select(
+            f"SELECT least(number, {most + 1}) AS place, any(name) AS label, {sums}, sum(cost) AS"
+            f" dollars, groupUniqArrayArray(models) AS unpriced FROM ({groups})"
+            " GROUP BY place ORDER BY place",
+            where.values,
+        )
+        rows = [
+            UsageRow(
+                row["label"] or None,
+                Tokens(*(int(row[kind]) for kind in TOKEN_KINDS)),
+                None if row["dollars"] is None else round(row["dollars"], 9),
+                sorted(name or UNKNOWN_MODEL for name in row["unpriced"]),
+            )
+            for row in found
+        ]
+        return UsageTable(by, rows[:most][:: -1 if by in PERIODS else 1], rows[most:])
+
+    def find_calls(self, wanted: Filter, which: CallFilter, limit: int | None) -> list[FoundCall]:
+        """The newest first."""
+        where = self._where_of_calls(wanted, which)
+        columns = ", ".join(
+            f"toUnixTimestamp64Milli({name}) AS {name}_ms" if name in _TIMES else name
+            for name in FoundCall.__struct_fields__
+        )
+        rest = f"ORDER BY ts DESC, key DESC {_limit(limit)}"
+        if limit is not None and limit <= MAX_CANDIDATE_CALLS:
+            # Sorting the whole view would merge every wide column. The narrow ones find the keys.
+            where.conditions.append(f"key GLOBAL IN (SELECT key FROM calls WHERE {where} {rest})")
+        found = self.server.select(
+            f"SELECT {columns} FROM calls WHERE {where} {rest}", where.values
+        )
+        return [*map(_found_call, found)]
+
+    def count_calls(
+        self, by: str, wanted: Filter, which: CallFilter, limit: int | None
+    ) -> list[CallGroup]:
+        """The most calls first."""
+        where = self._where_of_calls(wanted, which)
+        key = _key(by, CALL_KEYS, where)
+        is_named = "1" if by in _PLACES or by.startswith(LABEL) else "name != ''"
+        found = self.server.select(
+            f"SELECT {key} AS name, count() AS number, countIf(tool_status = 'error') AS failures,"
+            " uniqExact(cityHash64(provider, session_id)) AS sessions,"
+            " toUnixTimestamp64Milli(max(ts)) AS last, sum(ifNull(lines_added, 0)) AS added,"
+            f" sum(ifNull(lines_removed, 0)) AS removed FROM calls WHERE {where} AND {is_named}"
+            f" GROUP BY name ORDER BY number DESC, last DESC, name {_limit(limit)}",
+            where.values,
+        )
+        return [
+            CallGroup(
+                row["name"],
+                int(row["number"]),
+                int(row["failures"]),
+                int(row["sessions"]),
+                _time(row["last"]),
+                int(row["added"]),
+                int(row["removed"]),
+            )
+            for row in found
+        ]
+
+    def hosts(self, *, everyone: bool = False) -> list[FleetHost]:
+        """Those in trouble first. One that is not expected back is shown for a day."""
+        where = self._where(Filter())
+        where.add("1" if everyone else f"expected OR age_seconds < {DAY}")
+        found = self.server.select(
+            f"SELECT *, toUnixTimestamp64Milli(updated_at) AS updated FROM hosts WHERE {where}",
+            where.values,
+        )
+        for row in found:
+            row["updated_at"] = _time(row["updated"])
+            row["problems"] = {kind: row[kind] for kind in (*PROBLEM_KINDS, "refused_records")}
+        hosts = msgspec.convert(found, list[FleetHost], strict=False)
+        return sorted(
+            hosts, key=lambda h: (h.state != "silent", not any(h.problems.values()), h.host)
+        )
+
+    def retire(self, name: str) -> None:
+        """The host is not expected until it next reports."""
+        where = self._where(Filter(host=name))
+        columns = ", ".join([*schema.HOST_COLUMNS, "mapKeys(labels) AS label_names"])
+        found = self.server.select(
+            f"SELECT {columns}, mapValues(labels) AS label_values FROM hosts WHERE {where}",
+            where.values,
+        )
+        if not found:
+            problem = f"no host is named {name!r}"
+            raise AgentlogdError(problem, "`agentlogd fleet hosts` lists them.")
+        for row in found:
+            row |= {"expected": 0, "updated_at": f"{row['updated_at']}Z"}
+        self.server.insert(schema.HOSTS_TABLE, [*map(to_line, found)])
+
+    def _where(self, wanted: Filter) -> _Where:
+        where = _Where()
+        where.add_any("provider = ?", wanted.providers)
+        for column, value in (("host", wanted.host), ("user", self.user)):
+            if value:
+                where.add(f"{column} = ?", value)
+        for name, value in self.labels:
+            where.add("labels[?] = ?", name, value)
+        if project := wanted.project:
+            if project.startswith("/"):  # Other machines have it elsewhere.
+                project = projects.folder_name(projects.repository_of(project) or project)
+            where.add("project = ? OR repo = ?", project, project)
+        if wanted.since:
+            where.add(f"ts >= {_MOMENT}", wanted.since)
+        if wanted.until:
+            where.add(f"ts < {_MOMENT}", wanted.until)
+        return where
+
+    def _where_of_calls(self, wanted: Filter, which: CallFilter) -> _Where:
+        where = self._where(wanted)
+        where.add_any("lower(tool) = lower(?)", which.tools)
+        where.add_any("tool_status = ?", which.statuses)
+        if which.failed:
+            where.add("tool_status = 'error'")
+        if which.reason:
+            where.add("reason = ?", which.reason)
+        for kind, name in which.names.items():
+            if kind == "file":
+                path = repository_path(name.rstrip("/"))
+                where.add(
+                    "arrayExists(f -> f = ? OR startsWith(f, ?), repo_files)", path, f"{path}/"
+                )
+            else:
+                where.add(f"{CALL_KEYS[kind]} = ?", name)
+        if which.session:
+            where.add_any("session_id = ?", self._family(which.session))
+        return where
+
+    def _family(self, prefix: str) -> list[str]:
+        """The session whose id starts so, and the sub-agents below it."""
+        query = f"SELECT DISTINCT session_id FROM {schema.CALLS_TABLE} WHERE"
+        where = _Where()
+        where.add("startsWith(session_id, ?)", prefix)
+        found = self.server.select(f"{query} {where} ORDER BY session_id LIMIT 100", where.values)
+        family = parents = [match_session_id(prefix, [row["session_id"] for row in found])]
+        while parents:
+            where = _Where(["subagent"])
+            where.add_any("parent_session_id = ?", parents)
+            found = self.server.select(f"{query} {where}", where.values)
+            parents = sorted({row["session_id"] for row in found} - {*family})
+            family = family + parents
+        return family
+
+
+_MOMENT = "parseDateTime64BestEffort(?, 3, 'UTC')"
+_TIMES = ("ts", "ended_at")
+
+
+def _key(by: str, keys: dict[str, str], where: _Where) -> str:
+    if by.startswith(LABEL):
+        return f"labels[{where.parameter(by.removeprefix(LABEL))}]"
+    if by not in keys:
+        raise UsageError(f"the fleet cannot be grouped by {by}", f"Use one of: {', '.join(keys)}.")
+    if "{zone:" in keys[by]:
+        where.values["zone"] = _local_zone()
+    return keys[by]
+
+
+def _local_zone() -> str:
+    from tzlocal import get_localzone_name
+
+    try:
+        return str(get_localzone_name() or "UTC")
+    except (LookupError, ValueError):
+        problem = "ClickHouse needs this machine's time zone by name, and it has none"
+        raise UsageError(problem, "Set TZ to a name such as Europe/Lisbon.") from None
+
+
+def _limit(limit: int | None) -> str:
+    return "" if limit is None else f"LIMIT {min(limit, MAX_ROWS)}"
+
+
+def _time(milliseconds: int | str) -> str:
+    return format_time(int(milliseconds) / 1000 + 1e-4)  # Or a float could fall just short.
+
+
+def _found_call(row: dict[str, Any]) -> FoundCall:
+    times = {name: _time(row[f"{name}_ms"]) for name in _TIMES if row[f"{name}_ms"] is not None}
+    required = dict.fromkeys(("provider", "host", "session_id", "tool", "tool_status"), "")
+    known = {key: value for key, value in row.items() if value not in ("", [], None)}
+    return msgspec.convert(required | known | times, FoundCall, strict=False)

@@ -1,0 +1,208 @@
+"""Records as ClickHouse's rows, each with the version that decides which form of it counts."""
+
+import posixpath
+from functools import cache
+
+from msgspec.structs import replace
+
+from agentlogd.core import projects
+from agentlogd.core.config import Config, DestinationConfig
+from agentlogd.fleet.clickhouse import schema
+from agentlogd.fleet.clickhouse.server import Server
+from agentlogd.fleet.destination import HostReport, Sender
+from agentlogd.fleet.log_facts import LogFacts
+from agentlogd.fleet.outgoing import Gate, price_series
+from agentlogd.history import Prices
+from agentlogd.history.call_names import command_name, failure_name, file_name
+from agentlogd.log.files import FileKind
+from agentlogd.log.folder import LogFolder
+from agentlogd.log.reader_versions import Revision, revision_of
+from agentlogd.log.record import (
+    CallRecord,
+    RawRecord,
+    Record,
+    UsageRecord,
+    to_line,
+    tokens_in_series,
+)
+
+TABLES = {"session": schema.CALLS_TABLE, "usage": schema.USAGE_TABLE}
+VERSION_EPOCH = 1_735_689_600  # The start of 2025.
+
+
+def record_version(record: Record, is_cleaned: bool, revision: Revision, sent_at: int) -> int:
+    """Each of these counts only where all before it are equal, so sending again undoes nothing."""
+    outcome = 2
+    if isinstance(record, CallRecord) and not record.unclear:
+        outcome = {"pending": 0, "unknown": 1}.get(record.tool_status, 2)
+    return _packed(
+        (is_cleaned, 1),
+        (outcome, 2),
+        (revision.reader, 6),
+        (revision.corrected_minute - VERSION_EPOCH // 60, 24),
+        (sent_at - VERSION_EPOCH, 30),
+    )
+
+
+def series_version(parts: list[UsageRecord], is_cleaned: bool, revision: Revision) -> int:
+    """A running total only grows, so the largest is the latest, however it is split."""
+    return _packed(
+        (sum(map(tokens_in_series, parts)), 38),
+        (is_cleaned, 1),
+        (revision.corrected_minute - VERSION_EPOCH // 60, 24),
+    )
+
+
+def _packed(*numbers_and_bits: tuple[int, int]) -> int:
+    version = 0
+    for number, bits in numbers_and_bits:
+        version = version << bits | min(max(number, 0), (1 << bits) - 1)
+    return version
+
+
+def key_of(record: Record) -> str:
+    """As a UUID. The records of a running total share one row."""
+    name = (isinstance(record, UsageRecord) and record.series) or record.id
+    return f"{name[:8]}-{name[8:12]}-{name[12:16]}-{name[16:20]}-{name[20:]}"
+
+
+def blank_rows(records: list[Record]) -> dict[FileKind, list[bytes]]:
+    """Each tells only the month, which puts it in the partition of the row that it replaces."""
+    rows: dict[FileKind, list[bytes]] = {"session": [], "usage": []}
+    for record in records:
+        is_call = isinstance(record, CallRecord)
+        month = {"ts" if is_call else "last_at": f"{record.ts[:7]}-01T00:00:00.000Z"}
+        row = {"key": key_of(record), "version": schema.BLANK_VERSION, **month}
+        rows["session" if is_call else "usage"].append(to_line(row))
+    return rows
+
+
+class ClickHouse:
+    def __init__(
+        self,
+        name: str,
+        settings: DestinationConfig,
+        config: Config,
+        sender: Sender,
+        gate: Gate,
+        facts: LogFacts,
+    ) -> None:
+        self._server = Server(name, settings)
+        self.address = self._server.address
+        self._settings = settings
+        self._folder = LogFolder(config.output)
+        self._prices = Prices(config.prices)
+        self._sender = sender
+        self._gate = gate
+        self._facts = facts
+        self._of_sender = {
+            "user": sender.user,
+            "label_names": [*sender.labels],
+            "label_values": [*sender.labels.values()],
+        }
+        self._in_repository = cache(_in_repository)
+
+    def encode(self, records: list[Record], sent_at: int) -> dict[FileKind, list[bytes]]:
+        revision = cache(lambda provider: revision_of(self._folder, provider))
+        calls = [record for record in records if isinstance(record, CallRecord)]
+        usage = {key_of(record): record for record in records if isinstance(record, UsageRecord)}
+        if any(record.series for record in usage.values()):
+            self._facts.learn_totals()
+        rows = (self._usage_row(each, revision(each.provider), sent_at) for each in usage.values())
+        return {
+            "session": [to_line(self._call_row(c, revision(c.provider), sent_at)) for c in calls],
+            "usage": [to_line(row) for row in rows if row],
+        }
+
+    def encode_blanks(self, records: list[Record]) -> dict[FileKind, list[bytes]]:
+        return blank_rows(records)
+
+    def _call_row(self, call: CallRecord, revision: Revision, sent_at: int) -> RawRecord:
+        row = self._gate.keys_of(call, self._settings.detail)
+        del row["id"]
+        for flag in schema.FLAGS.intersection(row):
+            row[flag] = 1
+        # These are made of the row, which has only what may leave.
+        if "cmd" in row:
+            row["command"] = command_name(row["cmd"])
+        if call.tool_status == "error":
+            row["cause"] = failure_name(replace(call, error=row.get("error")))
+        if paths := row.get("files") or ("file" in row and [row["file"]]):
+            place = (row.get("cwd", ""), row.get("workdir", ""))
+            row["repo_files"] = sorted({self._in_repository(*place, path) for path in paths})
+        is_cleaned = self._gate.held_forgotten_secret(call)
+        version = record_version(call, is_cleaned, revision, sent_at)
+        return {"key": key_of(call), "version": version, **row, **self._of_sender}
+
+    def _usage_row(self, record: UsageRecord, revision: Revision, sent_at: int) -> RawRecord | None:
+        is_cleaned = self._gate.held_forgotten_secret(record)
+        if record.series:
+            parts = [*filter(self._gate.allows, self._facts.whole_series(record))]
+            version = series_version(parts, is_cleaned, revision)
+        else:
+            parts, version = [record], record_version(record, is_cleaned, revision, sent_at)
+        if not parts:
+            return None  # Its day has just been rewritten, and will be given again.
+        every = [self._gate.keys_of(part, self._settings.detail) for part in parts]
+        for keys, cost in zip(every, price_series(self._prices, parts), strict=True):
+            keys["cost_usd"] = cost
+        return {
+            "key": key_of(record),
+            "version": version,
+            "last_at": parts[-1].ts,
+            "is_series": int(bool(record.series)),
+            **{key: value for key, value in every[-1].items() if key not in _NOT_OF_SESSION},
+            **self._of_sender,
+            **{
+                column: [keys.get(key, absent) for keys in every]
+                for key, column, absent in _PART_KEYS
+            },
+        }
+
+    def send(self, kind: FileKind, items: list[bytes]) -> int:
+        self._server.insert(TABLES[kind], items)
+        return 0
+
+    def encode_report(self, report: HostReport) -> bytes:
+        heartbeat, providers = report.heartbeat, report.heartbeat.providers.values()
+        sums = ("calls", "held_calls", "backlog_files", "backlog_bytes")
+        return to_line(
+            {
+                "host": heartbeat.host,
+                "version": heartbeat.version,
+                "updated_at": heartbeat.updated_at,
+                "expected": int(self._sender.is_expected_back),
+                "longest_silence_seconds": self._settings.longest_silence,
+                **{key: sum(getattr(each, key) for each in providers) for key in sums},
+                "refused_records": report.refused_records,
+                **heartbeat.problems,
+                **self._of_sender,
+            }
+        )
+
+    def send_report(self, item: bytes) -> None:
+        self._server.insert(schema.HOSTS_TABLE, [item])
+
+    def as_json(self, kind: FileKind | None, item: bytes) -> str:
+        return item.decode().rstrip("\n")
+
+
+_NOT_OF_SESSION = {*schema.PART_COLUMNS, "series"}
+_PART_KEYS = [
+    (key, f"part.{key}", {schema.NAME: "", schema.DOLLARS: None}.get(kind, 0))
+    for key, kind in schema.PART_COLUMNS.items()
+]
+
+
+def _in_repository(cwd: str, workdir: str, path: str) -> str:
+    base = posixpath.join(projects.as_posix(cwd), projects.as_posix(workdir))
+    return repository_path(file_name(base, path, projects.in_main_checkout))
+
+
+def repository_path(path: str) -> str:
+    """`shop/src/cart.py` wherever `shop` is checked out, so that hosts agree on it."""
+    path = projects.in_main_checkout(path)
+    repository = projects.repository_of(path)
+    if not (repository and projects.is_within(path, repository)):
+        return path
+    return projects.folder_name(repository) + path.removeprefix(repository)
