@@ -31,18 +31,19 @@ def find_calls(
     offset: int = 0,
 ) -> list[FoundCall]:
     """The newest first, sub-agents included. Raises AgentlogdError for an unknown session."""
-    # A call has one name of each kind, but may have several files.
-    kind = next((kind for kind in which.names if kind != "file"), "tool")
-    tallies, values = _tallies(history, wanted, which, kind)
+    tallies, values = _tallies(history, wanted, which, next(iter(which.names), "tool"))
     execute = history.database.execute
     page = {"limit": _bounded(limit), "offset": _bounded(offset)}
-    # The newest N calls are in the N rows that end last, or in rows that end with the last of them.
+    # Once the rows have ended in N different calls, no row that ends earlier has one of the newest.
     newest = execute(f"SELECT last_at, steps FROM ({tallies}) ORDER BY last_at DESC", values)
-    ids, last = [], None
-    for number, (last_at, steps) in enumerate(newest):
-        if limit is not None and number >= offset + limit and last_at != last:
+    ids: list[str] = []
+    ends: set[str] = set()
+    last = None
+    for last_at, steps in newest:
+        if limit is not None and len(ends) >= offset + limit and last_at != last:
             break
         ids.append(steps)
+        ends.add(steps.rpartition(" ")[2])
         last = last_at
     rows = execute(
         "SELECT provider, host, session_id, parent_session_id, sessions.cwd, sessions.repo, own.*"
@@ -123,8 +124,8 @@ def _tallies(
         conditions = [f"kind = {_bound(values, kind)}", condition, *outcome]
         if is_named := kind in which.names:
             conditions.append(_name_condition(kind, which.names[kind], values))
-        share = execute("SELECT 1.0 * count(*) / (SELECT max(id) FROM parts) FROM chosen")
-        has_few = (share.fetchone()[0] or 0) < FEW_PARTS or condition == "NOT whole"
+        share = f"SELECT 1.0 * count(*) / (SELECT max(id) FROM parts) FROM chosen WHERE {condition}"
+        has_few = (execute(share).fetchone()[0] or 0) < FEW_PARTS
         order = ("chosen", "names") if has_few and not is_named else ("names", "chosen")
         return (
             f"SELECT {columns} FROM {' CROSS JOIN tallies CROSS JOIN '.join(order)}"
@@ -139,6 +140,7 @@ def _tallies(
         allowed_ids = ids if allowed_ids is None else allowed_ids & ids
         execute(f"DELETE FROM chosen WHERE id NOT IN ({_listed(str(part) for part, _ in found)})")
         execute("UPDATE chosen SET whole = 0")
+        history.chosen_for = None
     columns = "text, part, identity, status, calls, added, removed, last_at, steps"
     execute(f"CREATE TEMP TABLE IF NOT EXISTS single_calls ({columns})")
     execute("DELETE FROM single_calls")

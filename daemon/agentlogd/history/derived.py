@@ -11,7 +11,6 @@ from agentlogd.core.text import as_title
 from agentlogd.history.queries import StoredStep, load_steps, load_summary
 from agentlogd.history.schema import LACKS_SUMS
 from agentlogd.history.search import SEPARATOR, SUMMARY_KEY, searchable
-from agentlogd.history.sums import Summer
 
 PAGE_CHARACTERS = 256 << 10
 
@@ -27,6 +26,8 @@ class SearchPage(Struct):
 
 def summarise_stale(database: sqlite3.Connection) -> Iterator[tuple[int, int]]:
     """Bring every stale session up to date. Gives how many are done, and of how many."""
+    from agentlogd.history.sums import Summer  # With a shell parser, which no query needs.
+
     summer = Summer(database)
     summer.follow_price_list()
     stale = [session for (session,) in database.execute("SELECT session FROM stale")]

@@ -17,6 +17,9 @@ def choose_parts(history: History, wanted: Filter, sessions: Sequence[int] = ())
     history.need_sums()
     execute = history.database.execute
     of_sessions, values = selecting(replace(wanted, project=None))
+    period = {"since": values["since"], "until": values["until"]}
+    if history.chosen_for == (wanted, sessions := [*sessions]):
+        return period
     if sessions:
         of_sessions += f" AND id IN ({', '.join(map(str, sessions))})"
     condition = f"+session IN (SELECT id FROM sessions WHERE {of_sessions})"
@@ -39,4 +42,5 @@ def choose_parts(history: History, wanted: Filter, sessions: Sequence[int] = ())
         }
         needless = [(part,) for part, twins in copies if not rows.isdisjoint(twins.split())]
         history.database.executemany("DELETE FROM chosen WHERE id = ?", needless)
-    return {"since": values["since"], "until": values["until"]}
+    history.chosen_for = wanted, sessions
+    return period

@@ -138,6 +138,7 @@ class History:
         locate = cache(lambda cwd: cwd and projects.in_main_checkout(cwd))
         database.create_function("in_main_checkout", 1, locate)
         self.prices = Prices(prices or {})
+        self.chosen_for: object = None  # What `choose_parts` has last filled its table for.
         # The sessions whose sums are yet to be made, in an index that is not fully migrated.
         self._unsummed: set[int] = set()
         if database.execute("SELECT 1 FROM sqlite_temp_master WHERE name = 'parts'").fetchone():

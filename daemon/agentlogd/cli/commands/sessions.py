@@ -1,14 +1,21 @@
 """`agentlogd sessions`: list past sessions."""
 
-import shutil
-import time
 from typing import Any
 
 import click
 
 from agentlogd.cli.output import print_json, say
 from agentlogd.cli.querying import needs_host, query_options, querying, subagents_option
-from agentlogd.cli.styled import ROOMY_WIDTH, local_time, on_terminal, print_table, shortened
+from agentlogd.cli.styled import (
+    brief_time,
+    is_narrow,
+    local_time,
+    on_terminal,
+    print_table,
+    shortened,
+)
+from agentlogd.core.tables import Figure, Rough
+from agentlogd.core.units import format_dollars
 from agentlogd.history import Session
 
 SCREENFUL = 25
@@ -43,40 +50,26 @@ def command(limit: int | None, as_json: bool, **given: Any) -> None:
 
 
 def _print_sessions(sessions: list[Session], ids: list[str]) -> None:
-    is_narrow = on_terminal() and shutil.get_terminal_size().columns < ROOMY_WIDTH
-    rows = [_cells(session, name, is_narrow) for session, name in zip(sessions, ids, strict=True)]
+    rows = [_cells(session, name) for session, name in zip(sessions, ids, strict=True)]
     columns = {heading: STYLES.get(heading, "") for heading in rows[0]}
-    if is_narrow:
+    if is_narrow():
         columns = {heading: style for heading, style in columns.items() if heading not in COUNTS}
     if not needs_host(sessions):
         del columns["HOST"]
     print_table(columns, [[row[heading] for heading in columns] for row in rows], cut_last=True)
 
 
-class _Rough(int):
-    """A number that a table shows as 1.2M."""
-
-    def __format__(self, spec: str) -> str:
-        for unit, size in (("B", 10**9), ("M", 10**6), ("k", 10**3)):
-            if self >= size:
-                return f"{self / size:.1f}{unit}"
-        return str(int(self))
-
-
-def _cells(session: Session, short_id: str, is_narrow: bool) -> dict[str, str | int]:
-    when, tokens = local_time(session.ended_at), session.tokens.total
-    if is_narrow:
-        today = time.strftime("%Y-%m-%d")
-        day = "%b %d" if when[:4] == today[:4] else "%Y-%m"
-        when = local_time(session.ended_at, "%H:%M" if when.startswith(today) else day)
+def _cells(session: Session, short_id: str) -> dict[str, str | int]:
+    tokens = session.tokens.total
     return {
         "ID": short_id,
-        "ACTIVE": when,
+        "ACTIVE": (brief_time if is_narrow() else local_time)(session.ended_at),
         "HOST": session.host,
         "AGENT": session.provider,
-        "PROJECT": shortened(session.repo or "", 12 if is_narrow else 24),
+        "PROJECT": shortened(session.repo or "", 12 if is_narrow() else 24),
         "CALLS": session.calls,
         "FAILED": session.failures or "",
-        "TOKENS": (_Rough(tokens) if on_terminal() else tokens) or "",
+        "TOKENS": (Rough(tokens) if on_terminal() else tokens) or "",
+        "COST": Figure(format_dollars(session.cost_usd, bool(session.unpriced_models))),
         "TITLE": "↳ " * session.subagent + session.title,
     }
