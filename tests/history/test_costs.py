@@ -86,6 +86,8 @@ def test_the_config_comes_before_the_list_and_the_agent_and_no_price_is_not_free
     assert (session.cost_usd, session.unpriced_models) == (0.253, ("local",))
     shown = home.run("usage", "--no-sync")
     assert "$0.25+" in shown.stdout and "No price for: local" in shown.stderr
+    assert "$0.25+" in home.run("sessions", "--no-sync").stdout
+    assert "0.25 at list prices; no price for local" in home.run("show", "one", "--no-sync").stdout
     assert home.json("usage", "--no-sync")["unpriced_models"] == ["local"]
 
     home.configure(

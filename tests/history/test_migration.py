@@ -7,7 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from agentlogd.history import schema
+from agentlogd import api
+from agentlogd.history import erasing, schema
 from tests.history.asking import catch_up, chat, conversation, found, sessions, usage
 from tests.home import snapshot
 
@@ -46,7 +47,7 @@ def layout(path):
 def answers():
     [session] = sessions()
     texts = [getattr(step, "text", None) or step.cmd for step in conversation(session.session_id)]
-    return session, texts, found("walrus"), usage()
+    return session, texts, found("walrus"), usage(), api.count_calls("command")
 
 
 @pytest.fixture
@@ -74,8 +75,13 @@ def test_it_is_read_without_being_written_and_answers_the_same_once_migrated(hom
     before = answers()
     assert before[1] == ["the walrus question", "Done.", "make tusks"] and all(before)
     assert snapshot(home.data) == files
+    with erasing():  # Which migrates it, and derives nothing.
+        pass
+    assert answers() == before
+    assert api.calls()[0].tool_call_id is None
     catch_up()
     assert answers() == before
+    assert api.calls()[0].tool_call_id == home.records()[0]["tool_call_id"]
     assert layout(index) == layout(home.path / "current.db")
 
 

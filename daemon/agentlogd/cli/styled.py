@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agentlogd.cli.output import format_table, print_text
+from agentlogd.core import paths
 from agentlogd.core.tables import terminal_cells
 from agentlogd.core.text import one_line, printable
 
@@ -141,8 +142,7 @@ def brief_time(ts: str) -> str:
 
 def brief_path(path: str) -> str:
     """On a terminal, with `~` for the home."""
-    home = os.path.expanduser("~/")
-    return f"~/{path[len(home) :]}" if on_terminal() and path.startswith(home) else path
+    return paths.abbreviated(path) if on_terminal() else path
 
 
 def shortened(text: str, cells: int, *, keep_end: bool = False) -> str:
