@@ -82,6 +82,7 @@ def test_the_config_comes_before_the_list_and_the_agent_and_no_price_is_not_free
         spent(model="local", input=MILLION, cache_read=MILLION, output=MILLION),
     )
     assert costs() == {"claude-sonnet-4-5": 0.003, "told": 0.25, "local": None}
+    assert [api.usage("model", limit=n).rows[0].key for n in (None, 1)] == ["local", "told"]
     [session] = api.sessions()
     assert (session.cost_usd, session.unpriced_models) == (0.253, ("local",))
     shown = home.run("usage", "--no-sync")

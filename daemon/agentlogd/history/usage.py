@@ -29,7 +29,7 @@ FROM_TRANSCRIPTS = ("model", "project", "repo", "branch")
 
 
 def sum_usage(history: History, by: str, wanted: Filter) -> list[UsageRow]:
-    """Periods are local and in order. Any other grouping has the dearest first."""
+    """Periods are local and in order. Any other grouping has the most tokens first."""
     database = history.database
     period = choose_parts(history, wanted)
     _split_at_edges(database, period)
@@ -50,18 +50,21 @@ def sum_usage(history: History, by: str, wanted: Filter) -> list[UsageRow]:
     rows = [add_up(name, some, history.prices, history.shown) for name, some in groups.items()]
     if by in PERIODS:
         return sorted(rows, key=lambda row: row.key or "")
-    return sorted(rows, key=lambda row: (-(row.cost_usd or 0), -row.tokens.total, row.key or ""))
+    return sorted(rows, key=lambda row: (-row.tokens.total, row.key or ""))
 
 
 def usage_table(
     history: History, by: str, wanted: Filter, limit: int | None = None, offset: int = 0
 ) -> UsageTable:
-    """A page of rows, with the totals of all. The page of a period counts from the newest."""
-    rows = sum_usage(history, by, wanted)
-    order = -1 if by in PERIODS else 1
-    end = None if limit is None else offset + limit
-    page = rows[::order][offset:end][::order]
-    others = [*rows[::order][:offset], *(rows[::order][end:] if end is not None else ())]
+    """All rows, or a page with the totals of all. Pages go from the dearest, or the latest."""
+    rows = page = sum_usage(history, by, wanted)
+    others = []
+    if limit is not None or offset:
+        ranked = rows[::-1] if by in PERIODS else sorted(rows, key=lambda row: -(row.cost_usd or 0))
+        end = len(ranked) if limit is None else offset + limit
+        page, others = ranked[offset:end], ranked[:offset] + ranked[end:]
+        if by in PERIODS:
+            page.reverse()
     if by == "session":
         page = [msgspec.structs.replace(row, title=history.title(row.key or "")) for row in page]
     return UsageTable(by, page, others)

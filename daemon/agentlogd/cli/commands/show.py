@@ -20,7 +20,7 @@ from agentlogd.cli.styled import (
 )
 from agentlogd.core import paths
 from agentlogd.core.text import markdown_block, markdown_text, one_line
-from agentlogd.core.units import format_count
+from agentlogd.core.units import format_count, format_dollars
 from agentlogd.details import CallDetails, DetailPart, details_of_calls
 from agentlogd.history import CallStep, Excerpt, History, MessageStep, Step, load_excerpt
 
@@ -99,6 +99,9 @@ def _facts(excerpt: Excerpt) -> dict[str, str]:
     counts = [format_count(session.messages, "message"), format_count(session.calls, "call")]
     counts += [f"{session.failures:,} failed"] * bool(session.failures)
     counts += [format_count(session.tokens.total, "token")] * bool(session.tokens.total)
+    unpriced = ", ".join(session.unpriced_models)
+    costs = [f"{format_dollars(session.cost_usd)} at list prices"] * (session.cost_usd is not None)
+    costs += [f"no price for {unpriced}"] * bool(unpriced)
     hidden = f"{format_count(excerpt.of_subagents, 'step')} of sub-agents; add --subagents"
     facts = {
         "Session": session.session_id,
@@ -107,6 +110,7 @@ def _facts(excerpt: Excerpt) -> dict[str, str]:
         "Time": start if start == end else f"{start} to {end[11:] if same_day else end}",
         "Parent": session.parent_session_id,
         "Size": ", ".join(counts),
+        "Cost": "; ".join(costs),
         "Hidden": hidden if excerpt.of_subagents else None,
     }
     return {name: value for name, value in facts.items() if value}
