@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from benchmarks import agentsview, archive, audit, daemon, export, questions, search
+from benchmarks import agentsview, archive, audit, daemon, export, questions, search, web
 from benchmarks.harness import Row, print_table, scratch_home
 from benchmarks.history import make_history
 
@@ -33,6 +33,7 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     ),
     "opencode": lambda: export.huge_opencode_database(scaled(1_000_000)),
     "many": many_sessions,
+    "web": lambda: chain(web.pages(scaled(15_000)), web.long_session(scaled(20_000))),
     "audit": lambda: audit.measure_audit(scaled(1_000_000)),
     "archive": lambda: archive.nothing_new(scaled(15_000), calls=1),
     "week": lambda: archive.hourly_syncs(scaled(7 * 24)),

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from benchmarks.history.claude import write_claude
 from benchmarks.history.codex import write_codex
 from benchmarks.history.gemini import write_gemini
 from benchmarks.history.hermes import write_hermes
-from benchmarks.history.sessions import Session, make_session, make_text
+from benchmarks.history.sessions import FIRST_DAY, Session, make_session, make_text
 
 DEFAULT_PROJECT = "/home/dev/projects/demo"
 WRITERS: dict[str, Callable[[Path, Session], None]] = {
@@ -27,13 +28,14 @@ def make_history(
     calls: int | None = None,
     project: str = DEFAULT_PROJECT,
     seed: int = 1,
+    first_day: datetime = FIRST_DAY,
 ) -> dict[str, int]:
     """Write the sessions, and return the number of calls by provider."""
     rng = random.Random(seed)
     text = make_text(rng)
     counts = dict.fromkeys(providers, 0)
     for provider in islice(cycle(providers), sessions):
-        session = make_session(rng, text, project, calls)
+        session = make_session(rng, text, project, calls, first_day)
         WRITERS[provider](home, session)
         counts[provider] += len(session.calls)
     return counts

@@ -10,6 +10,8 @@ from datetime import UTC, datetime, timedelta
 
 from benchmarks.history.text import make_text as make_text
 
+FIRST_DAY = datetime(2026, 1, 1, tzinfo=UTC)
+DAYS = 300
 MAX_CHARACTERS = 40_000
 COMMANDS = (
     "git status --short",
@@ -41,7 +43,13 @@ class Session:
     calls: list[Call]
 
 
-def make_session(rng: random.Random, text: str, cwd: str, calls: int | None = None) -> Session:
+def make_session(
+    rng: random.Random,
+    text: str,
+    cwd: str,
+    calls: int | None = None,
+    first_day: datetime = FIRST_DAY,
+) -> Session:
     """`text` is from `make_text`."""
     prose, code = 0, len(text) // 2
 
@@ -49,7 +57,7 @@ def make_session(rng: random.Random, text: str, cwd: str, calls: int | None = No
         start = half + rng.randrange(len(text) // 2 - MAX_CHARACTERS)
         return text[start : start + min(int(size), MAX_CHARACTERS)]
 
-    start = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=rng.uniform(0, 300 * 86_400))
+    start = first_day + timedelta(seconds=rng.uniform(0, DAYS * 86_400))
     made = [
         Call(
             id=f"{rng.getrandbits(96):024x}",

@@ -10,7 +10,8 @@ The command line and `agentlogd.api` only present what these functions return:
 
 from agentlogd import keep_moved_names
 from agentlogd.core.damage import index_file
-from agentlogd.history.calls import CALL_GROUPINGS, count_calls, find_calls
+from agentlogd.history.browsing import Choices, find_relatives, index_revision, list_choices
+from agentlogd.history.calls import CALL_GROUPINGS, count_calls, count_calls_by_day, find_calls
 from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts, own_sessions
 from agentlogd.history.excerpt import all_steps, load_excerpt
 from agentlogd.history.model import (
@@ -60,6 +61,7 @@ __all__ = [
     "CallFilter",
     "CallGroup",
     "CallStep",
+    "Choices",
     "Eraser",
     "Excerpt",
     "Filter",
@@ -82,15 +84,19 @@ __all__ = [
     "catch_up",
     "check_index",
     "count_calls",
+    "count_calls_by_day",
     "drop_host",
     "erasing",
     "find_calls",
+    "find_relatives",
     "find_sessions",
     "index_file",
     "index_other_host",
     "index_own_archive",
+    "index_revision",
     "index_summaries",
     "indexed_hosts",
+    "list_choices",
     "live_sessions",
     "load_excerpt",
     "make_report",

@@ -67,6 +67,26 @@ def count_calls(
     return [group for _, group in _groups(history, by, wanted, which, "''", limit, offset)]
 
 
+def count_calls_by_day(
+    history: History, wanted: Filter, which: CallFilter = ALL_CALLS
+) -> list[CallGroup]:
+    """In order. The key is the local date."""
+    # A call has one name of each kind, but may have several files.
+    kind = next((kind for kind in which.names if kind != "file"), "tool")
+    tallies, values = _tallies(history, wanted, which, kind, by_day=True)
+    rows = history.database.execute(
+        "SELECT date(last_at, 'localtime'), sum(calls), sum(iif(status = 'error', calls, 0)),"
+        " count(DISTINCT identity), max(last_at), total(added), total(removed)"
+        f" FROM ({tallies}) GROUP BY 1 ORDER BY 1",
+        values,
+    )
+    return [
+        CallGroup(day, calls, failures, sessions, last_at, int(added), int(removed))
+        for day, calls, failures, sessions, last_at, added, removed in rows
+        if day
+    ]
+
+
 def count_calls_by_repository(
     history: History, by: str, wanted: Filter, which: CallFilter = ALL_CALLS
 ) -> dict[str | None, list[CallGroup]]:
@@ -108,11 +128,17 @@ def _groups(
 
 
 def _tallies(
-    history: History, wanted: Filter, which: CallFilter, kind: str
+    history: History, wanted: Filter, which: CallFilter, kind: str, by_day: bool = False
 ) -> tuple[str, dict[str, Any]]:
     """A query for the wanted rows of one kind, and its values."""
     execute = history.database.execute
     values = choose_parts(history, wanted, _session_rows(history, wanted, which.session))
+    if by_day:  # No row may then hold calls of two days.
+        execute(
+            "UPDATE chosen SET whole = 0 WHERE (SELECT date(first_at, 'localtime')"
+            " != date(last_at, 'localtime') FROM parts WHERE parts.id = chosen.id)"
+        )
+        history.chosen_for = None
     outcome = ["status = 'error'"] * which.failed
     for column, allowed in (("tool", which.tools), ("status", which.statuses)):
         if allowed:

@@ -1,5 +1,6 @@
 """`agentlogd show`: one session for people to read, on a terminal or as Markdown."""
 
+import re
 import shutil
 from typing import Any
 
@@ -7,7 +8,7 @@ import click
 from msgspec.structs import replace
 
 from agentlogd.cli import options
-from agentlogd.cli.output import print_json, print_text
+from agentlogd.cli.output import print_json, print_text, say
 from agentlogd.cli.querying import query_options, querying, subagents_option
 from agentlogd.cli.styled import (
     Paragraph,
@@ -50,6 +51,7 @@ NO_RESULT_MARK = ("·", "dim")
 )
 @click.option("--markdown", is_flag=True, help="Print Markdown, as is done into a pipe or file.")
 @click.option("--details", is_flag=True, help="Add each call's diff, output and arguments.")
+@click.option("--html", is_flag=True, help="Write one page to share, which loads nothing.")
 @subagents_option
 @query_options
 def command(
@@ -58,6 +60,7 @@ def command(
     context: int | None,
     markdown: bool,
     details: bool,
+    html: bool,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -65,7 +68,9 @@ def command(
 
     SESSION is its id, enough of the beginning to tell it from the others, or `last`.
     """
-    is_paged = on_terminal() and not (as_json or markdown)
+    if html and (as_json or markdown):
+        raise click.UsageError("--html goes with neither --json nor --markdown.")
+    is_paged = on_terminal() and not (as_json or markdown or html)
     if context is None and not (is_paged and pager_can_jump()):
         context = CONTEXT_STEPS
     with querying(**given) as (history, wanted):
@@ -75,6 +80,8 @@ def command(
         found = _load_details(history, excerpt) if details else {}
     if as_json:
         print_json(excerpt.as_json() | ({"details": [*found.values()]} if details else {}))
+    elif html:
+        _write_html(excerpt, found)
     elif is_paged:
         _page(excerpt, found)
     else:
@@ -90,6 +97,20 @@ def _steps(excerpt: Excerpt, details: dict[int, CallDetails]) -> list[Step]:
     """A call's error is a piece of its output, and is not printed beside that."""
     whole = {n for n in details if any(p.kind == "output" and p.text for p in details[n].parts)}
     return [replace(step, error=None) if step.number in whole else step for step in excerpt.steps]
+
+
+def _write_html(excerpt: Excerpt, details: dict[int, CallDetails]) -> None:
+    """Into a pipe or file. From a terminal, to a new file in the current folder."""
+    from agentlogd.web.conversation import session_file
+
+    html = session_file(excerpt, details).encode()
+    if not on_terminal():
+        click.echo(html)
+        return
+    name = re.sub(r"[^\w-]", "_", excerpt.session.session_id[:80]) + ".html"
+    with open(name, "xb") as file:
+        file.write(html)
+    say(f"Wrote {name}. Read it before you share it: redaction finds only secrets that it knows.")
 
 
 def _facts(excerpt: Excerpt) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""A page is a function that asks the history, and names a template with the values for it."""
