@@ -113,6 +113,7 @@ def test_every_session_is_listed_found_and_shown(old):
     assert [hit["session_id"] for hit in hits] == [words[GONE_WORD]]
     for session, shown in released["shown"].items():
         steps = old.json("show", session, "--no-sync")["steps"]
+        steps = [step for step in steps if step.get("tool_status") != "pending"]  # The open call.
         assert cut_down(steps, shown["steps"]) == shown["steps"]
 
 
