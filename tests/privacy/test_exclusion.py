@@ -9,6 +9,7 @@ import pytest
 
 from agentlogd.core.config import load_config
 from agentlogd.privacy.verdict import load_privacy
+from agentlogd_exporters import PROVIDERS
 from tests.agents.base import iso
 from tests.archive.fleet import Fleet, every_object
 from tests.history.asking import traces
@@ -18,6 +19,7 @@ PRIVATE, OPEN = "/srv/zebracorp", "/srv/library"
 EXCLUDE = f'exclude_projects = ["{PRIVATE}"]'
 # These note the folder anew in each turn.
 MOVING_AGENTS = ("claude", "codex")
+OTHERS = [name for name in PROVIDERS if name not in MOVING_AGENTS]
 
 
 @pytest.fixture
@@ -216,48 +218,86 @@ def test_all_redacts_what_is_stored_also_where_the_source_is_gone(home):
 
 
 class Wanderer:
-    """Sessions that change folder, fork and delegate. A word is planted in each turn."""
+    """Sessions that change folder, fork, delegate and are forgotten. Each turn plants a word."""
 
     def __init__(self, host, rng, folders):
-        self.rng, self.folders = rng, folders
+        self.host, self.rng, self.folders = host, rng, folders
         self.excluded = set(rng.sample(folders, rng.choice([1, 2])))
-        providers = (*MOVING_AGENTS, "pi", "hermes", "gemini", "cursor")
-        self.agents = [host.simulator(provider) for provider in providers]
+        self.forgotten_names = set()  # Folders and ids.
+        self.agents = [host.simulator(name) for name in (*MOVING_AGENTS, *rng.sample(OTHERS, 4))]
         self.sessions = []
         self.parents = {}  # Of sub-agents.
+        self.forked_from = {}
         self.out = set()
         self.words = {}  # By session: all that it has said itself.
-        self.secret, self.public = set(), set()
+        self.visits = {}  # By session: its id, and the folders in which it has worked.
+        self.secret, self.public, self.forgotten = set(), set(), set()
+        self.either = set()  # Those of a fork that the agent does not tie to its forgotten parent.
 
     def step(self):
-        action = self.rng.choices(["start", "work", "move", "fork", "delegate"], [2, 3, 3, 2, 2])[0]
+        action = self.rng.choices(["start", "work", "move", "fork", "delegate"], [3, 3, 3, 2, 2])[0]
         if action == "start" or not self.sessions:
-            agent = self.rng.choice(self.agents[: self.rng.choice([2, None])])
+            agent = self.rng.choice(self.agents)
             self.sessions.append((agent, agent.start(self.rng.choice(self.folders))))
             return self.plant(*self.sessions[-1])
         agent, session = self.rng.choice(self.sessions)
+        folder = self.rng.choice(self.folders)
         if action == "move" and agent.provider in MOVING_AGENTS:
-            session.cwd = self.rng.choice(self.folders)
+            session.cwd = folder
+        elif action == "move" and agent.provider in ("copilot", "qwen"):
+            agent.move(session, folder)
         elif action == "fork" and session not in self.parents:
-            self.sessions.append((agent, session := agent.fork(session)))
-        elif action == "delegate" and agent.provider == "codex":
-            child = delegate(agent, session, self.rng.choice(self.folders))
+            self.forked_from[fork := agent.fork(session)] = session
+            self.sessions.append((agent, session := fork))
+        elif action == "delegate" and agent.provider in ("codex", "opencode", "kilo"):
+            is_codex = agent.provider == "codex"
+            child = delegate(agent, session, folder) if is_codex else agent.start(folder, session)
             self.parents[child] = session
             self.sessions.append((agent, session := child))
         return self.plant(agent, session)
 
     def plant(self, agent, session):
-        word = f"word{len(self.secret) + len(self.public):03}x"
+        word = f"word{sum(map(len, self.words.values())):03}x"
         work(agent, session, word)
-        if session.cwd in self.excluded:
+        folder = session.cwd if agent.stores_folders else None
+        if folder in self.excluded:
             self.out.add(session)
         self.words.setdefault(session, set()).add(word)
-        (self.secret if self.is_out(session) else self.public).add(word)
+        self.visits.setdefault(session, {session.id}).add(folder)
+        if not self.out.isdisjoint(self.lineage(session, self.parents)):
+            self.secret.add(word)
+        elif self.is_forgotten(session, self.parents):
+            self.forgotten.add(word)
+        elif self.is_forgotten(session, self.parents | self.forked_from):
+            self.either.add(word)
+        else:
+            self.public.add(word)
 
-    def is_out(self, session):
-        return session is not None and (
-            session in self.out or self.is_out(self.parents.get(session))
-        )
+    def forget(self):
+        """A session that is stored, or the project in which it is."""
+        self.host.run("index")
+        if not (stored := [each for each, words in self.words.items() if words & self.public]):
+            return
+        session = self.rng.choice(stored)
+        if self.rng.random() < 0.5 and session.cwd in self.visits[session] - self.excluded:
+            self.host.run("forget", "--project", session.cwd, "--yes", code=None)
+            self.forgotten_names.add(session.cwd)
+        else:
+            self.host.run("forget", "--session", session.id, "--yes")
+            self.forgotten_names.add(session.id)
+        for each, words in self.words.items():
+            if self.is_forgotten(each, self.parents):
+                self.forgotten |= words & self.public
+            elif self.is_forgotten(each, self.parents | self.forked_from):
+                self.either |= words & self.public
+        self.public -= self.forgotten | self.either
+
+    def is_forgotten(self, session, links):
+        visits = (self.visits[each] for each in self.lineage(session, links))
+        return not all(map(self.forgotten_names.isdisjoint, visits))
+
+    def lineage(self, session, links):
+        return [session, *self.lineage(links[session], links)] if session in links else [session]
 
 
 @pytest.mark.parametrize(
@@ -266,28 +306,24 @@ class Wanderer:
 def test_no_planted_word_is_stored_anywhere(tmp_path, seed):
     rng, fleet = random.Random(seed), Fleet(tmp_path)
     host = fleet.join("laptop", ingest=True)
-    folders = [f"/srv/project{letter}x" for letter in "abcde"]
+    folders = [f"/srv/project{letter}x" for letter in "abcdef"]
     world = Wanderer(host, rng, folders)
     host.set(f"exclude_projects = {json.dumps(sorted(world.excluded))}")
-    for _ in range(3):
-        for _ in range(14):
+    for round_number in range(3):
+        forget_at = rng.randrange(14) if round_number else None
+        for number in range(14):
             world.step()
-            if rng.random() < 0.15:
-                host.run(rng.choice(["--once", "index"]))
+            if number == forget_at:
+                world.forget()
+            elif rng.random() < 0.15:
+                host.run(*rng.choice([["--once"], ["index"], ["--once", "--all"]]))
         host.sync()
         host.run("wiki", "ingest")
 
-    assert world.secret and world.public
-    assert set(host.commands()) == {f"grep {word}" for word in world.public}
-    assert traces(host.path / ".local", *world.secret, *world.excluded) == []
+    logged = [command.removeprefix("grep ") for command in host.commands()]
+    assert [word for word in logged if word not in world.either] == sorted(world.public)
+    # The history of the archive keeps what was once pushed, in compressed objects.
+    assert traces(host.data, *world.secret, *world.forgotten, *world.excluded) == []
+    assert traces(host.state, *world.secret, *world.forgotten, *world.excluded) == []
     remote = every_object(fleet.remote)
     assert [word for word in (*world.secret, *world.excluded) if word in remote] == []
-
-    session = rng.choice([each for each, words in world.words.items() if words & world.public])
-    host.run("forget", "--session", session.id, "--yes")
-    host.sync()
-    host.run("wiki", "ingest")
-    host.run("index")
-
-    # The history of the archive keeps what was once pushed, in compressed objects.
-    assert traces(host.path / ".local", *world.words[session], *world.secret) == []
