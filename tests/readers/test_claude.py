@@ -541,12 +541,13 @@ def test_a_summary_names_the_session_that_it_is_about(tmp_path):
     assert found.of(SessionFacts)[-1].title == "Tidy up"
 
 
-def test_the_summaries_of_a_large_old_project_share_one_listing(tmp_path, monkeypatch):
+@pytest.mark.parametrize("stride", [1, 13])  # A checkout leaves file times in any order.
+def test_the_summaries_of_a_large_old_project_share_one_listing(tmp_path, monkeypatch, stride):
     for number in range(30):
         summary = {"type": "summary", "summary": f"Of {number - 1}", "leafUuid": str(number - 1)}
         ending = reply(sessionId=f"s{number}", uuid=str(number))
         path = write(tmp_path, summary, ending, name=f"{number}.jsonl")
-        os.utime(path, (number * 60, number * 60))
+        os.utime(path, (number * stride % 30 * 60,) * 2)
     listed, list_folder = [], os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or list_folder(path))
 

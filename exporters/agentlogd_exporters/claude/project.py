@@ -28,6 +28,8 @@ PEEK_BYTES = 1 << 20
 # A longer slug is cut here and given a hash.
 MAX_SLUG_LENGTH = 200
 MAX_NEIGHBOURS = 8
+# In a copy or a checkout, file times say little about which sessions belong together.
+MAX_FAR_NEIGHBOURS = 64
 ENDING_BYTES = 128 << 10
 MAX_MEMORY_BYTES = 4 << 20
 
@@ -87,13 +89,13 @@ def project_cwd(source: Source, known_folders: Iterable[str]) -> str | None:
     return next(filter(fits, known_folders), fallback)
 
 
-def _neighbours(source: Source) -> list[Source]:
+def _neighbours(source: Source, count: int = MAX_NEIGHBOURS) -> list[Source]:
     """The few sessions of the project that were last written nearest in time to the source."""
     sessions = _sessions_by_time(source, f"{source.root}/projects/{slug_of(source)}")
     middle = bisect(sessions, source.modified_at, key=_modified_at)
-    around = sessions[max(middle - MAX_NEIGHBOURS, 0) : middle + MAX_NEIGHBOURS]
+    around = sessions[max(middle - count, 0) : middle + count]
     around.sort(key=lambda other: abs(other.modified_at - source.modified_at))
-    return around[:MAX_NEIGHBOURS]
+    return around[:count]
 
 
 @shared_by_old_sources
@@ -105,6 +107,15 @@ def _sessions_by_time(root: str, folder: str) -> list[Source]:
                 with suppress(OSError):
                     found.append(stat_source(root, f"{folder}/{name}"))
     return sorted((session for session in found if session.size), key=_modified_at)
+
+
+def _endings_of(transcripts: list[Source]) -> list[bytes]:
+    endings = []
+    for transcript in oldest_first(transcripts):
+        with suppress(OSError, UnreadableError), open_file(transcript.path) as file:
+            file.seek(max(transcript.size - ENDING_BYTES, 0))
+            endings.append(file.read(ENDING_BYTES))
+    return endings
 
 
 def _first_reply(source: Source) -> Record | None:
@@ -183,12 +194,15 @@ class FactFinder:
     @cached_property
     def _endings(self) -> list[bytes]:
         """The last bytes of the transcripts written at about the same time, originals first."""
-        endings = []
-        for neighbour in oldest_first(_neighbours(self.source)):
-            with suppress(OSError, UnreadableError), open_file(neighbour.path) as file:
-                file.seek(max(neighbour.size - ENDING_BYTES, 0))
-                endings.append(file.read(ENDING_BYTES))
-        return endings
+        return _endings_of(_neighbours(self.source))
+
+    @cached_property
+    def _far_endings(self) -> list[bytes]:
+        return _endings_of(_neighbours(self.source, MAX_FAR_NEIGHBOURS)[MAX_NEIGHBOURS:])
+
+    def _nearest_endings(self) -> Iterator[bytes]:
+        yield from self._endings
+        yield from self._far_endings
 
     def observe(self, origin: Origin, started_at: str | None, is_reply: bool) -> None:
         """Take in a line of the session's own. Its folder stays the one that it started in."""
@@ -224,7 +238,7 @@ class FactFinder:
         title, leaf = text(record.summary), text(record.leaf_uuid)
         if not title or not leaf:
             return
-        for ending in self._endings:
+        for ending in self._nearest_endings():
             before, found, after = ending.partition(f'"uuid":"{leaf}"'.encode())
             if found:
                 line = before.rpartition(b"\n")[2] + found + after.partition(b"\n")[0]
