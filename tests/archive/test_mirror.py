@@ -393,3 +393,13 @@ def test_forgetting_a_session_copies_no_other_again(fleet, laptop):
     assert len(sessions) == len(
         {r["cmd"] for r in laptop.records(output=laptop.own / "orchestrator")}
     )
+
+
+def test_a_damaged_day_is_listed_and_the_others_are_copied(fleet, laptop):
+    laptop.work("echo one")
+    laptop.run("--once")
+    (laptop.output / "codex/session_20200101.jsonl.gz").write_bytes(b"\x1f\x8bdamaged" * 9)
+    laptop.sync(code=None)
+
+    assert "20200101" in fleet.show("sessions/laptop/SKIPPED.md")
+    assert len(laptop.records(output=laptop.own / "orchestrator")) == 1

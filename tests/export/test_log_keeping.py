@@ -290,3 +290,13 @@ def test_a_gzipped_day_that_is_cut_short_is_named_and_its_calls_come_back(home, 
     day_file.unlink()
     assert f"{packed}: its compressed data is damaged" in home.run("--once").stderr
     assert json.loads(day_file.read_bytes())["cmd"] == "one"
+
+
+def test_all_goes_on_past_a_damaged_day_and_says_that_it_is_left(home, exported):
+    _, day_file = exported
+    packed = day_file.with_name("session_20200101.jsonl.gz")
+    packed.write_bytes(damaged := gzip.compress(day_file.read_bytes())[:40])
+    day_file.write_text(day_file.read_text().replace('"one"', '"wrong"'))
+
+    assert "neither corrected nor redacted" in home.run("--once", "--all", code=1).stderr
+    assert json.loads(day_file.read_bytes())["cmd"] == "one" and packed.read_bytes() == damaged

@@ -8,7 +8,7 @@ from agentlogd.cli import options
 from agentlogd.cli.output import print_json, print_text, progress_bar, warn
 from agentlogd.core import paths
 from agentlogd.core.config import load_config
-from agentlogd.core.errors import UsageError
+from agentlogd.core.errors import EXIT_FAILED, UsageError
 from agentlogd.core.units import format_count
 from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.once import Run, export_once
@@ -69,7 +69,8 @@ def run_once(
             redact_index(config, providers, progress)
     if ship:
         shipping.raise_any_failure(shipped)
-    return export_result(run.facts).exit_code
+    events = {notice.event for report in run.reports.values() for notice in report.notices}
+    return EXIT_FAILED if "uncorrected_day" in events else export_result(run.facts).exit_code
 
 
 def _prepare_last_run(settle_after: float | None, repo: Path | None, dry_run: bool) -> float | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 import orjson
 
+from agentlogd.core.errors import Notice
 from agentlogd.core.progress import Progress
 from agentlogd.export.blocks import Total, tokens_of, total_of
 from agentlogd.export.extraction import Extract, Extractor
@@ -24,7 +25,7 @@ from agentlogd.export.running_totals import (
     with_share_of_extras,
     with_total,
 )
-from agentlogd.log.files import parse_line, read_lines, rewrite_file
+from agentlogd.log.files import DamagedGzipError, parse_line, read_lines, rewrite_file
 from agentlogd.log.old_lines import OldLine, is_old_line, match_old_lines
 from agentlogd.log.record import (
     OUTCOME_KEYS,
@@ -180,7 +181,16 @@ def correct_log(writer: LogWriter, reread: Rereading, privacy: Privacy) -> None:
     reread.note_logged_totals(writer.counts.total)
     writer.drop_cache()
     for name in writer.days.on_disk():
-        _correct_file(path := writer.days.path / name, reread, covered, writer.report, privacy)
+        path, report = writer.days.path / name, writer.report
+        counts = report.corrected, report.replaced_old_lines
+        try:
+            _correct_file(path, reread, covered, report, privacy)
+        except DamagedGzipError as error:
+            report.corrected, report.replaced_old_lines = counts
+            problem = f"{error.strerror}, so it was neither corrected nor redacted anew"
+            next_step = f"{error.next_step} Then run this again."
+            report.notices.append(Notice("uncorrected_day", str(path), problem, next_step))
+            continue
         if not any(read_lines(path)):
             path.unlink()
 
