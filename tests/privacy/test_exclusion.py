@@ -87,6 +87,30 @@ def test_its_subagents_and_what_a_fork_copies_stay_out_when_its_file_is_gone(hom
     assert home.commands() == ["grep own"]
 
 
+@pytest.mark.parametrize("harm", ["garbled", "last page", "emptied", "deleted"])
+def test_damage_to_the_verdicts_is_reported_and_the_export_goes_on(home, harm):
+    codex = home.agent("codex")
+    work(codex, session := codex.start(PRIVATE), "zebra1")
+    home.run("--once")
+    work(codex, session, "zebra2", OPEN)
+    work(codex, codex.start(OPEN), "open")
+    data = (path := home.data / "excluded-v1.db").read_bytes()
+    path.unlink()
+    if harm == "last page":  # The verdict is saved, so it outlasts its source.
+        work(codex, delegate(codex, session, OPEN), "zebra3")
+        session.path.unlink()
+        path.write_bytes(data[:-4096] + b"x" * 4096)
+    elif harm != "deleted":
+        path.write_bytes(b"x" * len(data) if harm == "garbled" else b"")
+
+    assert stored(home, "zebra") == [] and home.commands() == ["grep open"]
+    assert "excluded sessions was damaged or lost" in home.run("status", code=1).stdout
+    [kept] = home.data.glob("*.damaged-*")
+    kept.unlink()
+    home.run("--once")
+    assert "damaged" not in home.run("status", code=1).stdout.replace(str(home.path), "")
+
+
 def test_a_title_does_not_come_through_a_fork(home):
     pi = home.agent("pi")
     session = pi.start(PRIVATE)

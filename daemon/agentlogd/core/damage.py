@@ -12,6 +12,7 @@ from agentlogd.core.storage import JsonFormat, T
 from agentlogd.core.units import format_time
 
 INDEX_NAME = "history.db"
+EXCLUDED_NAME = "excluded-v1.db"
 DAMAGED = ".damaged-"
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, MINUTE, Config, Overrides
-from agentlogd.core.damage import kept_damaged_files, lost_index
+from agentlogd.core.damage import EXCLUDED_NAME, kept_damaged_files, lost_index
 from agentlogd.core.errors import EXIT_FAILED, UsageError
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.tables import Figure, HtmlCell, Styled
@@ -342,7 +342,15 @@ def _of_damage(status: Status) -> Iterator[Concern]:
     if lost := lost_index():
         problem = "The index was lost, and with it the sessions that agents have deleted"
         yield Concern(problem, lost.next_step, [paths.abbreviated(lost.path)])
-    if kept := kept_damaged_files(LogFolder(status.output).kept):
+    kept = kept_damaged_files(LogFolder(status.output).kept)
+    if verdicts := [path for path in kept if path.name.startswith(EXCLUDED_NAME)]:
+        yield Concern(
+            "The list of excluded sessions was damaged or lost, and has been learnt again,"
+            " so a fork or sub-agent of one that its agent has deleted may now be stored",
+            "Look for such in `agentlogd sessions` and forget them, then delete this file.",
+            [*map(paths.abbreviated, verdicts)],
+        )
+    if kept := [path for path in kept if path not in verdicts]:
         yield Concern(
             f"{format_count(len(kept), 'damaged file')} had to be set aside and begun anew",
             "Take from each what you miss, then delete it.",

@@ -14,9 +14,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentlogd.core import paths
+from agentlogd.core.damage import EXCLUDED_NAME, name_for_damaged
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.locks import locked
-from agentlogd.core.storage import private_opener
+from agentlogd.core.storage import private_opener, write_file
 from agentlogd.sources import checkpoints
 
 LOCK_WAIT_SECONDS = 600.0
@@ -36,6 +37,14 @@ CREATE TABLE parents (
 CREATE TABLE steps (step INTEGER PRIMARY KEY, session INTEGER NOT NULL);
 {checkpoints.SCHEMA}
 """
+DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+# The rows that are taken over from a damaged file. All sources are then read again.
+SALVAGED = {
+    "marks": "name GLOB 'entry *'",
+    "sessions": "typeof(first_ts) = 'text' AND typeof(out_since) = 'text' AND NOT waits",
+    "parents": "true",
+    "steps": "true",
+}
 
 
 class SessionSighting(Struct):
@@ -62,8 +71,17 @@ def session_key(session_id: str) -> int:
     return int.from_bytes(digest.digest(), signed=True)
 
 
+class SetAsideError(AgentlogdError):
+    """The file was damaged and has been begun anew, so the work can be done again."""
+
+
 def _file() -> Path:
-    return paths.data_folder() / "excluded-v1.db"
+    return paths.data_folder() / EXCLUDED_NAME
+
+
+def _note_file() -> Path:
+    """It names a file that has had verdicts, and is in another folder so that it outlasts one."""
+    return paths.state_folder() / "has-exclusions"
 
 
 def load() -> ExcludedSessions:
@@ -104,6 +122,7 @@ def editing(entries: list[str], dry_run: bool) -> Iterator[sqlite3.Connection]:
         if not dry_run:
             lock = path.with_suffix(".lock")
             stack.enter_context(locked(lock, "another run", wait_seconds=LOCK_WAIT_SECONDS))
+            _report_if_lost(path)
             os.close(private_opener(str(path), os.O_CREAT))
         try:
             database = stack.enter_context(closing(sqlite3.connect("" if dry_run else path)))
@@ -113,11 +132,51 @@ def editing(entries: list[str], dry_run: bool) -> Iterator[sqlite3.Connection]:
             _prepare(database, entries)
             yield database
             database.commit()
+            if not (dry_run or _is_noted(path)) and _column(
+                database, "SELECT 1 FROM steps LIMIT 1"
+            ):
+                write_file(_note_file(), os.fsencode(path))
         except sqlite3.Error as error:
-            raise AgentlogdError(
-                f"cannot use {path} ({error}), so nothing that may be excluded is stored",
-                "Check the free disk space. If the file is damaged, delete it: it is made again.",
-            ) from error
+            problem = f"cannot use {path} ({error}), so nothing that may be excluded is stored"
+            if not getattr(error, "sqlite_errorname", "").startswith(DAMAGE):
+                raise AgentlogdError(problem, "Check the free disk space.") from error
+            advice = "Run `agentlogd --once`, which sets it aside and makes it again."
+            if dry_run:
+                raise AgentlogdError(problem, advice) from error
+            database.close()
+            _begin_anew(path)
+            raise SetAsideError(problem, advice) from error
+
+
+def _is_noted(path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return _note_file().read_bytes() == os.fsencode(path)
+    return False
+
+
+def _report_if_lost(path: Path) -> None:
+    """An empty file stands for the lost one, so that `status` tells of it as of a damaged one."""
+    if not (path.exists() and path.stat().st_size) and _is_noted(path):
+        write_file(name_for_damaged(path), b"")
+        _note_file().unlink()
+
+
+def _begin_anew(path: Path) -> None:
+    """Keep the damaged file, and every verdict that can be read: its source may be gone."""
+    kept = path.rename(name_for_damaged(path))
+    os.close(private_opener(str(path), os.O_CREAT))
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect(path)) as new,
+        closing(sqlite3.connect(f"{kept.as_uri()}?mode=ro", uri=True)) as old,
+    ):
+        new.executescript(f"BEGIN; {SCHEMA} COMMIT;")
+        old.execute("PRAGMA writable_schema = ON")  # It then opens a file that is cut short.
+        for table, condition in SALVAGED.items():
+            with suppress(sqlite3.Error, UnicodeDecodeError):
+                for row in old.execute(f"SELECT * FROM {table} WHERE {condition}"):
+                    new.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+        new.commit()
 
 
 def _prepare(database: sqlite3.Connection, entries: list[str]) -> None:

@@ -62,22 +62,29 @@ def learn_exclusions(
     """
     if not privacy.excludes_projects:
         return []
-    with excluded_sessions.editing(privacy.excluded_entries, dry_run) as database:
-        checkpoints = Checkpoints(database, agent)
-        swept = f"swept {agent.name} {agent.version}"
-        if only is not None and excluded_sessions.has_mark(database, swept):
-            changed = [*filter(checkpoints.has_changed, only)]
-        else:
-            changed = checkpoints.sweep(list_all())
-        backlog = Backlog(_SessionFinder(agent.name, Selection(privacy)), pool)
-        for source in agent.order([*filter(is_worth_trying, changed)]):
-            backlog.add(source, checkpoints.unread_bytes(source))
-        failures = _read(database, backlog, checkpoints, tick)
-        excluded_sessions.set_mark(database, swept)
-        privacy.sessions = excluded_sessions.load_from(database)
-        if seen is not None:
-            seen |= excluded_sessions.seen(database)
-    return failures
+
+    def learn() -> list[Failure]:
+        with excluded_sessions.editing(privacy.excluded_entries, dry_run) as database:
+            checkpoints = Checkpoints(database, agent)
+            swept = f"swept {agent.name} {agent.version}"
+            if only is not None and excluded_sessions.has_mark(database, swept):
+                changed = [*filter(checkpoints.has_changed, only)]
+            else:
+                changed = checkpoints.sweep(list_all())
+            backlog = Backlog(_SessionFinder(agent.name, Selection(privacy)), pool)
+            for source in agent.order([*filter(is_worth_trying, changed)]):
+                backlog.add(source, checkpoints.unread_bytes(source))
+            failures = _read(database, backlog, checkpoints, tick)
+            excluded_sessions.set_mark(database, swept)
+            privacy.sessions = excluded_sessions.load_from(database)
+            if seen is not None:
+                seen.update(excluded_sessions.seen(database))
+        return failures
+
+    try:
+        return learn()
+    except excluded_sessions.SetAsideError:
+        return learn()
 
 
 def _read(
