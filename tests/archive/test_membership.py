@@ -73,7 +73,7 @@ def test_an_alias_is_refused_until_it_is_taken_over(fleet, laptop):
     assert len(reinstalled.records(output=reinstalled.own / "orchestrator")) == 2
     assert "another installation" in laptop.sync(code=6).stderr
     listed = [(each["calls"], each["elsewhere"]) for each in reinstalled.json("sessions")]
-    assert sorted(listed) == [(1, False), (1, True)]
+    assert sorted(listed) == [(1, False), (1, False)]
     with closing(sqlite3.connect(reinstalled.data / "history.db")) as index:
         assert index.execute("SELECT count(*) FROM sessions").fetchone() == (2,)
 

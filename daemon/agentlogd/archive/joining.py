@@ -10,13 +10,14 @@ from pathlib import Path
 import tomlkit
 from msgspec import structs
 
+from agentlogd import history
 from agentlogd.archive import layout, own_heartbeat
 from agentlogd.archive.exchange import Exchange, UnpushedCleaner, exchanging
 from agentlogd.archive.git.clone import LOCK_WAIT_SECONDS, Clone, archive_lock, require_git
 from agentlogd.archive.git.cloning import shaped
 from agentlogd.archive.git.damage import refuse_damaged
 from agentlogd.archive.git.recovery import working_in
-from agentlogd.archive.reading.indexing import drop_other_hosts, index_clone
+from agentlogd.archive.reading.indexing import drop_other_hosts, index_other_hosts, index_own_host
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError
@@ -73,14 +74,19 @@ def join(config: Config, config_file: Path, member: Membership) -> Joined:
         record_settings(config_file, member.host, remote=member.remote, **settings)
         if member.sparse:
             drop_other_hosts(member.host)
-        if member.take_over:
-            archive = structs.replace(config.archive, remote=member.remote, sparse=member.sparse)
-            try:
-                indexed = index_clone(structs.replace(config, host=member.host, archive=archive))
-                joined.warnings = indexed.warnings
-            except AgentlogdError as error:
-                joined.warnings = [f"the earlier sessions are not indexed yet, since {error}"]
+    if member.take_over and config.index.enabled:
+        archive = structs.replace(config.archive, remote=member.remote, sparse=member.sparse)
+        joined.warnings = _index_past(structs.replace(config, host=member.host, archive=archive))
     return joined
+
+
+def _index_past(config: Config) -> list[str]:
+    try:
+        warnings = index_own_host(config).warnings
+        return warnings + history.update_index(config).warnings + index_other_hosts(config).warnings
+    except AgentlogdError as error:
+        advice = "Then run `agentlogd index --repair`."
+        return [f"the earlier sessions are not indexed yet, since {error} {advice}"]
 
 
 def _earlier_self(config: Config, clone: Clone) -> Heartbeat | None:

@@ -12,7 +12,7 @@ from agentlogd import keep_moved_names
 from agentlogd.core.damage import index_file
 from agentlogd.history.browsing import Choices, find_relatives, index_revision, list_choices
 from agentlogd.history.calls import CALL_GROUPINGS, count_calls, count_calls_by_day, find_calls
-from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts, own_sessions
+from agentlogd.history.erasure import Eraser, drop_host, erasing, indexed_hosts
 from agentlogd.history.excerpt import all_steps, load_excerpt
 from agentlogd.history.model import (
     ArchivedFile,
@@ -102,7 +102,6 @@ __all__ = [
     "make_report",
     "match_session_id",
     "open_history",
-    "own_sessions",
     "price_list_version",
     "prompt_size",
     "redact_index",

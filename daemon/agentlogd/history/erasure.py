@@ -141,15 +141,6 @@ def indexed_hosts() -> list[str]:
         return [name for (name,) in database.execute(query, (THIS_MACHINE,))]
 
 
-def own_sessions() -> set[tuple[str, str]]:
-    """The provider and id of each session that was indexed from this machine's files."""
-    with reading_index() as database:
-        query = (
-            "SELECT provider, session_id FROM sessions JOIN feeds ON feeds.id = feed WHERE name = ?"
-        )
-        return set(database.execute(query, (THIS_MACHINE,)))
-
-
 def drop_host(host: str) -> None:
     """Take out all that `index_other_host` has added for `host`, leaving no trace."""
     if host != THIS_MACHINE and index_file().exists():

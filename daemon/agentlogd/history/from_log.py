@@ -88,8 +88,7 @@ class LogIndexer:
     def _admit(self, record: Record, host: str) -> int | None:
         """The row of the record's session, unless it is left out."""
         origin = replace(record.origin, model=record.model)
-        is_passed_over = (self._provider, origin.session_id) in self._writer.passed_over
-        if is_passed_over or self._privacy.excludes(origin):
+        if self._privacy.excludes(origin):
             return None
         place = stored_origin(origin, self._privacy, record.repo)
         return self._writer.session(self._provider, place, host)

@@ -3,7 +3,7 @@
 The machinery is imported on use, since a search with `--no-sync` must start fast.
 """
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -107,14 +107,12 @@ def index_other_host(
     host: str,
     log_folder: Path,
     transcripts: Iterable[Transcripts],
-    passed_over: Set[tuple[str, str]] = frozenset(),
 ) -> TaskResult:
     """Index what is new of another host. `log_folder` holds `<provider>/session_*.jsonl`.
 
-    The log's records of the sessions `passed_over`, by provider and id, are left out.
     Raises AgentlogdError if the index cannot be used. Unreadable files are warnings in the result.
     """
-    return _index_archived(config, host, host, log_folder, transcripts, passed_over)
+    return _index_archived(config, host, host, log_folder, transcripts)
 
 
 def index_own_archive(
@@ -130,7 +128,6 @@ def _index_archived(
     host: str,
     log_folder: Path,
     transcripts: Iterable[Transcripts],
-    passed_over: Set[tuple[str, str]] = frozenset(),
 ) -> TaskResult:
     from agentlogd.history.indexer import indexing
 
@@ -138,7 +135,6 @@ def _index_archived(
         if alias == THIS_MACHINE:
             # Its own files are newer, so the next update must read them again.
             indexer.writer.drop_checkpoints()
-        indexer.writer.passed_over = passed_over
         indexer.read(indexer.log_indexers(log_folder), [])
         for some in transcripts:
             indexer.read_archived(some)

@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-from collections.abc import Set
 from dataclasses import replace
 from typing import Any
 
@@ -68,7 +67,6 @@ class IndexWriter:
         self.warnings: list[str] = []
         # Whether a message with anything redacted is taken anew, since the rules may have erred.
         self.redacts_anew = False
-        self.passed_over: Set[tuple[str, str]] = frozenset()  # By provider and session id.
         database.execute("INSERT OR IGNORE INTO feeds (name) VALUES (?)", (alias,))
         query = "SELECT id FROM feeds WHERE name = ?"
         self.machine: int = database.execute(query, (alias,)).fetchone()[0]

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
@@ -16,9 +16,6 @@ from agentlogd.core.config import Config
 from agentlogd.core.errors import LockedError
 from agentlogd.core.storage import make_folder
 from agentlogd.core.tasks import TaskResult
-from agentlogd.log.files import day_file_names, day_of
-from agentlogd.privacy.verdict import load_privacy
-from agentlogd_exporters import PROVIDERS
 
 STAGE = ".git/agentlogd/native"
 
@@ -46,55 +43,16 @@ def index_clone(config: Config) -> TaskResult:
 
 
 def index_under_lock(config: Config) -> TaskResult:
-    """This machine's own files must have been indexed first."""
     result = TaskResult()
     for host, folder in layout.other_hosts(config).items():
-        result.warnings += _index_host(config, host, mirrored_roots(folder))
-    if config.host and (folder := config.archive.path / layout.host_folder(config.host)).is_dir():
-        result.warnings += _index_own_past(config, config.host, folder)
+        transcripts = _transcripts(config, mirrored_roots(folder))
+        indexed = history.index_other_host(config, host, folder / layout.LOG, transcripts)
+        result.warnings += indexed.warnings
     return result
 
 
-def _index_own_past(config: Config, host: str, folder: Path) -> list[str]:
-    """What an earlier installation has archived. It is indexed as from elsewhere, which it is."""
-    if not history.index_file().exists() or _may_hold_forgotten(config):
-        return []
-    known, wanted, sidecars = history.own_sessions(), set(), set()
-    for entry in layout.read_catalog(folder):
-        provider = layout.provider_of(entry.path)
-        if entry.sidecar:
-            sidecars.add(entry.path)
-        elif any(o.session_id and (provider, o.session_id) not in known for o in entry.origins):
-            wanted.add(entry.path)
-    if not wanted and _days(folder / layout.LOG) <= _days(config.output):
-        return []
-    roots = mirrored_roots(folder, only=wanted | sidecars) if wanted else ()
-    return _index_host(config, host, roots, known)
-
-
-def _days(log: Path) -> set[tuple[str, str]]:
-    return {(agent, day_of(name)) for agent in PROVIDERS for name in day_file_names(log / agent)}
-
-
-def _may_hold_forgotten(config: Config) -> bool:
-    """The index knows an archived host only by its alias, and this one may have other names."""
-    privacy = load_privacy(config)
-    return privacy.forgotten_until > privacy.forgotten.host_until(config.host or "")
-
-
-def _index_host(
-    config: Config,
-    host: str,
-    roots: Iterable[MirroredRoot],
-    passed_over: Set[tuple[str, str]] = frozenset(),
-) -> list[str]:
-    log = config.archive.path / layout.host_folder(host) / layout.LOG
-    transcripts = _transcripts(config, roots)
-    return history.index_other_host(config, host, log, transcripts, passed_over).warnings
-
-
 def index_own_host(config: Config) -> TaskResult:
-    """Give the index what the archive has of this host, for sessions that it has lost."""
+    """Give the index what the archive has of this host, which it has lost or never had."""
     if not (folder := layout.host_folders(config).get(config.host or "")):
         return TaskResult()
     with archive_lock():
