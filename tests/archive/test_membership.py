@@ -97,10 +97,28 @@ def test_a_new_alias_takes_the_place_and_the_role_of_the_old_one(fleet):
 
     assert "old is retired" in host.init("--ingest").stderr
     assert fleet.show("health/expected-hosts").splitlines()[2:] == ["new 7d"]
-    assert not json.loads(fleet.show("health/old.json"))["ingest"]
+    assert "health/old.json" not in fleet.files()
     with host.in_process() as config:
         assert "pushed the wiki" in scheduled_ingest(config).changes
         assert scheduled_ingest(config).changes == ""
+
+
+@pytest.mark.parametrize("flags", [[], ["--sparse"]])
+def test_what_was_archived_under_an_earlier_alias_can_be_forgotten(fleet, flags):
+    host = fleet.join("old", sparse=bool(flags))
+    kept, unwanted = host.work("echo xylophone"), host.work("echo zebra")
+    host.sync()
+    for session in (kept, unwanted):
+        host.simulator().delete(session)
+    host.alias = "new"
+    host.init(*flags)
+    host.run("forget", "--session", unwanted.id, "--yes")
+    host.sync()
+
+    assert "zebra" not in fleet.tip_text() and "please run echo xylophone" in fleet.tip_text()
+    assert [path for path in fleet.files() if "/old" in path] == []
+    assert os.listdir(host.data / "health") == ["new.json"]
+    assert len(host.json("sessions")) == 1
 
 
 def test_a_copied_config_does_not_retire_the_host_that_it_came_from(fleet, laptop):

@@ -109,6 +109,13 @@ class UnpushedCleaner:
         return bool(self._clone.commits_since(pushed, "--full-history", "--", *folders))
 
 
+@dataclass(frozen=True)
+class Entry:
+    """Content that git has already, so that a sparse clone need not fetch it. None for no file."""
+
+    mode_and_id: str | None
+
+
 class Exchange:
     def __init__(self, clone: Clone, url: str, cleaner: UnpushedCleaner) -> None:
         self.clone = clone
@@ -142,18 +149,19 @@ class Exchange:
                 break
         return True
 
-    def publish(self, edit: Callable[[], Mapping[str, bytes]], message: str) -> None:
+    def publish(self, edit: Callable[[], Mapping[str, bytes | Entry]], message: str) -> None:
         """Change shared files on the remote, or else nowhere.
 
         `edit` gives their new content from the latest state, so a lost race is no conflict.
         """
         clone = self.clone
         for _ in self._tries("Nothing was changed."):
-            entries = {
-                path: "100644 " + clone.git("hash-object", "-w", "--stdin", stdin=data)
-                for path, data in edit().items()
-                if not (clone.path / path).is_file() or (clone.path / path).read_bytes() != data
-            }
+            entries = {}
+            for path, new in edit().items():
+                if isinstance(new, Entry):
+                    entries[path] = new.mode_and_id
+                elif not (clone.path / path).is_file() or (clone.path / path).read_bytes() != new:
+                    entries[path] = "100644 " + clone.git("hash-object", "-w", "--stdin", stdin=new)
             if not entries:
                 return
             commit = clone.commit_aside(clone.resolve("HEAD"), entries, message)

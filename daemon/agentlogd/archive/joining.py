@@ -12,7 +12,7 @@ from msgspec import structs
 
 from agentlogd import history
 from agentlogd.archive import layout, own_heartbeat
-from agentlogd.archive.exchange import Exchange, UnpushedCleaner, exchanging
+from agentlogd.archive.exchange import Entry, Exchange, UnpushedCleaner, exchanging
 from agentlogd.archive.git.clone import LOCK_WAIT_SECONDS, Clone, archive_lock, require_git
 from agentlogd.archive.git.cloning import shaped
 from agentlogd.archive.git.damage import refuse_damaged
@@ -21,10 +21,11 @@ from agentlogd.archive.reading.indexing import drop_other_hosts, index_other_hos
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.errors import AgentlogdError, UsageError
+from agentlogd.core.host_identity import host_name
 from agentlogd.core.storage import FILE_MODE, write_file
 from agentlogd.core.units import format_time
 from agentlogd.health import hosts as health
-from agentlogd.health.heartbeat import Heartbeat, read_heartbeat
+from agentlogd.health.heartbeat import Heartbeat, heartbeat_file, read_heartbeat
 from agentlogd.health.hosts import EXPECTED_HOSTS, HEALTH, heartbeat_path
 
 
@@ -54,6 +55,7 @@ def remote_address(given: str) -> str:
 @dataclass
 class Joined:
     retired_alias: str | None = None  # The one that this installation had before.
+    has_moved: bool = False  # Whether what was archived under that is now under the new.
     warnings: list[str] = field(default_factory=list)
 
 
@@ -68,10 +70,19 @@ def join(config: Config, config_file: Path, member: Membership) -> Joined:
             # Commits that wait were made under the alias that the config still has.
             cleaner = UnpushedCleaner(config, replace(clone, host=config.host or member.host))
             exchange = Exchange(clone, member.remote, cleaner)
-            exchange.publish(lambda: _claim(config, clone, member), f"Add {member.host}")
-            joined = Joined(old.host if (old := _earlier_self(config, clone)) else None)
+            joined = Joined()
+
+            def claim() -> dict[str, bytes | Entry]:
+                old = _earlier_self(config, clone)
+                moves = _moves(clone, old.host) if old else {}
+                joined.retired_alias, joined.has_moved = old.host if old else None, bool(moves)
+                return {**_claim(config, clone, member), **moves}
+
+            exchange.publish(claim, f"Add {member.host}")
         settings = {"sparse": member.sparse, "ingest": member.ingest}
         record_settings(config_file, member.host, remote=member.remote, **settings)
+        if (former_name := host_name(config)) != member.host:
+            heartbeat_file(former_name).unlink(missing_ok=True)
         if member.sparse:
             drop_other_hosts(member.host)
     if member.take_over and config.index.enabled:
@@ -96,6 +107,21 @@ def _earlier_self(config: Config, clone: Clone) -> Heartbeat | None:
     heartbeat = health.archived_heartbeat(clone.path, config.host)
     is_own = heartbeat and heartbeat.installation == own_heartbeat.installation_id()
     return structs.replace(heartbeat, host=config.host) if heartbeat and is_own else None
+
+
+def _moves(clone: Clone, old: str) -> dict[str, Entry]:
+    """The old alias's files go along, since exclusions and `forget` reach only this host's folder.
+
+    Two folders cannot be merged, so nothing moves if the new alias has one already.
+    """
+    entries = clone.entries("HEAD")
+    source, target = (f"{layout.host_folder(host)}/" for host in (old, clone.host))
+    if any(path.startswith(target) for path in entries):
+        return {}
+    moves = {heartbeat_path(old): Entry(None)}
+    for path in (path for path in entries if path.startswith(source)):
+        moves |= {path: Entry(None), target + path.removeprefix(source): Entry(entries[path])}
+    return moves
 
 
 def _claim(config: Config, clone: Clone, member: Membership) -> dict[str, bytes]:

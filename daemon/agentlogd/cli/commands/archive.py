@@ -72,7 +72,9 @@ def init(remote: str, host: str, ingest: bool, yes: bool, as_json: bool, **flags
     for warning in joined.warnings:
         warn(warning)
     if joined.retired_alias:
-        say(f"The alias {joined.retired_alias} is retired. What it has archived stays under it.")
+        stays = "stays under it, where exclusions and `forget` do not reach"
+        fate = f"is now under {host}" if joined.has_moved else stays
+        say(f"The alias {joined.retired_alias} is retired. What it has archived {fate}.")
     if as_json:
         settings = {"host": host, "remote": shown, "sparse": member.sparse, "ingest": member.ingest}
         projects = dict(preview.bytes_by_project.most_common())
