@@ -9,6 +9,7 @@ from agentlogd.archive.mirroring import mirror
 from agentlogd.forget import Target, carry_out
 from tests.agents import every_style
 from tests.archive.fleet import TOKEN, every_object, git, write
+from tests.history.asking import traces
 from tests.marks import slow_but_first
 
 
@@ -217,3 +218,15 @@ def test_forgetting_a_fork_keeps_its_original_in_the_archive(fleet, laptop):
     assert "hush" not in every_object(fleet.remote)
     tip = fleet.tip_text()
     assert not [(p, s) for p, s in every_style() if f"please run echo kept {p} {s}." not in tip]
+
+
+def test_the_mirrors_notes_name_no_forgotten_session_and_no_excluded_project(laptop):
+    laptop.set('exclude_projects = ["/srv/zebracorp"]')
+    private = laptop.work("echo private", "claude", cwd="/srv/zebracorp")
+    private.path.with_name("empty.jsonl").touch()
+    session = laptop.work("echo unwanted")
+    laptop.sync()
+    laptop.run("forget", "--session", session.id, "--yes")
+    for _ in range(2):
+        laptop.sync()
+        assert traces(laptop.data, session.id, "zebracorp") == []

@@ -252,7 +252,9 @@ class SessionVerdicts:
         """The `tainted` hold something forgotten. The `known` were barred before, by their keys."""
         self._known = known
         self._privacy = privacy
-        self.is_strict = privacy.excludes_projects or bool(privacy.forgotten.sessions or tainted)
+        self.is_strict = privacy.excludes_projects or bool(
+            privacy.forgotten.sessions or tainted or known
+        )
         self._barred: set[SessionKey] = set(tainted)
         self._placed: set[SessionKey] = set()
         self._children: dict[SessionKey, set[str]] = defaultdict(set)

@@ -82,7 +82,7 @@ class MirrorState(Struct):
     rules_but_sessions: str = ""
     forgotten_sessions: set[str] = set()
     noted_steps_bytes: int = 0
-    # The provider and id of each session that holds something forgotten.
+    # The provider and id of each session that holds something forgotten. Saved as barred.
     tainted: set[tuple[str, str]] = set()
     # What is barred is remembered only by hashes: of its path here, and of its sessions' ids.
     barred_files: set[int] = set()
@@ -98,6 +98,10 @@ class MirrorState(Struct):
                     for origin in self.files.pop(path).origins
                     if origin.session_id and verdicts.verdict(provider, [origin]) is Verdict.BARRED
                 }
+            elif not known.archived and (known.sidecar or not known.origins):
+                del self.files[path]  # Its path may name a project, and it is quickly found again.
+        self.barred_sessions |= {session_key(session_id) for _, session_id in self.tainted}
+        self.tainted = set()
         for database in self.databases.values() if self.barred_sessions else ():
             database.sessions = [
                 session
@@ -189,6 +193,7 @@ def save_state(clone: Clone, state: MirrorState, privacy: Privacy) -> None:
     state = replace(
         state,
         files={**state.files},
+        barred_sessions={*state.barred_sessions},
         databases={path: copy(each) for path, each in state.databases.items()},
     )
     state.drop_names_of_barred(state.verdicts(privacy))
