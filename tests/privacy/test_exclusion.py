@@ -138,6 +138,19 @@ def test_taking_an_entry_back_brings_its_sessions_in(home):
     assert home.commands() == ["grep one", "grep two"]
 
 
+@pytest.mark.parametrize("provider", MOVING_AGENTS)
+def test_forgetting_an_excluded_project_finds_the_sessions_that_have_been_in_it(home, provider):
+    agent = home.agent(provider)
+    work(agent, session := agent.start(OPEN), "zebra1")
+    work(agent, session, "zebra2", PRIVATE)
+    work(agent, agent.start(OPEN), "open")
+    assert stored(home, "zebra1")
+
+    home.run("forget", "--project", PRIVATE, "--yes")
+
+    assert stored(home, "zebra") == [] and home.commands() == ["grep open"]
+
+
 def test_a_held_call_is_dropped_when_its_session_is_excluded_meanwhile(home):
     home.configure("")
     claude = home.agent("claude")

@@ -29,7 +29,7 @@ from agentlogd.sources.slices import Slice, read_source
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import Request
 from agentlogd_exporters.discovery import Source
-from agentlogd_exporters.events import Event, Kind, Origin, Usage
+from agentlogd_exporters.events import Detail, Event, Kind, Origin, Outcome
 from agentlogd_exporters.values import text
 
 # Beyond this many sessions, the agent's root says more than a list of files.
@@ -127,7 +127,9 @@ def make_plan(config: Config, target: Target) -> Plan:
     elif target.host:
         _add_host(plan, target.host, stored, config)
     elif target.project:
-        _add_project(plan, target.project, stored)
+        unstored = _add_excluded_origins(config, stored) if config.exclude_projects else []
+        _add_project(plan, target.project, [*stored, *unstored])
+        plan.sessions = [session for session in plan.sessions if session.host]
     elif target.session:
         _add_session(plan, target.session, stored)
     plan.matched = bool(plan.sessions)
@@ -175,25 +177,48 @@ def _add_project(plan: Plan, project: Path, stored: list[StoredSession]) -> None
 def _add_origins_from_sources(config: Config, stored: list[StoredSession]) -> None:
     """For a session of which only usage is stored, only the source knows the folder and parent."""
     unplaced = [each for each in stored if each.usage_records and not each.has_folder]
-    for agent in map(load_agent, {session.provider for session in unplaced}):
-        origins: dict[str, set[Origin]] = defaultdict(set)
-        for source in list_sources(agent, config.roots(agent)).sources:
-            for result in read_source(_OriginFinder(agent.name), source):
-                for origin in result.found if isinstance(result, Slice) else ():
-                    origins[origin.session_id].add(origin)
+    for provider in {session.provider for session in unplaced}:
+        origins = _origins_in_sources(config, provider, Kind.USAGE)
         for session in unplaced:
             session.origins |= origins[session.session_id]
+
+
+def _add_excluded_origins(config: Config, stored: list[StoredSession]) -> list[StoredSession]:
+    """A stay in an excluded folder is not stored, so only the sources tell who has been there.
+
+    Returns the sessions of which nothing is stored, with no host. Their descendants may be.
+    """
+    unstored = []
+    for provider in {session.provider for session in stored} & {*config.enabled_providers()}:
+        origins = _origins_in_sources(config, provider, ~Kind.DETAILS)
+        own = [session for session in stored if session.provider == provider]
+        for session in own:
+            session.origins |= origins[session.session_id]
+        for name in origins.keys() - {session.session_id for session in own}:
+            unstored.append(StoredSession(provider, name, "", origins=origins[name]))
+    return unstored
+
+
+def _origins_in_sources(config: Config, provider: str, kinds: Kind) -> dict[str, set[Origin]]:
+    agent = load_agent(provider)
+    origins: dict[str, set[Origin]] = defaultdict(set)
+    for source in list_sources(agent, config.roots(agent)).sources:
+        for result in read_source(_OriginFinder(provider, kinds), source):
+            for origin in result.found if isinstance(result, Slice) else ():
+                origins[origin.session_id].add(origin)
+    return origins
 
 
 @dataclass
 class _OriginFinder:
     provider: str
+    kinds: Kind
 
     def request(self) -> Request:
-        return Request(Kind.USAGE)
+        return Request(self.kinds)
 
     def digest(self, source: Source, events: list[Event]) -> set[Origin]:
-        return {event.origin for event in events if isinstance(event, Usage)}
+        return {event.origin for event in events if not isinstance(event, Outcome | Detail)}
 
 
 def _add_host(plan: Plan, host: str, stored: list[StoredSession], config: Config) -> None:
