@@ -43,7 +43,8 @@ def test_export_query_audit_and_forget(home):
     home.run("audit", "--repo", shop)
     assert "make" in next(shop.glob("docs/reports/*.html")).read_text()
     assert "Found no problems" in home.run("doctor").stdout
-    assert "Usage:" in home.run("--help").stdout
+    overview = home.run("--help").stdout
+    assert "Look back:\n  search " in overview and "Other commands" not in overview
 
     home.run("forget", "--session", claude, "--yes")
     assert found("retry") == ["codex", "hermes"]

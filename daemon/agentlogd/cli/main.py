@@ -21,6 +21,13 @@ from agentlogd.core.errors import AgentlogdError, explain
 
 PRIVATE_UMASK = 0o077
 ONLY_WITH_ONCE = ("dry_run", "everything", "repo", "textfile", "as_json", "ship")
+PURPOSES = {
+    "See what agents are doing": ["ui", "now", "tail"],
+    "Look back": ["search", "sessions", "show", "resume", "calls", "usage", "report", "mcp"],
+    "Keep it running": ["service", "status", "index", "forget"],
+    "Use several machines": ["archive", "wiki", "ship", "fleet"],
+    "Look after your agents": ["audit", "doctor", "review"],
+}
 
 
 class LazyGroup(click.Group):
@@ -34,6 +41,20 @@ class LazyGroup(click.Group):
             return None
         command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        names = self.list_commands(ctx)
+        others = [name for name in names if not any(name in some for some in PURPOSES.values())]
+        width = max(map(len, names))
+        for purpose, some in (PURPOSES | {"Other commands": others}).items():
+            rows = [
+                (name.ljust(width), command.get_short_help_str(2 * formatter.width))
+                for name in some
+                if (command := self.get_command(ctx, name))
+            ]
+            if rows:
+                with formatter.section(purpose):
+                    formatter.write_dl(rows)
 
 
 @click.group(
