@@ -13,17 +13,20 @@ SHORT_TEXT = 200
 MAX_PASSES = 8
 # How far a name may stand from its value, if they are on different lines.
 CONTEXT_CHARACTERS = 200
+# A search for these would have to stop at most letters, so they get one only where they occur.
+OF_COMMON_LETTERS = ("asia", "auth")
 
 
 @cache
-def _any_hint() -> re.Pattern[str]:
-    return compile_hints(hint for rule in RULES for hint in rule.hints)
-
-
-@cache
-def _any_hint_of_rare_letters() -> re.Pattern[str]:
+def _any_hint(of_common_letters: bool) -> re.Pattern[str]:
     hints = (hint for rule in RULES for hint in rule.hints)
-    return compile_hints(hint for hint in hints if not hint.startswith(("asia", "auth")))
+    return compile_hints(h for h in hints if h.startswith(OF_COMMON_LETTERS) == of_common_letters)
+
+
+def _hint_searches(hinted: str) -> tuple[re.Pattern[str], ...]:
+    if any(map(hinted.__contains__, OF_COMMON_LETTERS)):
+        return _any_hint(False), _any_hint(True)
+    return (_any_hint(False),)
 
 
 @cache
@@ -38,21 +41,19 @@ def _rules_by_pair() -> dict[str, set[int]]:
 def _rules_for(hinted: str) -> list[Rule]:
     """The few rules whose hints the text may have, in their order."""
     numbers: set[int] = set()
-    position = 0
-    while hit := _any_hint().search(hinted, position):
-        position = hit.start() + 1
-        for pair in (hinted[position - 2 : position], hinted[position - 1 : position + 1]):
-            untried = _rules_by_pair().get(pair, numbers) - numbers
-            numbers |= {n for n in untried if RULES[n].has_hint_at(hinted, hit.start())}
+    for any_hint in _hint_searches(hinted):
+        position = 0
+        while hit := any_hint.search(hinted, position):
+            position = hit.start() + 1
+            for pair in (hinted[position - 2 : position], hinted[position - 1 : position + 1]):
+                if untried := _rules_by_pair().get(pair, numbers) - numbers:
+                    numbers |= {n for n in untried if RULES[n].has_hint_at(hinted, hit.start())}
     return [RULES[number] for number in sorted(numbers)]
 
 
 def _has_hint(text: str) -> bool:
-    lowered = text.lower()
-    # These two have only common letters, at each of which the search would have to stop.
-    if "asia" in lowered or "auth" in lowered:
-        return bool(_any_hint().search(lowered))
-    return bool(_any_hint_of_rare_letters().search(lowered))
+    hinted = text.lower()
+    return any(any_hint.search(hinted) for any_hint in _hint_searches(hinted))
 
 
 # Agents use the same commands and paths over and over.

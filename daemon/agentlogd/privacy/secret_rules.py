@@ -170,14 +170,10 @@ class _ValueRule(Rule):
 class _NameRule(Rule):
     """A value beside a telling name. Each hint lies in such a name."""
 
-    @cached_property
-    def _regex(self) -> re.Pattern[str]:
-        return compile_hints(self.hints)
-
     def spans(self, text: str, hinted: str) -> list[Span]:
         # No other letter grows longer in lower case, which would shift the positions.
         lowered, position, spans = text.replace("İ", "I").lower(), 0, []
-        while match := self._regex.search(lowered, position):
+        while match := self._any_hint.search(lowered, position):
             position = match.start() + 1
             if span := secret_names.named_value(text, match.start()):
                 position = span[1]
