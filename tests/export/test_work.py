@@ -16,11 +16,11 @@ from agentlogd.export import agent_queue as feed
 from agentlogd.export import blocks as entries
 from agentlogd.export.cache import Tables
 from agentlogd.export.exporter import Exporter, ExportOptions
+from agentlogd.export.once import export_once
 from agentlogd.health.stats import read_stats
 from agentlogd.privacy import redaction
 from agentlogd.sources import backlog
 from agentlogd.sources import listing as census
-from agentlogd.sources import process_pool as helpers
 from agentlogd_exporters import PROVIDERS, files
 from agentlogd_exporters.hermes import reader as hermes_reader
 from benchmarks.history import make_history
@@ -97,17 +97,42 @@ def test_memory_depends_on_neither_the_file_nor_a_line_that_is_too_long(home, mo
 
 
 @pytest.mark.slow
-def test_helpers_start_only_for_a_large_backlog_and_end_with_it(home, monkeypatch):
-    started, popen = [], subprocess.Popen
-    monkeypatch.setattr(
-        helpers.subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1]
-    )
+def test_helpers_start_only_for_a_large_backlog_and_end_with_it(home):
+    me, started = psutil.Process(), set()
+    others = set(me.children())
+
+    def calls_exported():
+        options = ExportOptions(["codex"], progress=lambda *_: started.update(me.children()))
+        return export_once(load_config(), options).reports["codex"].calls
+
     make_history(home.path, 5, ["codex"], calls=3)
-    export()
-    assert started == []
+    assert calls_exported() == 15 and started <= others
     make_history(home.path, 500, ["codex"], calls=1, seed=2)
-    assert export().reports["codex"].calls == 500
-    assert started and all(process.returncode is not None for process in started)
+    assert calls_exported() == 500
+    assert started - others and set(me.children()) <= others
+
+
+ASK_A_HELPER = """
+import os, sys, threading, psutil, this
+from agentlogd.sources.process_pool import ProcessPool
+if sys.argv[1] == "threaded":
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+with open(sys.executable) as held:
+    os.set_inheritable(held.fileno(), True)
+    pool = ProcessPool()
+    has_imports = pool.submit(eval, "'this' in __import__('sys').modules").result()
+    helpers = psutil.Process().children()
+    print(has_imports, psutil.Process(pool.submit(os.getpid).result()).num_fds(), file=sys.stderr)
+    pool.close()
+    assert not any(helper.is_running() for helper in helpers)
+"""
+
+
+@pytest.mark.parametrize(("parent", "has_imports"), [("alone", True), ("threaded", False)])
+def test_a_helper_takes_over_the_imports_of_a_lone_thread_and_no_file(parent, has_imports, require):
+    require(met=sys.platform == "linux", reason="forks only there")
+    asked = subprocess.run([sys.executable, "-c", ASK_A_HELPER, parent], capture_output=True)
+    assert (asked.returncode, asked.stderr.decode()) == (0, f"{has_imports} 3\n")
 
 
 def test_finished_records_are_not_parsed_again_or_looked_up_one_by_one(home, monkeypatch):

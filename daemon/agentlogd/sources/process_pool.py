@@ -12,10 +12,12 @@ import queue
 import signal
 import subprocess
 import sys
+import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from agentlogd.core.processes import own_module_command
 
@@ -35,6 +37,33 @@ def helper_count() -> int:
     return min(os.cpu_count() or 1, MAX_PROCESSES)
 
 
+class _Fork:
+    """A copy of this process, which need not import anything again. It stands in for `Popen`."""
+
+    def __init__(self) -> None:
+        (its_input, jobs), (results, its_output) = os.pipe(), os.pipe()
+        self.stdin, self.stdout = os.fdopen(jobs, "wb"), os.fdopen(results, "rb")
+        self._reaping = threading.Lock()
+        try:
+            self._pid = os.fork() or _serve_as_fork(its_input, its_output)
+        finally:
+            os.close(its_input)
+            os.close(its_output)
+
+    def kill(self) -> None:
+        with self._reaping, suppress(ChildProcessError, ProcessLookupError):
+            pid, self._pid = self._pid, 0
+            if pid:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+    def wait(self) -> None:
+        """`kill` has waited already."""
+
+
+_Process = subprocess.Popen[bytes] | _Fork
+
+
 class ProcessPool:
     """Runs functions in processes that are started as needed. A thread waits on each.
 
@@ -44,11 +73,17 @@ class ProcessPool:
     def __init__(self) -> None:
         self.count = helper_count()
         self._threads = ThreadPoolExecutor(self.count, "pool")
-        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
+        self._processes: list[_Process] = []
 
     def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
         """The future raises ProcessDiedError if its process is killed."""
+        # Another thread's locks would stay held in a fork, and macOS's libraries do not bear one.
+        if not self._processes and threading.active_count() == 1 and sys.platform == "linux":
+            with suppress(OSError):  # Each job then tries to start a process, and reports failure.
+                for _ in range(self.count):
+                    self._processes.append(fork := _Fork())
+                    self._idle.put(fork)
         return self._threads.submit(self._call, pickle.dumps((function, arguments)))
 
     def close(self) -> None:
@@ -76,7 +111,7 @@ class ProcessPool:
         self._idle.put(process)
         return result
 
-    def _take_process(self) -> subprocess.Popen[bytes]:
+    def _take_process(self) -> _Process:
         with suppress(queue.Empty):
             return self._idle.get_nowait()
         pipe = subprocess.PIPE
@@ -85,10 +120,27 @@ class ProcessPool:
         return process
 
 
-def _reap(process: subprocess.Popen[bytes]) -> None:
+def _reap(process: _Process) -> None:
     process.kill()
-    with suppress(OSError), process:
-        pass
+    process.wait()
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        with suppress(OSError):
+            pipe.close()
+
+
+def _serve_as_fork(its_input: int, its_output: int) -> NoReturn:
+    try:
+        gc.freeze()  # Nothing of the parent's is finalized here, least of all its databases.
+        os.dup2(its_input, 0)
+        os.dup2(its_output, 1)
+        # Nor may its locks, or its ends of the pipes, outlive it here.
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _serve()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
 
 
 def _serve() -> None:
@@ -98,12 +150,16 @@ def _serve() -> None:
     gc.set_threshold(100_000)
     if sys.platform == "linux":
         with suppress(OSError):  # With a wide pipe, a result is handed over in one go.
-            fcntl.fcntl(sys.stdout, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-    with suppress(EOFError, pickle.UnpicklingError):
+            fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    with (
+        open(0, "rb") as jobs,
+        open(1, "wb") as results,
+        suppress(EOFError, pickle.UnpicklingError),
+    ):
         while True:
-            function, arguments = pickle.load(sys.stdin.buffer)
-            pickle.dump(function(*arguments), sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+            function, arguments = pickle.load(jobs)
+            pickle.dump(function(*arguments), results)
+            results.flush()
 
 
 if __name__ == "__main__":
