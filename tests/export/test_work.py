@@ -1,8 +1,11 @@
 """The export's speed, kept by counting its work and not its time."""
 
+import dataclasses
 import shutil
+import sqlite3
 import subprocess
 import sys
+import threading
 import time
 import tracemalloc
 from contextlib import closing, suppress
@@ -143,6 +146,21 @@ def test_finished_records_are_not_parsed_again_or_looked_up_one_by_one(home, mon
     assert {name: report.calls for name, report in reports.items()} == calls
 
 
+def test_a_sweep_asks_the_cache_about_all_its_sources_at_once(home, monkeypatch):
+    make_history(home.path, 40, ["claude"], calls=1)
+    statements, connect = [], sqlite3.connect
+
+    def traced(*arguments, **options):
+        (database := connect(*arguments, **options)).set_trace_callback(statements.append)
+        return database
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    let_stamps_settle()
+    assert export("claude").reports["claude"].calls == 40
+    # Each source's checkpoint is loaded once, when it is read.
+    assert 40 <= sum("FROM checkpoints" in statement for statement in statements) < 50
+
+
 def test_no_rule_is_tried_on_text_without_a_hint(monkeypatch):
     monkeypatch.setattr(redaction.Rule, "apply", None)
     text = "git status && rg 'token stream' src/keys | head -20"
@@ -210,6 +228,28 @@ def test_a_session_that_goes_on_at_the_start_does_not_wait_for_a_backlog(home):
         exporter.run_pass(0)
         exporter.run_pass(0)
         assert "live" in home.commands() and exporter.has_work
+
+
+def test_a_live_call_does_not_wait_while_a_first_sweep_opens_every_file(home, monkeypatch):
+    monkeypatch.setattr(feed, "MAX_SORTED_IN_A_PASS", 5)
+    make_history(home.path, 9, ["claude"], calls=1)
+    claude, may_sort = home.agent("claude"), threading.Event()
+    with closing(Exporter(load_config(), ExportOptions(["claude"]))) as exporter:
+        agent = exporter.queues[0].agent
+
+        def slow_order(sources):
+            assert may_sort.wait(10)
+            return agent.order(sources)
+
+        exporter.queues[0].agent = dataclasses.replace(agent, order=slow_order)
+        exporter.run_pass(0)
+        claude.run(session := claude.start(), "live")
+        exporter.notice(str(session.path))
+        exporter.run_pass(0)
+        assert home.commands() == ["live"]
+        may_sort.set()
+        exporter.run_to_end()
+    assert len(home.records()) == 10
 
 
 def test_no_import_holds_up_a_live_database_or_another_import(home, monkeypatch):

@@ -27,6 +27,7 @@ from agentlogd_exporters.discovery import Listing, Source
 # More than this at once is a backlog, and must not hold up other live sessions.
 MAX_LIVE_BYTES = 16 << 20
 MAX_LIVE_SOURCES = 64
+MAX_SORTED_IN_A_PASS = 500
 SKIP_ADVICE = {
     "malformed": ("damaged, and skipped", "Whole records around them were exported."),
     "oversize": ("too large, and skipped", "The records after them were exported."),
@@ -127,6 +128,7 @@ class AgentQueue:
             self.retries.clear(path)  # Another run has read it.
         changed = self._without_undecided(changed, writer, extractor, is_all=False)
         budget = MAX_LIVE_BYTES
+        changed = [*filter(self.retries.is_worth_trying, changed)]
         for number, source in enumerate(self._in_order(changed)):
             unread_bytes = writer.checkpoints.unread_bytes(source)
             # Any slice of a database has its newest calls, however much else is unread.
@@ -140,7 +142,7 @@ class AgentQueue:
             if isinstance(result, Slice) and result.remaining_bytes:
                 self._enqueue(source, result.remaining_bytes, extractor)
 
-    def sweep(self, writer: LogWriter, extractor: Extractor) -> None:
+    def sweep(self, writer: LogWriter, extractor: Extractor, *, briefly: bool = False) -> None:
         """If it is time to, look at every source and queue those that have changed."""
         if not self.wants_sweep or self.has_backlog:
             return
@@ -153,8 +155,14 @@ class AgentQueue:
         self._count_unknown_files(listing.unknown, writer)
         changed = writer.checkpoints.sweep(listing.sources)
         self._fully_read = None if changed else listing
-        for source in self._in_order(self._without_undecided(changed, writer, extractor, True)):
-            self._enqueue(source, writer.checkpoints.unread_bytes(source), extractor)
+        changed = self._without_undecided(changed, writer, extractor, is_all=True)
+        changed = [*filter(self.retries.is_worth_trying, changed)]
+        sorts_aside = briefly and len(changed) > MAX_SORTED_IN_A_PASS
+        changed = changed if sorts_aside else self._in_order(changed)
+        for source, unread_bytes in writer.checkpoints.with_unread_bytes(changed):
+            self._enqueue(source, unread_bytes, extractor)
+        if sorts_aside and self._backlog:
+            self._backlog.sort_aside(self.agent.order)
         # A session that went on before it was watched must not wait at the end of a backlog.
         live, queued = self._live_sources(), self._backlog.paths if self._backlog else ()
         self._noticed |= {path: live[path] for path in live if path in queued}
@@ -246,8 +254,7 @@ class AgentQueue:
         return source.modified_at > self._started_at
 
     def _in_order(self, sources: list[Source]) -> list[Source]:
-        worth_trying = [*filter(self.retries.is_worth_trying, sources)]
-        return self.agent.order(worth_trying) if len(worth_trying) > 1 else worth_trying
+        return self.agent.order(sources) if len(sources) > 1 else sources
 
     def _enqueue(self, source: Source, unread_bytes: int, extractor: Extractor) -> None:
         self._backlog = self._backlog or Backlog(extractor, self._pool)

@@ -186,7 +186,7 @@ class Exporter:
             with sparing_the_others(queue):
                 writers[queue] = writer = self._open_writer(database, queue, extractor)
                 queue.read_news(writer, extractor)
-                queue.sweep(writer, extractor)
+                queue.sweep(writer, extractor, briefly=deadline is not None)
                 writer.commit()
                 if len(writers) == 1 and deadline is None:
                     queue.read_ahead(writer)  # The pool starts up while the others are swept.

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -41,6 +41,7 @@ class Backlog(Generic[T]):
         self._uses_pool = False
         self._waiting: deque[tuple[Source, int]] = deque()
         self._batches: deque[_Batch[T]] = deque()
+        self._sorting: Future[list[tuple[Source, int]]] | None = None
 
     def add(self, source: Source, unread_bytes: int) -> None:
         if source.path in self.paths:
@@ -51,6 +52,15 @@ class Backlog(Generic[T]):
         cost = self.bytes + len(self.paths) * COST_OF_A_SOURCE_BYTES
         self._uses_pool = self._uses_pool or cost > HELPER_THRESHOLD_BYTES
 
+    def sort_aside(self, order: Callable[[list[Source]], list[Source]]) -> None:
+        """Sort what waits in a thread, since that may take opening every file. Call it once."""
+        unread_bytes, self._waiting = dict(self._waiting), deque()
+        thread = ThreadPoolExecutor(1, "sort")
+        self._sorting = thread.submit(
+            lambda: [(source, unread_bytes[source]) for source in order([*unread_bytes])]
+        )
+        thread.shutdown(wait=False)
+
     def read(
         self, load_checkpoint: Callable[[Source], bytes], deadline: float | None = None
     ) -> Iterator[Slice[T] | Failure]:
@@ -58,6 +68,10 @@ class Backlog(Generic[T]):
         while self.paths:
             self.read_ahead(load_checkpoint)
             timeout = None if deadline is None else max(deadline - time.monotonic(), 0)
+            if self._sorting:
+                if wait([self._sorting], timeout).done:
+                    continue
+                return
             if (future := self._batches[0].future) and not wait([future], timeout).done:
                 return
             yield from self._finish(self._batches.popleft())
@@ -66,6 +80,11 @@ class Backlog(Generic[T]):
         self._uses_pool = False
 
     def read_ahead(self, load_checkpoint: Callable[[Source], bytes]) -> None:
+        if self._sorting:
+            if not self._sorting.done():
+                return
+            self._waiting.extendleft(reversed(self._sorting.result()))
+            self._sorting = None
         ahead = self._pool.count * BATCHES_AHEAD_PER_PROCESS if self._uses_pool else 1
         while self._waiting and len(self._batches) < ahead:
             batch: _Batch[T] = _Batch([], 0)

@@ -32,6 +32,10 @@ def source_key(path: str) -> int:
     return int.from_bytes(digest, signed=True)
 
 
+def _unread(source: Source, bytes_read: int) -> int:
+    return source.size - bytes_read if bytes_read <= source.size else source.size
+
+
 class Checkpoints:
     """One agent's rows. Those of another version of its reader count as absent."""
 
@@ -64,8 +68,17 @@ class Checkpoints:
         return any(self._database.execute(query, (key, self._provider)).fetchone() for key in keys)
 
     def unread_bytes(self, source: Source) -> int:
-        bytes_read = self._row(source)[1]
-        return source.size - bytes_read if bytes_read <= source.size else source.size
+        return _unread(source, self._row(source)[1])
+
+    def with_unread_bytes(self, sources: list[Source]) -> list[tuple[Source, int]]:
+        """In one query, however many they are."""
+        keys = [source_key(source.path) for source in sources]
+        query = (
+            "SELECT source, bytes_read FROM json_each(?) CROSS JOIN checkpoints ON source = value"
+            " WHERE provider = ? AND reader_version = ?"
+        )
+        read = dict(self._database.execute(query, (str(keys), self._provider, self._version)))
+        return [(s, _unread(s, read.get(key, 0))) for s, key in zip(sources, keys, strict=True)]
 
     def load(self, source: Source) -> bytes:
         return mask(self._row(source)[2], source.path)
