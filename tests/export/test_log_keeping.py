@@ -300,3 +300,9 @@ def test_all_goes_on_past_a_damaged_day_and_says_that_it_is_left(home, exported)
 
     assert "neither corrected nor redacted" in home.run("--once", "--all", code=1).stderr
     assert json.loads(day_file.read_bytes())["cmd"] == "one" and packed.read_bytes() == damaged
+
+
+def test_a_query_that_is_the_first_to_meet_a_damaged_day_names_it(home, exported):
+    _, day_file = exported
+    day_file.with_name("session_20200101.jsonl").write_text("[1, 2]\n")
+    assert "1 line with no record" in home.run("sessions").stderr

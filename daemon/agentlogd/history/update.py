@@ -40,7 +40,10 @@ def catch_up(
     try:
         with progress_bar("Exporting") as progress:
             options = ExportOptions(lock_wait_seconds=wait_seconds, progress=progress)
-            export_once(config, options, output=output)
+            reports = export_once(config, options, output=output).reports.values()
+        # Damage is told only to the run that finds it.
+        notices = (notice for report in reports for notice in report.notices)
+        warnings += [str(notice) for notice in notices if notice.event == "damaged_day"]
     except (AgentlogdError, OSError) as error:
         warnings.append(f"the newest calls may be missing: {explain(error)}")
     if not index:
