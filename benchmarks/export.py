@@ -48,10 +48,14 @@ print(calls, psutil.Process().io_counters().read_chars - before, time.process_ti
 """
 
 
-def first_export(home: Path, expected: dict[str, int], watch_memory: bool = False) -> Cost:
+def uninstall(home: Path) -> None:
     for own in (".local/share/agentlogd", ".local/state/agentlogd"):
         shutil.rmtree(home / own, ignore_errors=True)
     os.sync()
+
+
+def first_export(home: Path, expected: dict[str, int], watch_memory: bool = False) -> Cost:
+    uninstall(home)
     cost = agentlogd(home, "--once", "--json", watch_memory=watch_memory)
     exported = json.loads(cost.stdout)["providers"]
     if any(exported[provider]["calls"] != calls for provider, calls in expected.items()):
@@ -94,6 +98,25 @@ def first_exports(sessions: int) -> Iterator[Row]:
         "11 times; 300 MB",
         ratio <= 11 and peak < 300 * MB,
     )
+
+
+def first_answers(sessions: int) -> Iterator[Row]:
+    """On a new install. `index` exports first."""
+    with scratch_home() as home:
+        make_history(home, sessions, COMMON_AGENTS)
+        base = middle(floor(home) for _ in range(3))
+        for words, target in (("usage", 1.25), ("calls -n 25", 1.25), ("index", 2.0)):
+            uninstall(home)
+            cost = agentlogd(home, *words.split())
+            ratio = cost.seconds / base.seconds
+            yield Row(
+                f"The first `{words}`, {sessions:,} Claude Code and Codex sessions",
+                f"{cost.seconds:.1f} s, {ratio:.2f} times the floor;"
+                f" {cost.cpu_seconds:.1f} s of CPU",
+                f"the floor: {base.seconds:.1f} s",
+                f"{target} times",
+                ratio <= target,
+            )
 
 
 def nothing_new(home: Path, sessions: int) -> Iterator[Row]:

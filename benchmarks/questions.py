@@ -24,11 +24,22 @@ QUESTIONS = (
     "calls --by tool --since 2026-03-01T12:07",
     "report --since 2026-06-01 --until 2026-06-07",
 )
+# As a user asks them: all but `now` first look for what is new.
+WHOLE_QUESTIONS = ("usage", "calls -n 25", "now", QUESTIONS[-1], "sessions -n 25", "search error")
 
 
 def questions(home: Path) -> Iterator[Row]:
     """`home` has been indexed."""
     start_up = fastest(agentlogd(home, "--version") for _ in range(REPEATS))
+    for question in WHOLE_QUESTIONS:
+        answer = fastest(agentlogd(home, *question.split()) for _ in range(REPEATS))
+        yield Row(
+            f"`{question}`, with nothing new",
+            times(answer),
+            f"`--version`: {times(start_up)}",
+            f"under {ANSWER_SECONDS} s",
+            answer.seconds < ANSWER_SECONDS,
+        )
     for question in QUESTIONS:
         # With no answer, a command prints nothing on stdout.
         answer = fastest(agentlogd(home, *question.split(), "--no-sync") for _ in range(REPEATS))
@@ -56,7 +67,7 @@ def beside_ccusage(sessions: int) -> Iterator[Row]:
     their_cost = json.loads(theirs.stdout)["totals"]["totalCost"]
     yield Row(
         work,
-        f"{times(ours)}, ${our_cost:,.2f}; the first run, which indexes: {first.seconds:.1f} s",
+        f"{times(ours)}, ${our_cost:,.2f}; the first run: {first.seconds:.1f} s",
         f"`ccusage daily --offline`: {times(theirs)}, ${their_cost:,.2f}",
         target,
         2 * ours.seconds <= theirs.seconds and abs(our_cost - their_cost) <= their_cost / 100,

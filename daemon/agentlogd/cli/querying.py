@@ -46,12 +46,18 @@ def query_options(function: F) -> F:
 
 
 @contextmanager
-def querying(no_sync: bool, **wanted: Any) -> Iterator[tuple[History, Filter]]:
+def querying(
+    no_sync: bool, *, needs_text: bool = True, **wanted: Any
+) -> Iterator[tuple[History, Filter]]:
+    """`needs_text` is false for a question that the log alone answers in full."""
+    needs_text = needs_text or bool(wanted.get("project"))  # A transcript may name more folders.
     if not no_sync:
-        sync_first()
+        sync_first(needs_text=needs_text)
     elif lost := lost_index():
         warn(str(lost))
     with open_history(options.current_config()) as history:
+        if needs_text and history.lacks_text:
+            warn("messages and titles are still to be indexed; `agentlogd index` does it.")
         yield history, Filter(**wanted).resolved()
 
 
@@ -63,12 +69,13 @@ def named_session(word: str, no_sync: bool = False, **wanted: Any) -> str:
         return history.find(word, chosen).session_id
 
 
-def sync_first(*, index: bool = True) -> None:
+def sync_first(*, index: bool = True, needs_text: bool = True) -> None:
     gc.set_threshold(100_000)  # Reading makes millions of objects and next to no cycles.
     for warning in catch_up(
         load_config(options.config_path()),
         output=options.output_override(),
         index=index,
+        needs_text=needs_text,
         wait_seconds=PATIENCE_SECONDS,
         progress_bar=progress_bar,
     ):

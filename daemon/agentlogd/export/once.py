@@ -2,7 +2,7 @@
 
 import os
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -17,6 +17,7 @@ from agentlogd.health.stats import AgentStats, enabled_stats, export_result, rea
 from agentlogd.log.folder import REPOSITORY_LOGS, LogFolder
 from agentlogd.log.old_lines import find_old_writer
 from agentlogd.privacy.verdict import request_redacting_again
+from agentlogd.sources.listing import AgentFiles
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Run:
     output: Path
     reports: dict[str, PassReport]
     facts: dict[str, AgentStats]
+    files: dict[str, AgentFiles] = field(default_factory=dict)
 
 
 def export_once(
@@ -64,7 +66,8 @@ def _export(config: Config, options: ExportOptions, revise: bool) -> Run:
         for name, report in reports.items():
             last_run = before.get(name, AgentStats()).last_success
             _warn_of_old_writer(report, options.repository, config.output / name, last_run)
-    return Run(config.output, reports, {name: exporter.facts[name] for name in reports})
+    files = {queue.agent.name: queue.files for queue in exporter.queues}
+    return Run(config.output, reports, {name: exporter.facts[name] for name in reports}, files)
 
 
 def _warn_of_old_writer(

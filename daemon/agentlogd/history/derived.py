@@ -8,6 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core.text import as_title
+from agentlogd.history.database import save_setting, setting
+from agentlogd.history.prices import price_list_checksum
 from agentlogd.history.queries import StoredStep, load_steps, load_summary
 from agentlogd.history.schema import LACKS_SUMS
 from agentlogd.history.search import SEPARATOR, SUMMARY_KEY, searchable
@@ -24,25 +26,40 @@ class SearchPage(Struct):
     keys: tuple[list[int], list[int]] = msgspec.field(default_factory=lambda: ([], []))
 
 
-def summarise_stale(database: sqlite3.Connection) -> Iterator[tuple[int, int]]:
+def summarise_stale(
+    database: sqlite3.Connection, *, with_pages: bool = True
+) -> Iterator[tuple[int, int]]:
     """Bring every stale session up to date. Gives how many are done, and of how many."""
+    price_list = price_list_checksum()
+    has_new_prices = setting(database, "price_list") != price_list
+    if has_new_prices or database.execute("SELECT 1 FROM stale").fetchone():
+        yield from _summarise_each(database, has_new_prices, with_pages)
+    save_setting(database, "price_list", price_list)
+    database.execute("DELETE FROM settings WHERE name = ?", (LACKS_SUMS,))
+
+
+def _summarise_each(
+    database: sqlite3.Connection, has_new_prices: bool, with_pages: bool
+) -> Iterator[tuple[int, int]]:
     from agentlogd.history.sums import Summer  # With a shell parser, which no query needs.
 
     summer = Summer(database)
-    summer.follow_price_list()
+    if has_new_prices:
+        summer.follow_price_list()
     stale = [session for (session,) in database.execute("SELECT session FROM stale")]
     all_stale = set(stale)
     for done, session in enumerate(stale, 1):
         steps = load_steps(database, [session])
-        _summarise(database, session, steps)
+        _summarise(database, session, steps, with_pages)
         for twin in summer.add_up(session, steps) - all_stale:
             summer.add_up(twin)
         database.execute("DELETE FROM stale WHERE session = ?", (session,))
         yield done, len(stale)
-    database.execute("DELETE FROM settings WHERE name = ?", (LACKS_SUMS,))
 
 
-def _summarise(database: sqlite3.Connection, session: int, steps: list[StoredStep]) -> None:
+def _summarise(
+    database: sqlite3.Connection, session: int, steps: list[StoredStep], with_pages: bool
+) -> None:
     given_title, given_start, given_subagent = database.execute(
         "SELECT given_title, given_start, given_subagent FROM sessions WHERE id = ?", (session,)
     ).fetchone()
@@ -71,6 +88,8 @@ def _summarise(database: sqlite3.Connection, session: int, steps: list[StoredSte
             *(_digest((title, content)).hex(), *tokens, session),
         ),
     )
+    if not with_pages:
+        return
     pages = _paginate(own, subagent, given_title) if own or given_title else []
     if len(own) < len(steps):
         pages += _paginate([step for step in steps if step.subagent], True, None)

@@ -112,7 +112,7 @@ class TranscriptIndexer:
         self.backlog = Backlog(self._reader, pool)
 
     def add(self, sources: list[Source]) -> None:
-        for source in self._agent.order(sources):
+        for source in self._agent.order(sources) if sources else ():  # That may import the reader.
             self.backlog.add(source, self._checkpoints.unread_bytes(self._stable(source)))
 
     def read_ready(self, seconds: float) -> Iterator[None]:

@@ -2,13 +2,13 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
-from agentlogd.core.config import Config
+from agentlogd.core.config import HOUR, Config
 from agentlogd.core.damage import note_index_is_filled
 from agentlogd.core.errors import EXIT_FAILED
 from agentlogd.core.host_identity import host_name
@@ -23,11 +23,12 @@ from agentlogd.history.from_transcripts import TranscriptIndexer
 from agentlogd.history.model import Filter, Transcripts
 from agentlogd.history.patterns import note_patterns
 from agentlogd.history.queries import History
+from agentlogd.history.schema import LACKS_TEXT
 from agentlogd.history.usage import usage_table
 from agentlogd.history.writer import IndexWriter
 from agentlogd.privacy.learning import learn_exclusions
 from agentlogd.privacy.verdict import Selection, load_privacy
-from agentlogd.sources.listing import list_sources
+from agentlogd.sources.listing import AgentFiles, list_sources
 from agentlogd.sources.process_pool import ProcessPool
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.discovery import Source, stat_source
@@ -36,6 +37,10 @@ MAX_WARNINGS = 20
 HELPER_WAIT_SECONDS = 0.02
 # For the progress bar: the share of reading, in thousandths. Indexing the words is the rest.
 READING_SHARE = 750
+# Less than this is indexed too quickly to be worth putting off.
+LONG_IMPORT_BYTES = 32 << 20
+# No longer, since an agent deletes old transcripts, and the index is to outlive them.
+TEXT_WAIT_SECONDS = HOUR
 
 
 @contextmanager
@@ -56,6 +61,7 @@ class Indexer:
         self._progress = progress
         # Loaded under the lock, since the user may just have had something forgotten.
         self._selection = Selection(load_privacy(config))
+        self._completes_text = False
         self._follow_config()
 
     def log_indexers(self, output: Path) -> list[LogIndexer]:
@@ -69,10 +75,33 @@ class Indexer:
             for provider in PROVIDERS
         ]
 
-    def own_transcript_indexers(self) -> list[TranscriptIndexer]:
+    def put_off_text(self, exported: Mapping[str, AgentFiles]) -> bool:
+        """Whether a long first import may stop at the log for now. If so, the index notes it."""
+        database, privacy = self.writer.database, self._selection.privacy
+        if privacy.excludes_projects or privacy.forgotten.sessions:
+            return False  # It may take a transcript to tell that a session is to be hidden.
+        if until := setting(database, LACKS_TEXT):
+            return 0 < float(until) - time.time() <= TEXT_WAIT_SECONDS
+        if database.execute("SELECT 1 FROM sessions").fetchone():
+            return False
+        listings = [files.listing for files in exported.values() if files.listing]
+        if sum(source.size for each in listings for source in each.sources) < LONG_IMPORT_BYTES:
+            return False
+        save_setting(database, LACKS_TEXT, str(time.time() + TEXT_WAIT_SECONDS))
+        return True
+
+    def own_transcript_indexers(
+        self, exported: Mapping[str, AgentFiles] | None = None
+    ) -> list[TranscriptIndexer]:
+        """`exported` is what an export has listed. If that was just now, it is not done again."""
+        if setting(self.writer.database, LACKS_TEXT):
+            self.writer.database.execute("INSERT OR IGNORE INTO stale SELECT id FROM sessions")
+            save_setting(self.writer.database, LACKS_TEXT, "0")
+            self._completes_text = True
+        recent = {name: files.recent_listing() for name, files in (exported or {}).items()}
         indexers = []
         for agent in map(load_agent, self._config.enabled_providers()):
-            listing = list_sources(agent, self._config.roots(agent))
+            listing = recent.get(agent.name) or list_sources(agent, self._config.roots(agent))
             for path, reason in listing.unreadable.items():
                 self.writer.cannot_read(path, reason)
             checkpoints = self.writer.checkpoints(agent, "transcripts")
@@ -157,12 +186,14 @@ class Indexer:
             figures[f"unpriced/{period}"] = len(table.unpriced_models)
         return figures
 
-    def finish(self) -> TaskResult:
+    def finish(self, *, with_pages: bool = True) -> TaskResult:
         writer = self.writer
         self._pool.close()
-        for done, total in summarise_stale(writer.database):
+        for done, total in summarise_stale(writer.database, with_pages=with_pages):
             writer.commit_now_and_then()
             self._progress(READING_SHARE + done * (1000 - READING_SHARE) // total, 1000)
+        if self._completes_text:
+            writer.database.execute("DELETE FROM settings WHERE name = ?", (LACKS_TEXT,))
         Eraser(writer.database).finish()
         counts = writer.database.execute(
             "SELECT count(*), total(messages), total(calls) FROM sessions"

@@ -4,9 +4,12 @@ genai-prices takes half a second to load, and long to price a request. So it is 
 the rates that a model has ever had, and the index keeps that answer.
 """
 
+import zlib
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -117,6 +120,14 @@ def price_list_version() -> str:
     from importlib.metadata import version
 
     return version("genai-prices")
+
+
+def price_list_checksum() -> str:
+    """Of the files of genai-prices, which takes far less time than asking for its version."""
+    package = find_spec("genai_prices")
+    assert package and package.origin
+    files = sorted(Path(package.origin).parent.glob("*.py*"))
+    return " ".join(f"{zlib.crc32(file.read_bytes()):x}" for file in files)
 
 
 def look_up_rates(name: str, tier: str) -> RateCard:

@@ -16,11 +16,11 @@ from agentlogd.core import projects
 from agentlogd.core.config import Config, PriceConfig
 from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.text import as_title, one_line
-from agentlogd.history.database import THIS_MACHINE, reading_index
+from agentlogd.history.database import THIS_MACHINE, reading_index, setting
 from agentlogd.history.model import CallStep, Filter, MessageStep, Session, Step, Tokens
 from agentlogd.history.patterns import masking, unapplied_patterns
 from agentlogd.history.prices import Prices
-from agentlogd.history.schema import TEXTS
+from agentlogd.history.schema import LACKS_TEXT, TEXTS
 from agentlogd.history.spending import SUMMED, Spent, add_up
 from agentlogd.privacy.verdict import Privacy, load_privacy
 from agentlogd_exporters.events import Origin
@@ -143,6 +143,11 @@ class History:
         self._unsummed: set[int] = set()
         if database.execute("SELECT 1 FROM sqlite_temp_master WHERE name = 'parts'").fetchone():
             self._unsummed = {row for (row,) in database.execute("SELECT id FROM sessions")}
+
+    @property
+    def lacks_text(self) -> bool:
+        """Whether messages, titles and the search are still to come, after a first import."""
+        return setting(self.database, LACKS_TEXT) is not None
 
     def need_sums(self, rows: Iterable[int] | None = None) -> None:
         """Call before reading the sums of these rows of `sessions`, or of all."""

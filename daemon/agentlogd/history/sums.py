@@ -16,12 +16,11 @@ from msgspec import Struct
 
 from agentlogd.core import projects
 from agentlogd.history.call_names import names_of
-from agentlogd.history.database import THIS_MACHINE, save_setting, setting
+from agentlogd.history.database import THIS_MACHINE
 from agentlogd.history.prices import (
     Prices,
     RateCard,
     look_up_rates,
-    price_list_version,
     prompt_size,
 )
 from agentlogd.history.queries import StoredStep, load_steps
@@ -79,10 +78,8 @@ class Summer:
         self._has_other_hosts = database.execute("SELECT count(*) > 1 FROM feeds").fetchone()[0]
 
     def follow_price_list(self) -> None:
-        """If genai-prices has another version, make stale each session whose rates differ."""
+        """Ask genai-prices anew, and make stale each session whose rates differ."""
         database = self._database
-        if setting(database, "price_list") == (version := price_list_version()):
-            return
         before = dict(database.execute("SELECT name, card FROM rates"))
         database.execute("DELETE FROM rates")
         query = "SELECT DISTINCT model, ifnull(tier, '') FROM usage WHERE model > ''"
@@ -90,7 +87,6 @@ class Summer:
             if msgspec.json.encode(self._rate_card(model, tier)) != before.get(_key(model, tier)):
                 statement = "INSERT OR IGNORE INTO stale SELECT session FROM usage WHERE model = ?"
                 database.execute(statement, (model,))
-        save_setting(database, "price_list", version)
 
     def add_up(self, session: int, steps: Sequence[StoredStep] | None = None) -> set[int]:
         """Returns the sessions that share a record with this one, whose sums it may outdate."""

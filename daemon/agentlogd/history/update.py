@@ -3,9 +3,10 @@
 The machinery is imported on use, since a search with `--no-sync` must start fast.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,6 +19,9 @@ from agentlogd.core.tasks import TaskResult, run_task
 from agentlogd.history.database import THIS_MACHINE, DamagedIndexError, require_fit_sqlite
 from agentlogd.history.model import Transcripts
 
+if TYPE_CHECKING:
+    from agentlogd.sources.listing import AgentFiles
+
 WAIT_SECONDS = 120.0
 
 
@@ -26,21 +30,25 @@ def catch_up(
     *,
     output: Path | None = None,
     index: bool = True,
+    needs_text: bool = True,
     wait_seconds: float = WAIT_SECONDS,
     progress_bar: ProgressBar = no_progress_bar,
 ) -> list[str]:
     """Export and index what is new, ahead of a query. `output` is a log other than the usual one.
 
+    Without `needs_text`, a long first import stops at the log's calls and tokens.
     What is indexed is of use even if this fails, so a failure is returned as a warning.
     """
     from agentlogd.export.exporter import ExportOptions
     from agentlogd.export.once import export_once
 
     warnings = []
+    exported = {}
     try:
         with progress_bar("Exporting") as progress:
             options = ExportOptions(lock_wait_seconds=wait_seconds, progress=progress)
-            reports = export_once(config, options, output=output).reports.values()
+            run = export_once(config, options, output=output)
+        exported, reports = run.files, run.reports.values()
         # Damage is told only to the run that finds it.
         notices = (notice for report in reports for notice in report.notices)
         warnings += [str(notice) for notice in notices if notice.event == "damaged_day"]
@@ -53,7 +61,14 @@ def catch_up(
     try:
         with progress_bar("Indexing") as progress:
             result = run_task(
-                "index", lambda: update_index(config, wait_seconds=wait_seconds, progress=progress)
+                "index",
+                lambda: update_index(
+                    config,
+                    wait_seconds=wait_seconds,
+                    progress=progress,
+                    exported=exported,
+                    needs_text=needs_text,
+                ),
             )
         if result.problem:
             warnings.append(f"{result.problem}; run `agentlogd index` to see which.")
@@ -73,16 +88,26 @@ def catch_up(
 
 
 def update_index(
-    config: Config, *, wait_seconds: float = WAIT_SECONDS, progress: Progress = ignore_progress
+    config: Config,
+    *,
+    wait_seconds: float = WAIT_SECONDS,
+    progress: Progress = ignore_progress,
+    exported: Mapping[str, "AgentFiles"] | None = None,
+    needs_text: bool = True,
 ) -> TaskResult:
-    """Index what is new in this machine's log and transcripts. It does not export."""
+    """Index what is new in this machine's log and transcripts. It does not export.
+
+    `exported` has the files of an export that has just ended.
+    """
     from agentlogd.history.indexer import indexing
 
     host = host_name(config, remember=True)
     with indexing(config, THIS_MACHINE, host, wait_seconds, progress) as indexer:
-        indexer.read(indexer.log_indexers(config.output), indexer.own_transcript_indexers())
+        with_text = needs_text or not indexer.put_off_text(exported or {})
+        transcripts = indexer.own_transcript_indexers(exported) if with_text else []
+        indexer.read(indexer.log_indexers(config.output), transcripts)
         indexer.claim_unchosen_name()
-        result = indexer.finish()
+        result = indexer.finish(with_pages=with_text)
         result.figures |= indexer.cost_figures()
         return result
 

@@ -1,6 +1,7 @@
 """Finding all of an agent's sources, under all its roots."""
 
 import os
+import time
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from agentlogd.core.errors import Notice
 from agentlogd.core.projects import is_within
 from agentlogd_exporters.agent import Agent
 from agentlogd_exporters.discovery import FolderStamp, Listing, discover, discover_path, still_holds
+
+RECENT_SECONDS = 1.0
 
 
 def list_sources(agent: Agent, roots: Iterable[Path]) -> Listing:
@@ -33,6 +36,7 @@ class AgentFiles:
     def __init__(self, agent: Agent, config: Config) -> None:
         self.roots = config.roots(agent)
         self.listing: Listing | None = None
+        self.listed_at = 0.0  # When the last look began, by `time.monotonic()`.
         self.empty_roots: list[str] = []  # Those of the config that hold no source.
         self.quiet_folders: Container[str] = ()  # The next listing need not look at their files.
         self._agent = agent
@@ -41,6 +45,7 @@ class AgentFiles:
 
     def list_all(self) -> Listing:
         """The very same listing as before, for as long as nothing in it has changed."""
+        self.listed_at = time.monotonic()
         roots = self._config.roots(self._agent)  # A wildcard may match others by now.
         quiet, self.quiet_folders = self.quiet_folders, ()
         if not (self.listing and roots == self.roots and still_holds(self.listing, quiet)):
@@ -53,6 +58,10 @@ class AgentFiles:
                 if used.isdisjoint(map(os.path.realpath, expand_root(entry)))
             ]
         return self.listing
+
+    def recent_listing(self) -> Listing | None:
+        """The last listing, while it is too young for another to be worth making."""
+        return self.listing if time.monotonic() - self.listed_at < RECENT_SECONDS else None
 
     def list_path(self, path: str, known_folders: Mapping[str, FolderStamp]) -> Iterator[Listing]:
         """What one file or folder is or holds, for each root that it lies in."""

@@ -79,7 +79,10 @@ def command(by: str | None, limit: int | None, as_json: bool, **given: Any) -> N
     most = limit or (SCREENFUL if on_terminal() and not as_json else None)
     if asked := take_fleet(given):
         return _ask_fleet(*asked, by, which, most or MOST_OF_FLEET, bool(limit), as_json)
-    with querying(**given) as (history, wanted):
+    # Titles, the parent of a fork, and the folder of a call that names none are in transcripts.
+    needs_text = by in ("session", "repo", "file") if by else as_json
+    needs_text = needs_text or bool(which.session) or "file" in which.names
+    with querying(needs_text=needs_text, **given) as (history, wanted):
         if by:
             groups = count_calls(history, by, wanted, which, most)
             if as_json:

@@ -16,6 +16,8 @@ from agentlogd.history import GROUPINGS, UsageRow, UsageTable, usage_table
 KINDS = ("INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "REASONING")
 STYLES = {"NAME": "cyan", "REASONING": "dim", "COST": "green"}
 NARROW_NAME_CELLS = 26
+# A title, and the folder of a record that names none, come from the transcript.
+NEED_TEXT = ("session", "project", "repo")
 
 
 @click.command()
@@ -39,7 +41,7 @@ def command(by: str, limit: int | None, as_json: bool, **given: Any) -> None:
         table = fleet.usage_table(by, wanted, limit)
         names = [row.key or "(unknown)" for row in table.rows]
     else:
-        with querying(**given) as (history, wanted):
+        with querying(needs_text=by in NEED_TEXT, **given) as (history, wanted):
             table = usage_table(history, by, wanted, limit)
             names = [row.key or "(unknown)" for row in table.rows]
             if by == "session" and not as_json:
