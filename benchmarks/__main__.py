@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from benchmarks import agentsview, archive, audit, daemon, export, questions, search, web
+from benchmarks import agentsview, archive, audit, daemon, export, fleet, questions, search, web
 from benchmarks.harness import Row, print_table, scratch_home
 from benchmarks.history import make_history
 
@@ -39,6 +39,8 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     "archive": lambda: archive.nothing_new(scaled(15_000), calls=1),
     "week": lambda: archive.hourly_syncs(scaled(7 * 24)),
     "ccusage": lambda: questions.beside_ccusage(scaled(2000)),
+    "ship": lambda: fleet.one_host(scaled(2000), scaled(20)),
+    "fleet": lambda: fleet.whole_fleet(scaled(20_000_000)),
     "agentsview": lambda: agentsview.comparison(scaled(2000)),
 }
 

@@ -1,6 +1,9 @@
+from importlib.util import find_spec
+
 import pytest
 
 from tests.campaign.rounds import Campaign
+from tests.campaign.shipping import ShippingCampaign
 from tests.campaign.victim import FAKETIME
 
 pytestmark = pytest.mark.slow
@@ -11,6 +14,13 @@ def test_a_short_campaign_finds_no_fault(tmp_path, require):
     campaign = Campaign(tmp_path, seed=1)
     assert campaign.run(kills=25) == []
     assert campaign.tally["calls made"] > 500
+
+
+def test_the_views_equal_the_log_after_each_fault_of_shipping(tmp_path, require):
+    require(met=find_spec("chdb"), reason="needs the extra `servers`")
+    campaign = ShippingCampaign(tmp_path, seed=1)
+    assert campaign.run(kills=8) == []
+    assert campaign.tally["forget"] and campaign.tally["requests"] > 30
 
 
 def test_the_campaign_fails_when_the_commit_order_is_broken(tmp_path):
