@@ -32,7 +32,7 @@ def rounded(value):
     return json.loads(text, parse_float=lambda text: round(float(text), 6), object_hook=hook)
 
 
-def test_the_fleet_of_one_host_answers_as_that_host_does(shipped):
+def test_the_fleet_of_one_host_answers_as_that_host_does(shipped, warehouse):
     newest = shipped.json("calls", "-n", "40")[-1]
     for question in (
         *(f"usage --by {by}" for by in ("day", "week", "month", "model", "host", "provider")),
@@ -49,6 +49,11 @@ def test_the_fleet_of_one_host_answers_as_that_host_does(shipped):
     assert sorted(map(json.dumps, rounded(fleet))) == sorted(map(json.dumps, rounded(local)))
     path = shipped.json("calls", "--fleet", "--by", "file")[0]
     assert len(shipped.json("calls", "--fleet", "--file", path["key"])) == path["calls"]
+    assert shipped.json("calls", "--fleet", "--tool", "bash", "-n", "7") == fleet[:7]
+    warehouse.server.sql(f"SYSTEM STOP MERGES {warehouse.database}.calls_v1")
+    for _ in range(4):  # More forms of each call than there are candidates for it.
+        shipped.run("ship", "--again", "--no-sync")
+    assert shipped.json("calls", "--fleet", "--tool", "bash", "-n", "7") == fleet[:7]
     assert "one" in shipped.run("calls", "--fleet", "-n", "3").stdout
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import UUID
 
 import msgspec
 from msgspec import Struct
@@ -52,7 +53,8 @@ CALL_KEYS = {
     "server": "mcp_server",
     **_PLACES,
 }
-MAX_CANDIDATE_CALLS = 2000
+CANDIDATES_PER_CALL = 3
+MAX_CANDIDATES = 4000  # A query's text is limited to 256 KiB.
 MAX_ROWS = 1 << 62
 
 
@@ -105,7 +107,7 @@ class Fleet:
     def usage_table(self, by: str, wanted: Filter, limit: int | None) -> UsageTable:
         """Periods are local and in order. Any other grouping has the dearest first."""
         where = self._where(wanted)
-        if wanted.since:  # This one lets the server pass over whole months.
+        if wanted.since:  # By this one, a server that is set to can pass over whole months.
             where.add(f"last_at >= {_MOMENT}", wanted.since)
         key = _key(by, USAGE_KEYS, where)
         total = "all_input + all_cache_read + all_cache_write + all_output"
@@ -139,20 +141,37 @@ class Fleet:
         ]
         return UsageTable(by, rows[:most][:: -1 if by in PERIODS else 1], rows[most:])
 
-    def find_calls(self, wanted: Filter, which: CallFilter, limit: int | None) -> list[FoundCall]:
-        """The newest first."""
+    def find_calls(self, wanted: Filter, which: CallFilter, limit: int) -> list[FoundCall]:
+        """The newest first.
+
+        The view merges all rows before it gives one. So the newest rows of the table name some
+        candidates, and the view is asked only for those, unless too few of them still count.
+        """
         where = self._where_of_calls(wanted, which)
+        most = min(limit * CANDIDATES_PER_CALL, MAX_CANDIDATES)
+        candidates = self.server.select(
+            "SELECT key, toUnixTimestamp64Milli(ts) AS ts_ms FROM"
+            f" (SELECT *, {schema.LABELS_AS_MAP} FROM {schema.CALLS_TABLE}) WHERE {where}"
+            f" ORDER BY ts DESC LIMIT {most}",
+            where.values,
+        )
+        if not candidates:
+            return []
+        keys = ", ".join(f"'{UUID(row['key'])}'" for row in candidates)
+        found = self._newest_calls(where, f"key IN ({keys})", limit)
+        is_whole = len(found) == limit and found[-1].ts > _time(candidates[-1]["ts_ms"])
+        return (
+            found if is_whole or len(candidates) < most else self._newest_calls(where, "1", limit)
+        )
+
+    def _newest_calls(self, where: _Where, among: str, limit: int) -> list[FoundCall]:
         columns = ", ".join(
             f"toUnixTimestamp64Milli({name}) AS {name}_ms" if name in _TIMES else name
             for name in FoundCall.__struct_fields__
+            if name in schema.CALL_COLUMNS
         )
-        rest = f"ORDER BY ts DESC, key DESC {_limit(limit)}"
-        if limit is not None and limit <= MAX_CANDIDATE_CALLS:
-            # Sorting the whole view would merge every wide column. The narrow ones find the keys.
-            where.conditions.append(f"key GLOBAL IN (SELECT key FROM calls WHERE {where} {rest})")
-        found = self.server.select(
-            f"SELECT {columns} FROM calls WHERE {where} {rest}", where.values
-        )
+        query = f"SELECT {columns} FROM calls WHERE {where} AND {among}"
+        found = self.server.select(f"{query} ORDER BY ts DESC, key {_limit(limit)}", where.values)
         return [*map(_found_call, found)]
 
     def count_calls(
@@ -164,7 +183,7 @@ class Fleet:
         is_named = "1" if by in _PLACES or by.startswith(LABEL) else "name != ''"
         found = self.server.select(
             f"SELECT {key} AS name, count() AS number, countIf(tool_status = 'error') AS failures,"
-            " uniqExact(cityHash64(provider, session_id)) AS sessions,"
+            " uniqExact(session_hash) AS sessions,"
             " toUnixTimestamp64Milli(max(ts)) AS last, sum(ifNull(lines_added, 0)) AS added,"
             f" sum(ifNull(lines_removed, 0)) AS removed FROM calls WHERE {where} AND {is_named}"
             f" GROUP BY name ORDER BY number DESC, last DESC, name {_limit(limit)}",

@@ -21,7 +21,7 @@ DOLLARS = "Nullable(Float64)"
 
 FLAGS = frozenset({"subagent", "background", "ts_approximate", "cmd_truncated"})
 _LABELS = dict.fromkeys(("label_names", "label_values"), f"Array({NAME})")
-_AS_MAP = "mapFromArrays(label_names, label_values) AS labels"
+LABELS_AS_MAP = "mapFromArrays(label_names, label_values) AS labels"
 _AS_ID = "replaceAll(toString(key), '-', '')"
 _VERSIONED = {"key": "UUID", "version": "UInt64"}
 _OF_SESSION = {
@@ -44,6 +44,8 @@ CALL_COLUMNS = {
     # What `calls --by` groups by.
     **dict.fromkeys(("command", "cause"), TEXT),
     "repo_files": "Array(String)",
+    # Sessions are counted by this, which is far quicker to read than their ids.
+    "session_hash": "UInt64 DEFAULT cityHash64(provider, session_id)",
 }
 PART_COLUMNS = {
     "id": "String",
@@ -90,7 +92,7 @@ _TABLES = {
 _SILENCE = "toInt64(toUInt32(now())) - toUInt32(toDateTime(updated_at))"
 _VIEWS = {
     "calls": (
-        [f"{_AS_ID} AS id", *CALL_COLUMNS, _AS_MAP, "key"],
+        [f"{_AS_ID} AS id", *CALL_COLUMNS, LABELS_AS_MAP, "key"],
         f"{CALLS_TABLE} FINAL\nWHERE version < {BLANK_VERSION}",
     ),
     "usage": (
@@ -98,7 +100,7 @@ _VIEWS = {
             *(f"part.{name} AS {name}" for name in PART_COLUMNS),
             f"if(is_series, {_AS_ID}, '') AS series",
             *_OF_SESSION,
-            _AS_MAP,
+            LABELS_AS_MAP,
             "last_at",
         ],
         f"{USAGE_TABLE} FINAL\nARRAY JOIN part",  # A blank row has no parts.
@@ -106,7 +108,7 @@ _VIEWS = {
     "hosts": (
         [
             *HOST_COLUMNS,
-            _AS_MAP,
+            LABELS_AS_MAP,
             f"{_SILENCE} AS age_seconds",
             "multiIf(NOT expected, 'not expected', age_seconds > longest_silence_seconds,"
             " 'silent', 'ok') AS state",
