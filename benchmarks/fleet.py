@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from benchmarks.daemon import LiveSession, running_daemon
 from benchmarks.harness import MB, Row, agentlogd, middle, scratch_home
 from benchmarks.history import make_history
@@ -130,7 +132,10 @@ def _latency(home: Path, engine: servers.Program, samples: int) -> Row:
 
 def whole_fleet(calls: int) -> Iterator[Row]:
     with home_with_engine() as (home, engine):
+        _restart(engine, "nice")
         fill(engine, calls)
+        _restart(engine)
+        process = psutil.Process(engine.process.pid)
         stored = {
             row["table"]: row
             for row in engine.sql(
@@ -140,15 +145,23 @@ def whole_fleet(calls: int) -> Iterator[Row]:
         }
         for question in QUESTIONS:
             words = question.split()
+            cpu_before = sum(process.cpu_times()[:2])
             seconds = middle(agentlogd(home, *words, "--json") for _ in range(3)).seconds
             table = stored["hosts_v1" if words[0] == "fleet" else f"{words[0]}_v1"]
             yield Row(
                 f"`{question}`, {HOSTS:,} hosts, {calls:,} calls",
-                f"{seconds:.2f} s",
+                f"{seconds:.2f} s; {(sum(process.cpu_times()[:2]) - cpu_before) / 3:.2f} s of the"
+                " engine's CPU",
                 f"{table['parts']} parts; {table['size']:.0f} bytes a row on disk",
                 "2 s",
                 seconds < 2,
             )
+
+
+def _restart(engine: servers.Program, *prefix: str) -> None:
+    engine.kill()
+    engine.start(*prefix)
+    engine.wait_until_up()
 
 
 def fill(engine: servers.Program, calls: int) -> None:

@@ -66,11 +66,11 @@ class Program:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         self.start()
 
-    def start(self):
+    def start(self, *prefix):
         env = {"HOME": str(self.log.parent), "TZ": "UTC", "NO_COLOR": "1"}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                self._command, cwd=ROOT, env=env, stdout=log, stderr=log
+                [*prefix, *self._command], cwd=ROOT, env=env, stdout=log, stderr=log
             )
 
     def wait_until_up(self):

@@ -1,8 +1,8 @@
 """What may leave this machine: which records, and which of their keys."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
-from functools import cache, lru_cache
+from functools import cache
 from hashlib import sha256
 
 import msgspec
@@ -34,6 +34,14 @@ FULL_KEYS = METADATA_KEYS | {
     *("query", "search_root", "subject", "error"),
 }
 MAX_REMEMBERED_CHARACTERS = 200
+MAX_REMEMBERED_TEXTS = 4096
+
+_KEYS_WITH_TEXT = {
+    field.name
+    for kind in (CallRecord, UsageRecord)
+    for field in msgspec.structs.fields(kind)
+    if field.type in (str, str | None) and field.name not in KEYS_WITHOUT_TEXT
+}
 
 
 class Gate:
@@ -50,7 +58,7 @@ class Gate:
         self._learnt: set[str] = set()
         self._seen: set[int] = set()
         self._known = ExcludedSessions()
-        self._clean_short = lru_cache(4096)(self._clean_text)
+        self._clean = _CleanTexts(self._privacy.redact)
         rules = [
             self._config.exclude_projects,
             self._config.redact_patterns,
@@ -120,26 +128,31 @@ class Gate:
 
     def keys_of(self, record: Record, detail: str) -> RawRecord:
         """Redacted, and with the repository's `remote`."""
-        allowed = FULL_KEYS if detail == "full" else METADATA_KEYS
-        raw = {
-            key: self._clean(value)
-            if type(value) is str and key not in KEYS_WITHOUT_TEXT
-            else value
-            for key, value in to_raw(record).items()
-            if key in allowed
-        }
-        if isinstance(record, CallRecord) and "files" in raw:
-            raw["files"] = [*map(self._clean, raw["files"])]
+        raw, clean = to_raw(record), self._clean
+        for key in raw.keys() - (FULL_KEYS if detail == "full" else METADATA_KEYS):
+            del raw[key]
+        for key in raw.keys() & _KEYS_WITH_TEXT:
+            raw[key] = clean[raw[key]]
+        if "files" in raw:
+            raw["files"] = [clean[path] for path in raw["files"]]
         if remote := self._remote(record.session_id, record.repo):
             raw["remote"] = remote
         return raw
 
-    def _clean(self, text: str) -> str:
-        is_short = len(text) <= MAX_REMEMBERED_CHARACTERS
-        return self._clean_short(text) if is_short else self._clean_text(text)
 
-    def _clean_text(self, text: str) -> str:
-        return self._privacy.redact(text.encode(errors="replace").decode())
+class _CleanTexts(dict[str, str]):
+    """Gives each text redacted. The same few names come with every record, and are remembered."""
+
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        self._redact = redact
+
+    def __missing__(self, text: str) -> str:
+        clean = self._redact(text.encode(errors="replace").decode())
+        if len(self) > MAX_REMEMBERED_TEXTS:
+            self.clear()
+        if len(text) <= MAX_REMEMBERED_CHARACTERS:
+            self[text] = clean
+        return clean
 
 
 def price_series(prices: Prices, parts: list[UsageRecord]) -> list[float | None]:

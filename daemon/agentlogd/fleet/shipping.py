@@ -6,6 +6,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -36,6 +37,7 @@ from agentlogd.log.record import Record
 T = TypeVar("T")
 
 READ_BYTES = 3 << 20
+MAX_BATCHES = 200  # Each has a cursor of its own, which is not small.
 MAX_REQUEST_BYTES = 4_000_000
 RETRY_PAUSES = (0.5, 1.0, 2.0)
 FIRST_BACKOFF_SECONDS = 5.0
@@ -80,6 +82,17 @@ class Shipped(Struct):
     problem: str = ""
     next_step: str = ""
     warnings: list[str] = []
+
+
+class _Parcel(Struct):
+    """What goes of the log up to a cursor."""
+
+    cursor: LogCursor
+    items: dict[FileKind, list[bytes]] = {}
+    blanks: dict[FileKind, list[bytes]] = {}
+    left_out: int = 0
+    days_with_gaps: set[str] = set()
+    exclusions: str = ""
 
 
 def ship(config: Config, options: ShipOptions) -> dict[str, Shipped]:
@@ -144,6 +157,8 @@ class _Run:
                     self._send_log()
                     self._send_report(others_fail)
                 progress.failures, progress.problem, progress.next_step = 0, "", ""
+        except BrokenPipeError:
+            raise  # A dry run's reader has seen enough.
         except (AgentlogdError, OSError) as error:
             self._back_off(explain(error))
         self._save()
@@ -230,46 +245,59 @@ class _Run:
                 self.result.blanked += len(request)
 
     def _send_log(self) -> None:
+        """While one parcel is on its way, the next is made."""
         errors: list[OSError] = []
         reader = LogReader(self.config.output, self.progress.cursor, on_error=errors.append)
-        for batches in _grouped(reader):
-            gaps, refused = self._send_batches(batches)
-            self.result.refused += refused
-            self.progress.refused += refused
-            self.progress.days_with_gaps |= gaps
-            if gaps and self.progress.exclusions != self.gate.exclusions:
-                self.progress.exclusions = ""  # They changed midway, and may change back.
-            self.progress.cursor = batches[-1].cursor
-            self._save()
+        with ThreadPoolExecutor(1) as sender:
+            sending = sender.submit(bool)
+            for parcel in map(self._parcel, _grouped(reader)):
+                sending.result()
+                sending = sender.submit(self._send_parcel, parcel)
+            sending.result()
         if errors:
             raise explain(errors[0])
 
-    def _send_batches(self, batches: list[LogBatch]) -> tuple[set[str], int]:
-        """Returns the days of which something was left out, and how many records were refused."""
+    def _parcel(self, batches: list[LogBatch]) -> _Parcel:
+        parcel = _Parcel(batches[-1].cursor)
         if not any(batch.text for batch in batches):
-            return set(), 0
+            return parcel
         self.gate.prepare(batch.day.partition("/")[0] for batch in batches if batch.text)
-        allowed, to_blank, gaps = [], [], set()
-        for day, record in ((batch.day, each) for batch in batches for each in batch.records()):
-            if not is_shippable(record):
-                self.result.left_out += 1
-            elif self.gate.allows(record):
-                allowed.append(record)
-            else:
-                self.result.left_out += 1
-                gaps.add(day)
-                # It may have left before it was excluded, and cannot be sent again cleaned.
-                to_blank += [record] * self.gate.held_forgotten_secret(record)
-        self._send_every(self._destination.encode_blanks(to_blank))
+        allowed, to_blank = [], []
+        for batch in batches:
+            for record in batch.records():
+                if not is_shippable(record):
+                    parcel.left_out += 1
+                elif self.gate.allows(record):
+                    allowed.append(record)
+                else:
+                    parcel.left_out += 1
+                    parcel.days_with_gaps.add(batch.day)
+                    # It may have left before it was excluded, and cannot be sent again cleaned.
+                    to_blank += [record] * self.gate.held_forgotten_secret(record)
+        parcel.exclusions = self.gate.exclusions
+        parcel.blanks = self._destination.encode_blanks(to_blank)
+        parcel.items = self._destination.encode(allowed, self.progress.sent_at)
+        return parcel
+
+    def _send_parcel(self, parcel: _Parcel) -> None:
+        progress, result = self.progress, self.result
+        self._send_every(parcel.blanks)
         refused = 0
-        for kind, items in self._destination.encode(allowed, self.progress.sent_at).items():
+        for kind, items in parcel.items.items():
             for request in _requests(items):
                 refused += (count := self._send_all_but_refused(kind, request))
                 if kind == "session":
-                    self.result.calls += len(request) - count
+                    result.calls += len(request) - count
                 else:
-                    self.result.usage_rows += len(request) - count
-        return gaps, refused
+                    result.usage_rows += len(request) - count
+        result.left_out += parcel.left_out
+        result.refused += refused
+        progress.refused += refused
+        progress.days_with_gaps |= parcel.days_with_gaps
+        if parcel.days_with_gaps and progress.exclusions != parcel.exclusions:
+            progress.exclusions = ""  # They changed midway, and may change back.
+        progress.cursor = parcel.cursor
+        self._save()
 
     def _send_all_but_refused(
         self, kind: FileKind, items: list[bytes], is_part: bool = False
@@ -337,7 +365,7 @@ def _grouped(reader: LogReader) -> Iterator[list[LogBatch]]:
     group, size = [], 0
     for batch in reader:
         group.append(batch)
-        if (size := size + len(batch.text)) >= READ_BYTES or len(group) >= 200:
+        if (size := size + len(batch.text)) >= READ_BYTES or len(group) >= MAX_BATCHES:
             yield group
             group, size = [], 0
     if group:

@@ -27,14 +27,17 @@ from agentlogd.log.record import (
 )
 
 TABLES = {"session": schema.CALLS_TABLE, "usage": schema.USAGE_TABLE}
+WITHOUT_RESULT, HAS_RESULT = {"pending": 0, "unknown": 1}, 2
 VERSION_EPOCH = 1_735_689_600  # The start of 2025.
 
 
-def record_version(record: Record, is_cleaned: bool, revision: Revision, sent_at: int) -> int:
+def outcome_rank(call: CallRecord) -> int:
+    return HAS_RESULT if call.unclear else WITHOUT_RESULT.get(call.tool_status, HAS_RESULT)
+
+
+@cache
+def record_version(is_cleaned: bool, outcome: int, revision: Revision, sent_at: int) -> int:
     """Each of these counts only where all before it are equal, so sending again undoes nothing."""
-    outcome = 2
-    if isinstance(record, CallRecord) and not record.unclear:
-        outcome = {"pending": 0, "unknown": 1}.get(record.tool_status, 2)
     return _packed(
         (is_cleaned, 1),
         (outcome, 2),
@@ -131,7 +134,7 @@ class ClickHouse:
             place = (row.get("cwd", ""), row.get("workdir", ""))
             row["repo_files"] = sorted({self._in_repository(*place, path) for path in paths})
         is_cleaned = self._gate.held_forgotten_secret(call)
-        version = record_version(call, is_cleaned, revision, sent_at)
+        version = record_version(is_cleaned, outcome_rank(call), revision, sent_at)
         return {"key": key_of(call), "version": version, **row, **self._of_sender}
 
     def _usage_row(self, record: UsageRecord, revision: Revision, sent_at: int) -> RawRecord | None:
@@ -140,24 +143,19 @@ class ClickHouse:
             parts = [*filter(self._gate.allows, self._facts.whole_series(record))]
             version = series_version(parts, is_cleaned, revision)
         else:
-            parts, version = [record], record_version(record, is_cleaned, revision, sent_at)
+            parts, version = [record], record_version(is_cleaned, HAS_RESULT, revision, sent_at)
         if not parts:
             return None  # Its day has just been rewritten, and will be given again.
-        every = [self._gate.keys_of(part, self._settings.detail) for part in parts]
-        for keys, cost in zip(every, price_series(self._prices, parts), strict=True):
+        columns = []
+        for part, cost in zip(parts, price_series(self._prices, parts), strict=True):
+            keys = _ABSENT_OF_PART | self._gate.keys_of(part, self._settings.detail)
             keys["cost_usd"] = cost
-        return {
-            "key": key_of(record),
-            "version": version,
-            "last_at": parts[-1].ts,
-            "is_series": int(bool(record.series)),
-            **{key: value for key, value in every[-1].items() if key not in _NOT_OF_SESSION},
-            **self._of_sender,
-            **{
-                column: [keys.get(key, absent) for keys in every]
-                for key, column, absent in _PART_KEYS
-            },
-        }
+            columns.append([*map(keys.pop, schema.PART_COLUMNS)])
+        # What is left of the last part's keys tells of the session.
+        keys["is_series"] = int(bool(keys.pop("series", None)))
+        keys.update(zip(_PART_NAMES, zip(*columns, strict=True), strict=True))
+        own = {"key": key_of(record), "version": version, "last_at": parts[-1].ts}
+        return own | keys | self._of_sender
 
     def send(self, kind: FileKind, items: list[bytes]) -> int:
         self._server.insert(TABLES[kind], items)
@@ -187,11 +185,11 @@ class ClickHouse:
         return item.decode().rstrip("\n")
 
 
-_NOT_OF_SESSION = {*schema.PART_COLUMNS, "series"}
-_PART_KEYS = [
-    (key, f"part.{key}", {schema.NAME: "", schema.DOLLARS: None}.get(kind, 0))
+_PART_NAMES = [f"part.{key}" for key in schema.PART_COLUMNS]
+_ABSENT_OF_PART: RawRecord = {
+    key: {schema.NAME: "", schema.DOLLARS: None}.get(kind, 0)
     for key, kind in schema.PART_COLUMNS.items()
-]
+}
 
 
 def _in_repository(cwd: str, workdir: str, path: str) -> str:
