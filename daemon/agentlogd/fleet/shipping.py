@@ -249,7 +249,7 @@ class _Run:
         errors: list[OSError] = []
         reader = LogReader(self.config.output, self.progress.cursor, on_error=errors.append)
         with ThreadPoolExecutor(1) as sender:
-            sending = sender.submit(bool)
+            sending = sender.submit(lambda: None)
             for parcel in map(self._parcel, _grouped(reader)):
                 sending.result()
                 sending = sender.submit(self._send_parcel, parcel)
