@@ -29,6 +29,7 @@ def many_sessions() -> Iterator[Row]:
 GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     "first": lambda: export.first_exports(scaled(2000)),
     "answers": lambda: export.first_answers(scaled(2000)),
+    "sweep": lambda: daemon.first_sweep(scaled(15_000)),
     "huge": lambda: chain(
         export.huge_rollout(scaled(2_000_000_000)), export.huge_database(scaled(1_000_000))
     ),

@@ -17,7 +17,16 @@ from pathlib import Path
 import psutil
 
 from agentlogd.core.config import DAY, HOUR
-from benchmarks.harness import MB, PROGRAM, Row, agentlogd, environment, resident_bytes
+from benchmarks.harness import (
+    MB,
+    PROGRAM,
+    Row,
+    agentlogd,
+    environment,
+    resident_bytes,
+    scratch_home,
+)
+from benchmarks.history import make_history
 from benchmarks.history.codex import codex_call, codex_path, write_codex
 from benchmarks.history.sessions import make_session, make_text
 from benchmarks.history.writing import jsonl
@@ -25,6 +34,8 @@ from benchmarks.history.writing import jsonl
 OUTPUT = ".local/share/agentlogd/logs"
 # The doctor begins at once, and the index 30 to 40 s after its last run.
 SECONDS_UNTIL_TASKS_HAVE_BEGUN = 45
+FIRST_SWEEPS = 5
+SECONDS_OF_A_START = 3
 NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -132,6 +143,26 @@ def responsiveness(home: Path, samples: int) -> Iterator[Row]:
         f"the median when idle: {statistics.median(scrapes[False]) * 1000:.0f} ms",
         "100 ms",
         slowest < 0.1,
+    )
+
+
+def first_sweep(sessions: int) -> Iterator[Row]:
+    waits = []
+    with scratch_home() as home:
+        make_history(home, sessions, ["claude"], calls=1)
+        for _ in range(FIRST_SWEEPS):
+            shutil.rmtree(home / ".local", ignore_errors=True)
+            session = LiveSession(home)
+            with running_daemon(home):
+                until = time.monotonic() + SECONDS_OF_A_START
+                while time.monotonic() < until:
+                    waits.append(session.seconds_until_logged())
+    yield Row(
+        f"A live call during the first sweep of {sessions:,} short Claude Code sessions",
+        f"{max(waits):.2f} s at most, of {len(waits)}",
+        f"the median: {statistics.median(waits):.2f} s",
+        "0.5 s",
+        max(waits) < 0.5,
     )
 
 

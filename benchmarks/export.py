@@ -31,6 +31,7 @@ from benchmarks.history.sessions import make_session, make_text
 from benchmarks.history.writing import jsonl
 
 REPEATS = 7
+LARGER = 5  # With ten times the sessions, their files alone would take 12 GB.
 COMMON_AGENTS = ("claude", "codex")
 SCREENSHOT_BYTES = 3_000_000
 CALLS_PER_HERMES_SESSION = 100
@@ -86,17 +87,17 @@ def first_exports(sessions: int) -> Iterator[Row]:
         ratio <= 0.9,
     )
     with scratch_home() as home:
-        calls = make_history(home, 10 * sessions, COMMON_AGENTS)
+        calls = make_history(home, LARGER * sessions, COMMON_AGENTS)
         growth = size_of(home) / size
         peak = first_export(home, calls, watch_memory=True).peak_bytes
         large_base, large = floor(home), first_export(home, calls)
     ratio = large.seconds / small.seconds
     yield Row(
-        f"The same with {10 * sessions:,} sessions ({growth:.1f} times the bytes)",
+        f"The same with {LARGER * sessions:,} sessions ({growth:.1f} times the bytes)",
         f"{large.seconds:.1f} s, {ratio:.1f} times as long; {peak / MB:.0f} MB over all processes",
         f"the floor: {large_base.seconds:.1f} s, {large_base.seconds / base.seconds:.1f} times",
-        "11 times; 300 MB",
-        ratio <= 11 and peak < 300 * MB,
+        f"{1.1 * LARGER:.1f} times; 300 MB",
+        ratio <= 1.1 * LARGER and peak < 300 * MB,
     )
 
 
