@@ -125,6 +125,7 @@ with open(sys.executable) as held:
     pool = ProcessPool()
     has_imports = pool.submit(eval, "'this' in __import__('sys').modules").result()
     helpers = psutil.Process().children()
+    assert len({pool.submit(os.getpid).result() for _ in range(4)}) == 1
     print(has_imports, psutil.Process(pool.submit(os.getpid).result()).num_fds(), file=sys.stderr)
     pool.close()
     assert not any(helper.is_running() for helper in helpers)

@@ -73,7 +73,8 @@ class ProcessPool:
     def __init__(self) -> None:
         self.count = helper_count()
         self._threads = ThreadPoolExecutor(self.count, "pool")
-        self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
+        # The one used last goes first: it has its reader imported and its patterns compiled.
+        self._idle: queue.LifoQueue[_Process] = queue.LifoQueue()
         self._processes: list[_Process] = []
 
     def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
@@ -94,7 +95,7 @@ class ProcessPool:
         for process in self._processes:
             _reap(process)
         self._threads = ThreadPoolExecutor(self.count, "pool")
-        self._idle, self._processes = queue.SimpleQueue(), []
+        self._idle, self._processes = queue.LifoQueue(), []
 
     def _call(self, job: bytes) -> Any:
         process = None
