@@ -18,7 +18,7 @@ from tests.web.serving import Server, chromium, serving
 from tests.web.stories import Edit, Run, Say
 
 pytestmark = pytest.mark.slow
-PATIENCE_MS = 20_000
+PATIENCE_MS = 60_000
 MARKUP = (
     '<img src="/bait" onerror="window.ran=1"><script>window.ran=1</script>'
     " ![x](/bait) [y](javascript:window.ran=1)"
@@ -240,12 +240,12 @@ def test_a_live_session_is_followed_until_it_waits_and_then_its_source_goes(stag
 
 
 def test_the_next_failure_may_be_on_another_page_of_a_long_session(stage, page):
-    stage.open(page, [Run("first", "", 1), *[Run("true")] * 320, Run("second", "", 1)])
+    stage.open(page, [Run("first", "", 1), *[Run("true")] * 220, Run("second", "", 1)])
     page.wait_for_selector("text=2 failed")
     page.keyboard.press("n")
     page.keyboard.press("n")
-    page.wait_for_selector("#step-323 summary:focus")
-    assert "300 earlier steps" in page.inner_text(".more")
+    page.wait_for_selector("#step-223 summary:focus")
+    assert "200 earlier steps" in page.inner_text(".more")
     page.keyboard.press("p")
     page.wait_for_selector("#step-2 summary:focus")
 

@@ -2,11 +2,18 @@
 
 import html
 import re
+import shutil
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
+from agentlogd.web.pages.calls import GROUPINGS
+from agentlogd.web.rendering import session_link
+from agentlogd_exporters import PROVIDERS
 from tests.web.serving import serving
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 LISTS = ("/", "/sessions", "/failures", "/files", "/tools", "/calls", "/cost")
 
 
@@ -92,6 +99,37 @@ def test_the_file_to_share_loads_nothing(site):
     assert "self.seen.add(key)" in text
     assert not re.search(r'<script|<link|src=|url\(|href="[^#]|data-fetch=', text)
     assert "--html" in site.home.run("show", name, "--html", "--json", code=2).stderr
+
+
+@pytest.mark.slow
+def test_every_agents_sessions_and_calls_open(home):
+    for provider in PROVIDERS:
+        shutil.copytree(FIXTURES / provider, home.path, dirs_exist_ok=True)
+    sessions = home.json("sessions", "--subagents")
+    assert {session["provider"] for session in sessions} >= {"claude", "codex", "hermes", "cursor"}
+    with serving(home.env, "--no-sync") as server:
+        for path in (*LISTS, *(f"/calls?by={by}" for by in GROUPINGS)):
+            assert server.get(path + "?&"["?" in path] + "since=all").status == 200, path
+        for session in sessions:
+            page = server.get(session_link(session["provider"], session["session_id"]))
+            assert page.status == 200, session
+            for path in re.findall('data-fetch="([^"]*)"', page.text)[-2:]:
+                assert server.get(html.unescape(path)).status == 200, path
+
+
+@pytest.mark.slow
+def test_a_session_that_passes_midnight_counts_on_both_days(home):
+    agent = home.agent("claude")
+    session = agent.start()
+    for _ in range(20):
+        agent.run(session, "make")
+    home.run("sessions")
+    days = Counter(record["ts"][:10] for record in home.records())
+    with serving(home.env, "--no-sync") as server:
+        text = server.get("/calls?since=2025-03-01&until=2025-03-02").text
+    columns = re.findall(r'until=([\d-]+)" aria-label="[^"]*: (\d+) call', text)
+    assert {day: int(count) for day, count in columns} == days
+    assert len(days) == 2
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ CALL_GROUPINGS = ("command", "error", "file", "tool", "skill", "server", "sessio
 ALL_CALLS = CallFilter()
 PLACES = {"session": "sessions.session_id", "repo": REPOSITORY}
 # With fewer than this share of all parts chosen, it is quicker to start from them.
-FEW_PARTS = 0.15
+FEW_PARTS = 0.03
 
 
 def find_calls(

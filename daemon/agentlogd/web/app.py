@@ -54,7 +54,8 @@ def make_app(
                     warn(f"{path}: {explain(error)}")
                 return _failure(explain(error))
             finally:
-                catching_up.ask()
+                if "unseen" not in request.query_params:  # As from a tab in the background.
+                    catching_up.ask()
 
         return Route(path, answer)
 

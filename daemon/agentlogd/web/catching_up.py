@@ -85,8 +85,11 @@ class CatchingUp:
 
 
 def _send(report: Report) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
-    sys.stdout.buffer.flush()
+    try:
+        sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        os._exit(0)  # Raised, it would be recorded as a failure of the export or the index.
 
 
 @contextmanager
@@ -118,5 +121,4 @@ def _work(overrides: Overrides) -> None:
 
 
 if __name__ == "__main__":
-    with suppress(BrokenPipeError):
-        _work(Overrides.in_command(sys.argv[1:]))
+    _work(Overrides.in_command(sys.argv[1:]))

@@ -1,5 +1,6 @@
 """How a call ended, in one word. Each tone has a sign, so that colour is never the only one."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -19,6 +20,7 @@ NO_RESULT = Outcome("No result", "unknown")
 TROUBLE = ("failed", "blocked", "cancelled")
 
 
+@lru_cache
 def outcome_of(status: str, reason: str | None = None, background: bool = False) -> Outcome:
     match status:
         case "success":

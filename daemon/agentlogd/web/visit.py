@@ -107,7 +107,7 @@ class Visit:
         """This address with some values changed, and from its first page on."""
         query = self.request.query_params
         kept = {name: query.getlist(name) for name in query if name != "page" and query[name]}
-        return link(self.request.url.path, **kept | changes)
+        return link(self.request.scope["path"], **kept | changes)
 
     def during(self, path: str, /, **query: object) -> Callable[[date, date], str]:
         """Gives the address of another page for some days, of which the first may be cut."""

@@ -13,11 +13,12 @@ def cost(visit: Visit) -> Page:
     days = usage_table(visit.history, "day", visit.wanted)
     costs = {row.key: row.cost_usd or 0 for row in days.rows if row.key}
     period = days_of(visit.wanted, costs)
+    more, groupings = visit.text("more"), ["repo", "model", "provider", "host"]
+    if visit.wanted.since or more == "session":  # Ranking all sessions takes as long as the rest.
+        groupings.append("session")
     tables = {
-        by: usage_table(
-            visit.history, by, visit.wanted, MOST_ROWS if visit.text("more") == by else TOP_ROWS
-        )
-        for by in ("repo", "model", "provider", "host", "session")
+        by: usage_table(visit.history, by, visit.wanted, MOST_ROWS if by == more else TOP_ROWS)
+        for by in groupings
     }
     over_time = chart(costs, period, dollars, visit.during("/cost"), write_tick="${:,.0f}".format)
     return Page("cost.html", {"days": days, "chart": over_time, "tables": tables})

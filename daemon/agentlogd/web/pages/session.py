@@ -7,7 +7,7 @@ from agentlogd.history import CallStep, Filter, Session, Step, find_relatives, l
 from agentlogd.web.conversation import arrange, outline
 from agentlogd.web.visit import NotFoundError, Page, Visit
 
-STEPS_ON_A_PAGE = 300
+STEPS_ON_A_PAGE = 200
 ANY_AGENT = "any"  # In an address, where only the session's id is known.
 
 

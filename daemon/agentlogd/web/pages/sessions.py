@@ -6,7 +6,7 @@ from agentlogd.history import Hit, find_sessions
 from agentlogd.web.visit import Page, Visit
 
 SESSIONS_ON_A_PAGE = 40
-HITS_ON_A_PAGE = 15
+HITS_ON_A_PAGE = 10
 
 
 def sessions(visit: Visit) -> Page:

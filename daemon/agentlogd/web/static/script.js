@@ -28,6 +28,7 @@ async function load(address) {
 
 const served = new Map(); // By id: each live region as the server last sent it.
 let seenRevision = null;
+let nextPulse = null;
 
 function renew(page) {
   for (const fresh of all("[data-live]", page)) {
@@ -63,7 +64,7 @@ function keepOpened(old, fresh) {
 async function pulse() {
   const main = one("main");
   try {
-    let { page, status } = await load("/pulse");
+    let { page, status } = await load(document.hidden ? "/pulse?unseen" : "/pulse");
     const revision = one("main", page).dataset.revision;
     const mustWait = document.hidden || String(getSelection());
     if (status === 200 && revision !== (seenRevision ?? main.dataset.revision) && !mustWait) {
@@ -79,7 +80,12 @@ async function pulse() {
   } catch {
     one("#offline").hidden = false;
   }
-  setTimeout(pulse, document.hidden ? 5 * PULSE_MS : PULSE_MS);
+  pulseIn(document.hidden ? 5 * PULSE_MS : PULSE_MS);
+}
+
+function pulseIn(milliseconds) {
+  clearTimeout(nextPulse);
+  nextPulse = setTimeout(pulse, milliseconds);
 }
 
 function showWaiting() {
@@ -234,6 +240,7 @@ addEventListener("submit", (event) => {
   submit(event.target);
 });
 addEventListener("toggle", ({ target }) => target.open && target.dataset.fetch && fill(target), true);
+addEventListener("visibilitychange", () => document.hidden || pulseIn(0));
 addEventListener("pointerover", showTip);
 addEventListener("focusin", showTip);
 addEventListener("scroll", () => (one("#tip").hidden = true));
@@ -245,7 +252,7 @@ addEventListener("DOMContentLoaded", () => {
   // Whoever changes a filter by keyboard goes on from there.
   one("#filters")?.elements[sessionStorage.filter]?.focus();
   sessionStorage.removeItem("filter");
-  setTimeout(pulse, PULSE_MS / 2);
+  pulseIn(PULSE_MS / 2);
   setInterval(tick, 1000);
 });
 addEventListener("load", () => one("#steps .focus") && goTo(one("#steps .focus")));
