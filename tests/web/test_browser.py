@@ -2,16 +2,19 @@
 
 import os
 import re
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
+import psutil
 import pytest
 from filelock import FileLock
 
-from tests.home import Home
+from agentlogd.history.schema import LACKS_SUMS
+from tests.home import Home, wait_for
 from tests.web import stories
 from tests.web.demo_home import Claude, perform
 from tests.web.serving import Server, chromium, serving
@@ -250,13 +253,39 @@ def test_the_next_failure_may_be_on_another_page_of_a_long_session(stage, page):
     page.wait_for_selector("#step-2 summary:focus")
 
 
+@contextmanager
+def held_up(home):
+    """A server whose first round of catching up stands still until its process is resumed."""
+    home.data.mkdir(parents=True, exist_ok=True)
+    with FileLock(home.data / "history.lock") as lock, serving(home.env) as server:
+        (child,) = wait_for(psutil.Process(server.process.pid).children)
+        child.suspend()
+        lock.release()
+        try:
+            yield server, child
+        finally:
+            child.resume()
+
+
 def test_a_first_import_shows_its_progress_and_a_stopped_server_is_noticed(home, page):
     perform(Claude(home.path), stories.IMPORT, datetime.now(UTC))
-    home.data.mkdir(parents=True)
-    with FileLock(home.data / "history.lock") as lock, serving(home.env) as server:
+    home.run("--once")
+    with held_up(home) as (server, child):
         page.goto(server.printed)
-        assert "This is what there is so far" in page.inner_text(".notice.progress")
-        lock.release()
+        assert "7 calls of Claude Code" in page.inner_text(".notice.progress")
+        child.resume()
         page.wait_for_selector("text=dropped the late events")
         page.wait_for_selector(".notice.progress", state="detached")
     page.wait_for_selector("#offline", state="visible")
+
+
+def test_a_page_opens_by_itself_once_the_index_is_upgraded(home, page):
+    perform(Claude(home.path), stories.IMPORT, datetime.now(UTC))
+    home.run("sessions")
+    with closing(sqlite3.connect(home.data / "history.db")) as database, database:
+        database.execute("INSERT INTO settings VALUES (?, 'yes')", (LACKS_SUMS,))
+    with held_up(home) as (server, child):
+        page.goto(server.printed)
+        assert "The index is being upgraded" in page.inner_text("main")
+        child.resume()
+        page.wait_for_selector("text=dropped the late events")

@@ -149,6 +149,11 @@ class History:
         """Whether messages, titles and the search are still to come, after a first import."""
         return setting(self.database, LACKS_TEXT) is not None
 
+    @property
+    def lacks_sums(self) -> bool:
+        """Whether a question would first have to add up every session, as after an upgrade."""
+        return bool(self._unsummed)
+
     def need_sums(self, rows: Iterable[int] | None = None) -> None:
         """Call before reading the sums of these rows of `sessions`, or of all."""
         if missing := self._unsummed.intersection(self._unsummed if rows is None else rows):

@@ -14,11 +14,21 @@ from starlette.staticfiles import StaticFiles
 
 from agentlogd.core.config import Overrides
 from agentlogd.core.errors import AgentlogdError, UsageError, explain
+from agentlogd.health.stats import enabled_stats
 from agentlogd.history import index_revision, open_history
 from agentlogd.web.catching_up import CatchingUp
 from agentlogd.web.pages import calls, cost, home, session, sessions
 from agentlogd.web.rendering import STATIC, render
 from agentlogd.web.visit import ALL_TIME, NotFoundError, Page, Visit
+
+
+class NotReadyError(AgentlogdError):
+    pass
+
+
+def _frame(visit: Visit) -> Page:
+    return Page("frame.html", {})
+
 
 ONE_SESSION = "{provider}/{session_id:path}"
 MONTH = "30d"
@@ -35,7 +45,7 @@ PAGES: dict[str, tuple[Callable[[Visit], Page], str]] = {
     "/calls": (calls.calls, MONTH),
     "/cost": (cost.cost, MONTH),
     # An open page asks for this every few seconds, and for itself if the revision has changed.
-    "/pulse": (lambda visit: Page("frame.html", {}), ALL_TIME),
+    "/pulse": (_frame, ALL_TIME),
 }
 
 
@@ -70,15 +80,19 @@ def make_app(
 
 
 def _respond(page: Callable[[Visit], Page], visit: Visit, catching_up: CatchingUp) -> Response:
+    progress = catching_up.progress
+    if progress and visit.history.lacks_sums and page is not _frame:
+        raise NotReadyError("the index is being upgraded", "This page opens by itself after that.")
     template, values = page(visit)
     state = msgspec.json.encode(
-        [index_revision(visit.history), visit.live, bool(catching_up.progress)]
+        [index_revision(visit.history), visit.live, bool(progress)]
     )
     shared = {
         "visit": visit,
         "revision": blake2b(state, digest_size=8).hexdigest(),
         "waiting": sum(each.state == "waiting" for each in visit.live),
-        "progress": catching_up.progress,
+        "progress": progress,
+        "logged": enabled_stats(visit.config) if progress else {},
         "warnings": catching_up.warnings,
     }
     return HTMLResponse(render(template, **shared, **values))
@@ -88,6 +102,8 @@ def _failure(error: AgentlogdError) -> Response:
     status = HTTPStatus.INTERNAL_SERVER_ERROR
     if isinstance(error, NotFoundError):
         status = HTTPStatus.NOT_FOUND
+    elif isinstance(error, NotReadyError):
+        status = HTTPStatus.SERVICE_UNAVAILABLE
     elif isinstance(error, UsageError):
         status = HTTPStatus.BAD_REQUEST
     return HTMLResponse(render("error.html", error=error), status)
