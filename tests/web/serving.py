@@ -20,6 +20,7 @@ class Server:
     def __init__(self, process):
         self.process = process
         self.printed = process.stdout.readline().strip()
+        assert self.printed.startswith("http://127.0.0.1:"), self.printed or process.stderr.read()
         self.address, _, self.token = self.printed.partition("/?token=")
         self.port = urlsplit(self.address).port
         self.cookie = (

@@ -15,6 +15,7 @@ from agentlogd.history.schema import LACKS_SUMS
 from agentlogd.history.search import SEPARATOR, SUMMARY_KEY, searchable
 
 PAGE_CHARACTERS = 256 << 10
+PREVIEWED_SESSIONS = 20
 
 
 class SearchPage(Struct):
@@ -55,6 +56,23 @@ def _summarise_each(
             summer.add_up(twin)
         database.execute("DELETE FROM stale WHERE session = ?", (session,))
         yield done, len(stale)
+
+
+def preview_new(database: sqlite3.Connection) -> None:
+    """Give a long import something to show: a few new sessions, as far as they are read.
+
+    They stay stale, so all this is derived again at the end.
+    """
+    from agentlogd.history.sums import Summer
+
+    summer = Summer(database)
+    for (session,) in database.execute(
+        "SELECT id FROM sessions WHERE id IN stale AND fingerprint IS NULL AND given_start NOT NULL"
+        f" ORDER BY given_start DESC LIMIT {PREVIEWED_SESSIONS}"
+    ).fetchall():
+        steps = load_steps(database, [session])
+        _summarise(database, session, steps, with_pages=True)
+        summer.add_up(session, steps)
 
 
 def _summarise(

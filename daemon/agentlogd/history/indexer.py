@@ -16,7 +16,7 @@ from agentlogd.core.progress import Progress
 from agentlogd.core.tasks import TaskResult
 from agentlogd.core.units import format_count
 from agentlogd.history.database import save_setting, setting, writing_index
-from agentlogd.history.derived import summarise_stale
+from agentlogd.history.derived import preview_new, summarise_stale
 from agentlogd.history.erasure import Eraser
 from agentlogd.history.from_log import LogIndexer
 from agentlogd.history.from_transcripts import TranscriptIndexer
@@ -150,7 +150,7 @@ class Indexer:
 
         total = max(left(), 1)
         for _ in _in_turns(logs, transcripts):
-            self.writer.commit_now_and_then()
+            self.writer.commit_now_and_then(preview_new)
             self._progress(max(total - left(), 0) * READING_SHARE // total, 1000)
 
     def redact_anew(self, providers: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -82,9 +83,13 @@ class IndexWriter:
         statement = "DELETE FROM checkpoints WHERE provider GLOB ?"
         self.database.execute(statement, (f"{self.machine}/*",))
 
-    def commit_now_and_then(self) -> None:
-        """Call where the rows and the checkpoints agree."""
+    def commit_now_and_then(
+        self, first: Callable[[sqlite3.Connection], None] | None = None
+    ) -> None:
+        """Call where the rows and the checkpoints agree. `first` goes before each commit."""
         if time.monotonic() - self._committed_at > COMMIT_SECONDS:
+            if first:
+                first(self.database)
             self.database.commit()
             self._committed_at = time.monotonic()
 

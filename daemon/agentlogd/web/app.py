@@ -84,9 +84,7 @@ def _respond(page: Callable[[Visit], Page], visit: Visit, catching_up: CatchingU
     if progress and visit.history.lacks_sums and page is not _frame:
         raise NotReadyError("the index is being upgraded", "This page opens by itself after that.")
     template, values = page(visit)
-    state = msgspec.json.encode(
-        [index_revision(visit.history), visit.live, bool(progress)]
-    )
+    state = msgspec.json.encode([index_revision(visit.history), visit.live, bool(progress)])
     shared = {
         "visit": visit,
         "revision": blake2b(state, digest_size=8).hexdigest(),

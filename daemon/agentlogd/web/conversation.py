@@ -1,5 +1,6 @@
 """A session laid out for reading, on its page or in a file of its own."""
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,14 @@ class Ended(NamedTuple):
     outcome: Outcome
 
 
+class Stretch(NamedTuple):
+    """Some calls in a row, or in a short session just one."""
+
+    worst: Ended
+    calls: int
+    trouble: int
+
+
 class Change(NamedTuple):
     added: int
     removed: int
@@ -41,7 +50,7 @@ class Outline(NamedTuple):
     """A whole session at a glance."""
 
     counts: list[tuple[Outcome, int]]
-    strip: list[Ended]  # The calls in order; of many, the worst of each stretch.
+    strip: list[Stretch]
     trouble: list[Ended]
     changes: dict[str, Change]  # By file.
     branches: list[str]
@@ -53,7 +62,7 @@ def outline(steps: Sequence[Step]) -> Outline:
         for step in steps
         if isinstance(step, CallStep)
     ]
-    stretch = -(-len(calls) // MAX_STRIP_CELLS) or 1
+    size = math.ceil(len(calls) / MAX_STRIP_CELLS) or 1
     changes: dict[str, Change] = {}
     for call, _ in calls:
         if call.tool in ("Edit", "Write") and call.tool_status == "success":
@@ -65,14 +74,17 @@ def outline(steps: Sequence[Step]) -> Outline:
                 changes[file] = Change(added, removed)
     return Outline(
         Counter(outcome for _, outcome in calls).most_common(),
-        [
-            min(calls[start : start + stretch], key=lambda c: TONES_BY_WEIGHT.index(c.outcome.tone))
-            for start in range(0, len(calls), stretch)
-        ],
+        [_stretch(calls[start : start + size]) for start in range(0, len(calls), size)],
         [ended for ended in calls if ended.outcome.tone in TROUBLE],
         changes,
         [*dict.fromkeys(call.branch for call, _ in calls if call.branch)],
     )
+
+
+def _stretch(calls: list[Ended]) -> Stretch:
+    tones = [outcome.tone for _, outcome in calls]
+    worst = next(tone for tone in TONES_BY_WEIGHT if tone in tones)
+    return Stretch(calls[tones.index(worst)], len(calls), sum(map(tones.count, TROUBLE)))
 
 
 def arrange(
