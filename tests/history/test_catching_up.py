@@ -10,6 +10,7 @@ import pytest
 
 from agentlogd.history.indexer import LONG_IMPORT_BYTES
 from tests.history.asking import catch_up, chat, found, sessions
+from tests.history.logged import call, index, spent
 from tests.in_process import InProcessHome
 
 WATCHED_CATCHING_UP = """
@@ -61,6 +62,18 @@ def test_the_first_answers_about_tokens_and_calls_do_not_wait_for_the_text(large
     assert "mend the gutter" in done.stdout
     assert "still to be indexed" not in done.stderr
     assert [large.run(*question).stdout for question in questions] == early
+
+
+def test_the_first_answer_about_tokens_does_not_wait_for_the_calls(large):
+    assert large.json("usage")["totals"]["output"]
+    assert not stored(large, "SELECT 1 FROM steps")
+    assert "still to be indexed" in large.run("calls", "--no-sync").stderr
+
+
+def test_a_first_folder_brings_its_repository_though_tokens_came_before(home):
+    index(home, spent(input=1, repo="before"))
+    index(home, call(cwd="/work/demo", repo="demo"))
+    assert [(each.cwd, each.repo) for each in sessions()] == [("/work/demo", "demo")]
 
 
 def test_the_calls_of_a_session_whose_transcript_went_meanwhile_can_be_searched(large):

@@ -12,7 +12,7 @@ from agentlogd.cli.output import progress_bar, say, warn
 from agentlogd.core.config import load_config
 from agentlogd.core.damage import lost_index
 from agentlogd.core.text import one_line
-from agentlogd.history import LAST, Filter, History, Session, catch_up, open_history
+from agentlogd.history import LAST, Filter, History, Need, Session, catch_up, open_history
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,17 +47,16 @@ def query_options(function: F) -> F:
 
 @contextmanager
 def querying(
-    no_sync: bool, *, needs_text: bool = True, **wanted: Any
+    no_sync: bool, *, need: Need = "text", **wanted: Any
 ) -> Iterator[tuple[History, Filter]]:
-    """`needs_text` is false for a question that the log alone answers in full."""
-    needs_text = needs_text or bool(wanted.get("project"))  # A transcript may name more folders.
+    need = "text" if wanted.get("project") else need  # A transcript may name more folders.
     if not no_sync:
-        sync_first(needs_text=needs_text)
+        sync_first(need=need)
     elif lost := lost_index():
         warn(str(lost))
     with open_history(options.current_config()) as history:
-        if needs_text and history.lacks_text:
-            warn("messages and titles are still to be indexed; `agentlogd index` does it.")
+        if history.lacks_text and (no_sync or need == "text"):
+            warn("text, and perhaps calls, are still to be indexed; run `agentlogd index`.")
         yield history, Filter(**wanted).resolved()
 
 
@@ -69,13 +68,13 @@ def named_session(word: str, no_sync: bool = False, **wanted: Any) -> str:
         return history.find(word, chosen).session_id
 
 
-def sync_first(*, index: bool = True, needs_text: bool = True) -> None:
+def sync_first(*, index: bool = True, need: Need = "text") -> None:
     gc.set_threshold(100_000)  # Reading makes millions of objects and next to no cycles.
     for warning in catch_up(
         load_config(options.config_path()),
         output=options.output_override(),
         index=index,
-        needs_text=needs_text,
+        need=need,
         wait_seconds=PATIENCE_SECONDS,
         progress_bar=progress_bar,
     ):

@@ -41,6 +41,7 @@ from agentlogd.history.report import make_report
 from agentlogd.history.search import find_sessions
 from agentlogd.history.spending import UNKNOWN_MODEL
 from agentlogd.history.update import (
+    Need,
     catch_up,
     index_other_host,
     index_own_archive,
@@ -69,6 +70,7 @@ __all__ = [
     "History",
     "Hit",
     "MessageStep",
+    "Need",
     "Prices",
     "Report",
     "RepositoryReport",

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentlogd.history.writer import IndexWriter, Row, short_key, stored_origin
+from agentlogd.log.files import FileKind
 from agentlogd.log.reader import LogCursor, LogReader
 from agentlogd.log.record import CallRecord, Record, UsageRecord
 from agentlogd.privacy.verdict import Privacy
@@ -20,7 +21,13 @@ class LogIndexer:
     """What is new in one provider's log. The older scripts' lines have no id, and are left out."""
 
     def __init__(
-        self, writer: IndexWriter, agent: Agent, output: Path, privacy: Privacy, redact: bool
+        self,
+        writer: IndexWriter,
+        agent: Agent,
+        output: Path,
+        privacy: Privacy,
+        redact: bool,
+        kind: FileKind | None = None,
     ) -> None:
         self._writer = writer
         self._provider = agent.name
@@ -32,7 +39,7 @@ class LogIndexer:
         self._checkpoints.sweep([self._folder])
         saved = self._checkpoints.load(self._folder)
         cursor = LogCursor.from_json(saved) if saved else None
-        self._reader = LogReader(output, cursor, [agent.name], on_error=self._cannot_read)
+        self._reader = LogReader(output, cursor, [agent.name], kind, on_error=self._cannot_read)
 
     @property
     def bytes(self) -> int:
@@ -82,8 +89,10 @@ class LogIndexer:
                     usage.append(self._usage_row(session, record))
             except ValueError:
                 continue  # Its id is not one of ours.
-        self._writer.add_calls(calls)
-        self._writer.add_usage(usage)
+        if calls:
+            self._writer.add_calls(calls)
+        if usage:
+            self._writer.add_usage(usage)
 
     def _admit(self, record: Record, host: str) -> int | None:
         """The row of the record's session, unless it is left out."""

@@ -26,6 +26,7 @@ from agentlogd.history.queries import History
 from agentlogd.history.schema import LACKS_TEXT
 from agentlogd.history.usage import usage_table
 from agentlogd.history.writer import IndexWriter
+from agentlogd.log.files import FileKind
 from agentlogd.privacy.learning import learn_exclusions
 from agentlogd.privacy.verdict import Selection, load_privacy
 from agentlogd.sources.listing import AgentFiles, list_sources
@@ -64,14 +65,14 @@ class Indexer:
         self._completes_text = False
         self._follow_config()
 
-    def log_indexers(self, output: Path) -> list[LogIndexer]:
+    def log_indexers(self, output: Path, kind: FileKind | None = None) -> list[LogIndexer]:
         privacy = self._selection.privacy
         # The export has applied the built-in rules, but perhaps not all of the user's. The
         # archive's logs may have been written under older rules.
         is_archived = output != self._config.output
         redact = is_archived or bool(self._config.redact_patterns or privacy.forgotten.secrets)
         return [
-            LogIndexer(self.writer, load_agent(provider), output, privacy, redact)
+            LogIndexer(self.writer, load_agent(provider), output, privacy, redact, kind)
             for provider in PROVIDERS
         ]
 

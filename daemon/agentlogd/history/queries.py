@@ -146,7 +146,7 @@ class History:
 
     @property
     def lacks_text(self) -> bool:
-        """Whether messages, titles and the search are still to come, after a first import."""
+        """Whether a first import has stopped short of the text, and perhaps of the calls."""
         return setting(self.database, LACKS_TEXT) is not None
 
     @property

@@ -111,7 +111,7 @@ CREATE TABLE {schema}.rates (name BLOB PRIMARY KEY, card BLOB NOT NULL) WITHOUT 
 SUM_TABLES = ("parts", "spending", "names", "tallies", "rates")
 # A setting, which stands from a migration or a repair until every session has its sums.
 LACKS_SUMS = "lacks_sums"
-# A setting, which stands while a new index holds only the log. It says until when, in seconds
+# A setting, which stands while a new index holds the log at most. It says until when, in seconds
 # since 1970, the transcripts and the search pages may wait.
 LACKS_TEXT = "lacks_text"
 # What the wiki's summarizer has said of a session. It can be taken from the wiki again.

@@ -6,7 +6,7 @@ The machinery is imported on use, since a search with `--no-sync` must start fas
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
@@ -24,19 +24,22 @@ if TYPE_CHECKING:
 
 WAIT_SECONDS = 120.0
 
+# What a question rests on. Each includes those before it.
+Need = Literal["tokens", "calls", "text"]
+
 
 def catch_up(
     config: Config,
     *,
     output: Path | None = None,
     index: bool = True,
-    needs_text: bool = True,
+    need: Need = "text",
     wait_seconds: float = WAIT_SECONDS,
     progress_bar: ProgressBar = no_progress_bar,
 ) -> list[str]:
     """Export and index what is new, ahead of a query. `output` is a log other than the usual one.
 
-    Without `needs_text`, a long first import stops at the log's calls and tokens.
+    A long first import goes only as far as the `need`.
     What is indexed is of use even if this fails, so a failure is returned as a warning.
     """
     from agentlogd.export.exporter import ExportOptions
@@ -67,7 +70,7 @@ def catch_up(
                     wait_seconds=wait_seconds,
                     progress=progress,
                     exported=exported,
-                    needs_text=needs_text,
+                    need=need,
                 ),
             )
         if result.problem:
@@ -93,7 +96,7 @@ def update_index(
     wait_seconds: float = WAIT_SECONDS,
     progress: Progress = ignore_progress,
     exported: Mapping[str, "AgentFiles"] | None = None,
-    needs_text: bool = True,
+    need: Need = "text",
 ) -> TaskResult:
     """Index what is new in this machine's log and transcripts. It does not export.
 
@@ -103,9 +106,11 @@ def update_index(
 
     host = host_name(config, remember=True)
     with indexing(config, THIS_MACHINE, host, wait_seconds, progress) as indexer:
-        with_text = needs_text or not indexer.put_off_text(exported or {})
+        with_text = need == "text" or not indexer.put_off_text(exported or {})
         transcripts = indexer.own_transcript_indexers(exported) if with_text else []
-        indexer.read(indexer.log_indexers(config.output), transcripts)
+        only_tokens = need == "tokens" and not with_text
+        logs = indexer.log_indexers(config.output, "usage" if only_tokens else None)
+        indexer.read(logs, transcripts)
         indexer.claim_unchosen_name()
         result = indexer.finish(with_pages=with_text)
         result.figures |= indexer.cost_figures()

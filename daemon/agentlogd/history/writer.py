@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -107,7 +108,7 @@ class IndexWriter:
 
         Only the log, which names the `host`, can correct what the first folder is called.
         """
-        renames = "?10 IS NOT NULL AND cwd = excluded.cwd"
+        renames = "?10 IS NOT NULL AND ifnull(cwd, excluded.cwd) = excluded.cwd"
         self.database.execute(
             "INSERT INTO sessions"
             " (feed, provider, host, session_id, cwd, project, repo, model, parent_session_id)"
@@ -202,10 +203,12 @@ class IndexWriter:
         )
 
 
+@cache
 def _excluded(columns: str) -> str:
     return ", ".join(f"excluded.{name}" for name in columns.split(", "))
 
 
+@cache
 def _replacing(columns: str) -> str:
     new = _excluded(columns)
     return f"SET ({columns}) = ({new}) WHERE ({columns}) IS NOT ({new})"

@@ -147,7 +147,8 @@ class OwnFolder:
         )
 
     def _touch(self, files: list[Path]) -> None:
-        self.touched.update(str(file.relative_to(self._clone.path)) for file in files)
+        start = len(f"{self._clone.path}/")  # `relative_to` takes as long as writing a small file.
+        self.touched.update(str(file)[start:] for file in files)
 
 
 def _begins_with(file: IO[bytes], size: int, known: CopiedPrefix) -> bool:

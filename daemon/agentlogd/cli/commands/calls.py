@@ -82,7 +82,7 @@ def command(by: str | None, limit: int | None, as_json: bool, **given: Any) -> N
     # Titles, the parent of a fork, and the folder of a call that names none are in transcripts.
     needs_text = by in ("session", "repo", "file") if by else as_json
     needs_text = needs_text or bool(which.session) or "file" in which.names
-    with querying(needs_text=needs_text, **given) as (history, wanted):
+    with querying(need="text" if needs_text else "calls", **given) as (history, wanted):
         if by:
             groups = count_calls(history, by, wanted, which, most)
             if as_json:

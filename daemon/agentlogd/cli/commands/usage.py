@@ -41,7 +41,7 @@ def command(by: str, limit: int | None, as_json: bool, **given: Any) -> None:
         table = fleet.usage_table(by, wanted, limit)
         names = [row.key or "(unknown)" for row in table.rows]
     else:
-        with querying(needs_text=by in NEED_TEXT, **given) as (history, wanted):
+        with querying(need="text" if by in NEED_TEXT else "tokens", **given) as (history, wanted):
             table = usage_table(history, by, wanted, limit)
             names = [row.key or "(unknown)" for row in table.rows]
             if by == "session" and not as_json:
