@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import Row, agentlogd, environment, scratch_home
@@ -32,20 +33,24 @@ def pages(sessions: int) -> Iterator[Row]:
     """The history ends today, since most pages show the last weeks."""
     with scratch_home() as home:
         make_history(home, sessions, first_day=datetime.now(UTC) - timedelta(days=DAYS))
-        (last,) = json.loads(agentlogd(home, "sessions", "-n", 1, "--json").stdout)
-        own = f"/sessions/{last['provider']}/{last['session_id']}"
-        with serving(environment(home)) as server:
-            server.wait_for_import()
-            for path in (*PATHS, own, *(f"{path}?since=all" for path in OF_ALL_TIME)):
-                first, *later = (serving_time(server, path) for _ in range(1 + REPEATS))
-                name = "/sessions/AGENT/ID" if path == own else path
-                yield Row(
-                    f"`ui`: `{name}`, {sessions:,} sessions",
-                    f"{median(later) * 1000:.0f} ms",
-                    f"the first time: {first * 1000:.0f} ms",
-                    f"under {PAGE_SECONDS * 1000:.0f} ms",
-                    median(later) < PAGE_SECONDS,
-                )
+        yield from pages_of(home, sessions)
+
+
+def pages_of(home: Path, sessions: int) -> Iterator[Row]:
+    (last,) = json.loads(agentlogd(home, "sessions", "-n", 1, "--json").stdout)
+    own = f"/sessions/{last['provider']}/{last['session_id']}"
+    with serving(environment(home)) as server:
+        server.wait_for_import()
+        for path in (*PATHS, own, *(f"{path}?since=all" for path in OF_ALL_TIME)):
+            first, *later = (serving_time(server, path) for _ in range(1 + REPEATS))
+            name = "/sessions/AGENT/ID" if path == own else path
+            yield Row(
+                f"`ui`: `{name}`, {sessions:,} sessions",
+                f"{median(later) * 1000:.0f} ms",
+                f"the first time: {first * 1000:.0f} ms",
+                f"under {PAGE_SECONDS * 1000:.0f} ms",
+                median(later) < PAGE_SECONDS,
+            )
 
 
 def long_session(calls: int) -> Iterator[Row]:
