@@ -139,6 +139,15 @@ def test_a_helper_takes_over_the_imports_of_a_lone_thread_and_no_file(parent, ha
     assert (asked.returncode, asked.stderr.decode()) == (0, f"{has_imports} 3\n")
 
 
+@pytest.mark.slow
+def test_a_reader_is_imported_once_for_all_forks(home, require):
+    require(met=sys.platform == "linux", reason="forks only there")
+    make_history(home.path, 500, ["codex"], calls=1)
+    command = [sys.executable, "-X", "importtime", "-m", "agentlogd", "--once"]
+    imports = subprocess.run(command, env=home.env, capture_output=True, check=True).stderr
+    assert imports.count(b" agentlogd_exporters.codex.calls\n") == 1
+
+
 def test_finished_records_are_not_parsed_again_or_looked_up_one_by_one(home, monkeypatch):
     calls = make_history(home.path, 6, ["codex", "gemini"], calls=20)
     monkeypatch.setattr(entries.Block, "entries", None)

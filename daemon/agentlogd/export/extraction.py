@@ -124,19 +124,19 @@ def pair_events(events: list[Event]) -> tuple[list[ToolCall], list[Outcome], lis
     unpaired: dict[tuple[str, bool], Outcome] = {}
     usages: list[Usage] = []
     for event in events:
-        if isinstance(event, Usage):
+        if type(event) is Usage:
             is_spent = event.input or event.output or event.cache_read or event.cache_write
             if not (is_spent or event.emptied):
                 continue
             if not (event.running_total and usages and _absorb(usages[-1], event)):
                 usages.append(event)
-        elif isinstance(event, ToolCall):
+        elif type(event) is ToolCall:
             calls = copies if event.copied else originals
             if (earlier := calls.get(event.key)) is None or earlier.status == "pending":
                 calls[event.key] = event
                 if unpaired and (outcome := unpaired.get((event.key, event.copied))):
                     event.complete(outcome)
-        elif isinstance(event, Outcome):
+        elif type(event) is Outcome:
             call = (None if event.copied else originals.get(event.key)) or copies.get(event.key)
             if call is not None and call.status == "pending":
                 call.complete(event)

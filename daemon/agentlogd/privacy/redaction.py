@@ -24,8 +24,9 @@ def _any_hint(of_common_letters: bool) -> re.Pattern[str]:
 
 
 def _hint_searches(hinted: str) -> tuple[re.Pattern[str], ...]:
-    if any(map(hinted.__contains__, OF_COMMON_LETTERS)):
-        return _any_hint(False), _any_hint(True)
+    for word in OF_COMMON_LETTERS:
+        if word in hinted:
+            return _any_hint(False), _any_hint(True)
     return (_any_hint(False),)
 
 

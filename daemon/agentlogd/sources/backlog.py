@@ -20,6 +20,7 @@ BATCH_BYTES = 8 << 20
 COST_OF_A_SOURCE_BYTES = 64 << 10
 BATCHES_AHEAD_PER_PROCESS = 12
 MAX_ATTEMPTS = 3
+MAX_WARM_UP_BYTES = 4 << 20
 
 
 @dataclass
@@ -85,6 +86,8 @@ class Backlog(Generic[T]):
                 return
             self._waiting.extendleft(reversed(self._sorting.result()))
             self._sorting = None
+        if self._uses_pool and self._waiting and self._pool.will_fork:
+            self._warm_up(load_checkpoint)
         ahead = self._pool.count * BATCHES_AHEAD_PER_PROCESS if self._uses_pool else 1
         while self._waiting and len(self._batches) < ahead:
             batch: _Batch[T] = _Batch([], 0)
@@ -95,6 +98,15 @@ class Backlog(Generic[T]):
                 batch.starts.append((source, load_checkpoint(source)))
                 batch.unread_bytes += unread_bytes
             self._batches.append(self._start(batch))
+
+    def _warm_up(self, load_checkpoint: Callable[[Source], bytes]) -> None:
+        """Read the first source here, so that the forks find its reader and patterns ready."""
+        if self._waiting[0][1] <= MAX_WARM_UP_BYTES:
+            source, unread_bytes = self._waiting.popleft()
+            starts = [(source, load_checkpoint(source))]
+            done: Future[list[Slice[T] | Failure]] = Future()
+            done.set_result(_read_batch(self.consumer, starts))
+            self._batches.append(_Batch(starts, unread_bytes, done))
 
     def _start(self, batch: _Batch[T]) -> _Batch[T]:
         batch.attempts += 1

@@ -77,10 +77,14 @@ class ProcessPool:
         self._idle: queue.LifoQueue[_Process] = queue.LifoQueue()
         self._processes: list[_Process] = []
 
+    @property
+    def will_fork(self) -> bool:
+        # Another thread's locks would stay held in a fork, and macOS's libraries do not bear one.
+        return not self._processes and threading.active_count() == 1 and sys.platform == "linux"
+
     def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
         """The future raises ProcessDiedError if its process is killed."""
-        # Another thread's locks would stay held in a fork, and macOS's libraries do not bear one.
-        if not self._processes and threading.active_count() == 1 and sys.platform == "linux":
+        if self.will_fork:
             with suppress(OSError):  # Each job then tries to start a process, and reports failure.
                 for _ in range(self.count):
                     self._processes.append(fork := _Fork())
