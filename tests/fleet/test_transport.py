@@ -148,6 +148,19 @@ def test_a_partial_success_is_counted_and_not_retried(home, configure, relay):
     assert len(log_records(relay)) == 2
 
 
+def test_a_refused_record_blocks_nothing_where_empty_requests_are_refused(home, configure, relay):
+    agent = home.agent("codex", seed=1)
+    session = agent.start()
+    for command in ("poison", "ls"):
+        agent.run(session, command)
+    configure(relay.url, "otlp", more="detail = 'full'")
+    relay.judge = lambda request: (
+        (400, {}, b"") if b"poison" in request.body or b"gen_ai" not in request.body else None
+    )
+    result = sent(home)
+    assert (result["calls"], result["usage_rows"], result["refused"]) == (2, 3, 1)
+
+
 def test_forget_names_a_destination_that_it_cannot_clean(home, configure, relay):
     configure(relay.url, "otlp")
     home.run("ship")

@@ -306,12 +306,20 @@ class _Run:
         try:
             return self._post(kind, items)
         except RefusedError:
-            if not is_part:
-                self._post(kind, [])  # If even this is refused, no record is to blame.
+            if not (is_part or self._takes_anything(kind, items)):
+                raise
         if len(items) == 1:
             return 1
         halves = items[: len(items) // 2], items[len(items) // 2 :]
         return sum(self._send_all_but_refused(kind, half, is_part=True) for half in halves)
+
+    def _takes_anything(self, kind: FileKind, items: list[bytes]) -> bool:
+        """If not, no record is to blame. Some servers refuse any empty request."""
+        for sample in ([], items[-1:], items[:1]):
+            with suppress(RefusedError):
+                self._post(kind, sample)
+                return True
+        return False
 
     def _post(self, kind: FileKind, items: list[bytes]) -> int:
         if show := self.options.show:
