@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.fleet.servers import ROOT
-from tests.home import Home
+from tests.home import Home, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -75,6 +75,7 @@ def test_users_labels_and_hosts(shipped, warehouse, tmp_path):
 
     shipped.env["AGENTLOGD_SHIP_WAREHOUSE_LONGEST_SILENCE"] = "1ms"
     shipped.run("ship", "--no-sync")
+    wait_for(lambda: "silent" in {host["state"] for host in warehouse.rows("hosts")})
     assert "no recent heartbeat from one" in shipped.run("fleet", "hosts", code=1).stderr
     shipped.run("fleet", "hosts", "--retire", "one")
     (host,) = shipped.json("fleet", "hosts", "--user", "first")

@@ -105,15 +105,14 @@ class Fleet:
     labels: Sequence[tuple[str, str]] = ()
 
     def usage_table(self, by: str, wanted: Filter, limit: int | None) -> UsageTable:
-        """Periods are local and in order. Any other grouping has the dearest first."""
+        """Periods are local and in order. Else the most tokens come first, or the dearest N."""
         where = self._where(wanted)
         if wanted.since:  # By this one, a server that is set to can pass over whole months.
             where.add(f"last_at >= {_MOMENT}", wanted.since)
         key = _key(by, USAGE_KEYS, where)
         total = "all_input + all_cache_read + all_cache_write + all_output"
-        order = (
-            "name DESC" if by in PERIODS else f"round(ifNull(cost, 0), 9) DESC, {total} DESC, name"
-        )
+        dearest = "round(ifNull(cost, 0), 9) DESC, " * bool(limit)
+        order = "name DESC" if by in PERIODS else f"{dearest}{total} DESC, name"
         sums = ", ".join(f"sum({kind}) AS all_{kind}" for kind in TOKEN_KINDS)
         groups = (
             f"SELECT {key} AS name, {sums}, sum(cost_usd) AS cost,"
