@@ -4,6 +4,7 @@ Both read the table `tallies`, whose rows each stand for several calls and list 
 some calls of a row are wanted, the row is split into `single_calls`.
 """
 
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from agentlogd.core import projects
 from agentlogd.history.model import CallFilter, CallGroup, Filter, FoundCall
 from agentlogd.history.parts import choose_parts
 from agentlogd.history.queries import STEP_COLUMNS, History, StoredStep
+from agentlogd.history.schema import STOPPED
 from agentlogd.history.usage import REPOSITORY
 
 # Those of `call_names.py`, and two that go by where a call was made.
@@ -111,13 +113,23 @@ def _groups(
     is_sectioned = "parts." in section
     joins = " CROSS JOIN parts ON parts.id = part" * (by in PLACES or is_sectioned)
     joins += " CROSS JOIN sessions ON sessions.id = parts.session" * (by == "session")
+    page = {"limit": _bounded(limit), "offset": _bounded(offset)}
+    if by == "error" and limit is not None and not (is_sectioned or which.reason):
+        # Most errors are rare, and counting the sessions of each takes longer than all the rest.
+        first = history.database.execute(
+            f"SELECT text FROM ({tallies}) GROUP BY text"
+            " ORDER BY sum(calls) DESC, max(last_at) DESC, text LIMIT :limit",
+            values | {"limit": _bounded(limit + offset)},
+        ).fetchall()
+        values["first"] = json.dumps([text for (text,) in first])
+        joins = "WHERE tally.text IN (SELECT value FROM json_each(:first))"
     rows = history.database.execute(
         f"SELECT {section}, {key}, sum(tally.calls), sum(iif(status = 'error', tally.calls, 0)),"
         " count(DISTINCT tally.identity), max(tally.last_at), total(added), total(removed),"
         f" {'steps' if history.mask else 'NULL'} FROM ({tallies}) AS tally {joins}"
         f" GROUP BY {'1, 2' if is_sectioned else '2'}"
         " ORDER BY 3 DESC, 6 DESC, 2 LIMIT :limit OFFSET :offset",
-        values | {"limit": _bounded(limit), "offset": _bounded(offset)},
+        values | page,
     ).fetchall()
     for place, name, calls, failures, sessions, last_at, added, removed, steps in rows:
         title = history.title(name) if by == "session" else None
@@ -145,6 +157,8 @@ def _tallies(
             outcome.append(f"{column} COLLATE NOCASE IN ({_bound(values, *allowed)})")
     if which.reason:
         outcome.append(f"reason = {_bound(values, which.reason)}")
+    if is_rare := which.reason or tuple(which.statuses) == ("cancelled",):
+        outcome.append(STOPPED)  # Which has an index of its own.
 
     def rows_of(kind: str, columns: str, condition: str = "1") -> str:
         conditions = [f"kind = {_bound(values, kind)}", condition, *outcome]
@@ -152,9 +166,11 @@ def _tallies(
             conditions.append(_name_condition(kind, which.names[kind], values))
         share = f"SELECT 1.0 * count(*) / (SELECT max(id) FROM parts) FROM chosen WHERE {condition}"
         has_few = (execute(share).fetchone()[0] or 0) < FEW_PARTS
-        order = ("chosen", "names") if has_few and not is_named else ("names", "chosen")
+        order = "chosen tallies names" if has_few and not is_named else "names tallies chosen"
+        if is_rare and not is_named:
+            order = "tallies names chosen"
         return (
-            f"SELECT {columns} FROM {' CROSS JOIN tallies CROSS JOIN '.join(order)}"
+            f"SELECT {columns} FROM {' CROSS JOIN '.join(order.split())}"
             f" WHERE names.id = name AND chosen.id = part AND {' AND '.join(conditions)}"
         )
 

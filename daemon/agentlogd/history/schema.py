@@ -79,6 +79,7 @@ ADDED_IN_VERSION_2 = {
         *("project TEXT", "repo TEXT", "branch TEXT"),
     ),
 }
+STOPPED = "(reason > '' OR status = 'cancelled')"
 # What `sums.py` derives from a session. `{schema}` is `main`, or `temp` if that cannot be written.
 SUMS = """
 -- A session's records of one folder and branch. `identity` is the same on every host. `twins`
@@ -105,6 +106,7 @@ CREATE TABLE {schema}.tallies (
     PRIMARY KEY (name, part, tool, status, reason)
 ) WITHOUT ROWID;
 CREATE INDEX {schema}.tallies_of_part ON tallies (part);
+CREATE INDEX {schema}.stopped_tallies ON tallies (status, reason) WHERE {stopped};
 -- What genai-prices has said about a model and a tier.
 CREATE TABLE {schema}.rates (name BLOB PRIMARY KEY, card BLOB NOT NULL) WITHOUT ROWID;
 """
@@ -124,7 +126,7 @@ NEW_COLUMNS = "".join(
 VERSION_2 = f"""
 {NEW_COLUMNS}
 CREATE TABLE {SUMMARIES};
-{SUMS.format(schema="main")}
+{SUMS.format(schema="main", stopped=STOPPED)}
 CREATE TRIGGER usage_moved AFTER UPDATE OF session ON usage WHEN old.session != new.session BEGIN
     INSERT INTO stale SELECT old.session WHERE old.session NOT IN stale;
 END;
@@ -167,7 +169,7 @@ def view_as_current(database: sqlite3.Connection, version: int) -> None:
     query = "SELECT 1 FROM settings WHERE name = ?"
     if version == 1 or database.execute(query, (LACKS_SUMS,)).fetchone():
         # Empty tables for `History.need_sums` to fill. A script would end the transaction.
-        for statement in SUMS.format(schema="temp").split(";\n"):
+        for statement in SUMS.format(schema="temp", stopped=STOPPED).split(";\n"):
             database.execute(statement)
 
 

@@ -81,19 +81,18 @@ def top(
 
 
 def failures(visit: Visit) -> Page:
-    total, over_time = _over_time(visit, {"outcome": "error"})
     blocked = top(visit, "error", ROWS_ON_A_PAGE, outcome="blocked")
     errors = top(visit, "error", TOP_ROWS + len(blocked.rows), outcome="error")
     only_blocked = {(row.key, row.calls) for row in blocked.rows}
     others = [row for row in errors.rows if (row.key, row.calls) not in only_blocked]
-    values = {
-        "total": total,
-        "chart": over_time,
+    values: dict[str, object] = {
         "errors": _first(errors, others),
         "blocked": _first(blocked, blocked.rows),
         "commands": top(visit, "command", outcome="error"),
         "cancelled": top(visit, "command", outcome="cancelled"),
     }
+    # Last, since it chooses the parts of the index anew.
+    values["total"], values["chart"] = _over_time(visit, {"outcome": "error"})
     return Page("failures.html", values)
 
 
