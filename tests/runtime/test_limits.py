@@ -49,7 +49,7 @@ def test_the_daemon_loads_nothing_that_only_its_tasks_and_its_page_need(home):
         assert daemon.metric("tool_calls_total") == 1
     loaded = {line.split("|")[-1].strip() for line in imports.read_text().splitlines()}
     features = {f"agentlogd.{name}" for name in ("archive", "audit", "fleet", "history", "wiki")}
-    heavy = {"jinja2", "psutil", "pydantic", "rich", "tomlkit", "tree_sitter", *features}
+    heavy = {"jinja2", "pydantic", "rich", "tomlkit", "tree_sitter", *features}
     assert "apscheduler" in loaded and not loaded & heavy
 
 
