@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import sub
 from typing import Any
 from uuid import UUID
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from agentlogd.core import projects
 from agentlogd.core.config import DAY
@@ -110,35 +112,36 @@ class Fleet:
         if wanted.since:  # By this one, a server that is set to can pass over whole months.
             where.add(f"last_at >= {_MOMENT}", wanted.since)
         key = _key(by, USAGE_KEYS, where)
-        total = "all_input + all_cache_read + all_cache_write + all_output"
+        tokens = "all_input + all_cache_read + all_cache_write + all_output"
         dearest = "round(ifNull(cost, 0), 9) DESC, " * bool(limit)
-        order = "name DESC" if by in PERIODS else f"{dearest}{total} DESC, name"
+        order = "name DESC" if by in PERIODS else f"{dearest}{tokens} DESC, name"
         sums = ", ".join(f"sum({kind}) AS all_{kind}" for kind in TOKEN_KINDS)
-        groups = (
-            f"SELECT {key} AS name, {sums}, sum(cost_usd) AS cost,"
-            " groupUniqArrayIf(model, cost_usd IS NULL) AS models,"
-            f" row_number() OVER (ORDER BY {order}) AS number"
-            f" FROM usage WHERE {where} GROUP BY name"
-        )
-        # All that lies beyond the limit becomes one row, which counts in the totals.
-        most = min(limit or MAX_ROWS, MAX_ROWS)
-        sums = ", ".join(f"sum(all_{kind}) AS {kind}" for kind in TOKEN_KINDS)
+        names_later = by == "session" and 0 < (limit or 0) <= MAX_CANDIDATES
         found = self.server.select(
-            f"SELECT least(number, {most + 1}) AS place, any(name) AS label, {sums}, sum(cost) AS"
-            f" dollars, groupUniqArrayArray(models) AS unpriced FROM ({groups})"
-            " GROUP BY place ORDER BY place",
+            f"SELECT {'session_hash' if names_later else key} AS name, {sums},"
+            " sum(cost_usd) AS cost, groupUniqArrayIf(model, cost_usd IS NULL) AS models"
+            f" FROM usage WHERE {where} GROUP BY ROLLUP(name)"
+            f" ORDER BY grouping(name) DESC, {order} {_limit(limit + 1 if limit else None)}",
             where.values,
         )
-        rows = [
-            UsageRow(
-                row["label"] or None,
-                Tokens(*(int(row[kind]) for kind in TOKEN_KINDS)),
-                None if row["dollars"] is None else round(row["dollars"], 9),
-                sorted(name or UNKNOWN_MODEL for name in row["unpriced"]),
-            )
-            for row in found
-        ]
-        return UsageTable(by, rows[:most][:: -1 if by in PERIODS else 1], rows[most:])
+        if len(found) < 2:
+            return UsageTable(by, [])
+        if names_later:
+            self._name_sessions(found[1:])
+        total, *rows = map(_usage_row, found)
+        rest = [_left_of(total, rows)] if len(rows) == limit else []
+        return UsageTable(by, rows[:: -1 if by in PERIODS else 1], rest)
+
+    def _name_sessions(self, rows: list[dict[str, Any]]) -> None:
+        """Puts each session's id in place of its hash."""
+        hashes = ", ".join(str(int(row["name"])) for row in rows)
+        found = self.server.select(
+            f"SELECT DISTINCT session_hash, session_id FROM {schema.USAGE_TABLE}"
+            f" WHERE session_hash IN ({hashes}) LIMIT {len(rows)}"
+        )
+        ids = {row["session_hash"]: row["session_id"] for row in found}
+        for row in rows:
+            row["name"] = ids.get(row["name"])
 
     def find_calls(self, wanted: Filter, which: CallFilter, limit: int) -> list[FoundCall]:
         """The newest first.
@@ -179,12 +182,12 @@ class Fleet:
         """The most calls first."""
         where = self._where_of_calls(wanted, which)
         key = _key(by, CALL_KEYS, where)
-        is_named = "1" if by in _PLACES or by.startswith(LABEL) else "name != ''"
+        is_named = "1" if by in (*_PLACES, "tool") or by.startswith(LABEL) else "name != ''"
         found = self.server.select(
             f"SELECT {key} AS name, count() AS number, countIf(tool_status = 'error') AS failures,"
             " uniqExact(session_hash) AS sessions,"
-            " toUnixTimestamp64Milli(max(ts)) AS last, sum(ifNull(lines_added, 0)) AS added,"
-            f" sum(ifNull(lines_removed, 0)) AS removed FROM calls WHERE {where} AND {is_named}"
+            " toUnixTimestamp64Milli(max(ts)) AS last, sum(lines_added) AS added,"
+            f" sum(lines_removed) AS removed FROM calls WHERE {where} AND {is_named}"
             f" GROUP BY name ORDER BY number DESC, last DESC, name {_limit(limit)}",
             where.values,
         )
@@ -195,8 +198,8 @@ class Fleet:
                 int(row["failures"]),
                 int(row["sessions"]),
                 _time(row["last"]),
-                int(row["added"]),
-                int(row["removed"]),
+                int(row["added"] or 0),
+                int(row["removed"] or 0),
             )
             for row in found
         ]
@@ -316,6 +319,23 @@ def _limit(limit: int | None) -> str:
 
 def _time(milliseconds: int | str) -> str:
     return format_time(int(milliseconds) / 1000 + 1e-4)  # Or a float could fall just short.
+
+
+def _usage_row(row: dict[str, Any]) -> UsageRow:
+    return UsageRow(
+        row["name"] or None,
+        Tokens(*(int(row[f"all_{kind}"]) for kind in TOKEN_KINDS)),
+        None if row["cost"] is None else round(row["cost"], 9),
+        sorted(name or UNKNOWN_MODEL for name in row["models"]),
+    )
+
+
+def _left_of(total: UsageRow, shown: list[UsageRow]) -> UsageRow:
+    """All that lies beyond the limit, as one row that counts in the totals."""
+    part = UsageTable("", shown)
+    tokens = Tokens(*map(sub, astuple(total.tokens), astuple(part.totals)))
+    cost = total.cost_usd and total.cost_usd - (part.cost_usd or 0)
+    return UsageRow(None, tokens, cost, total.unpriced_models)
 
 
 def _found_call(row: dict[str, Any]) -> FoundCall:

@@ -27,6 +27,8 @@ _VERSIONED = {"key": "UUID", "version": "UInt64"}
 _OF_SESSION = {
     **dict.fromkeys(("provider", "host", "user", "project", "repo", "remote", "branch"), NAME),
     "session_id": TEXT,
+    # Sessions are counted and added up by this, which is far quicker to read than their ids.
+    "session_hash": "UInt64 DEFAULT cityHash64(provider, session_id)",
 }
 CALL_COLUMNS = {
     "ts": TIME,
@@ -44,8 +46,6 @@ CALL_COLUMNS = {
     # What `calls --by` groups by.
     **dict.fromkeys(("command", "cause"), TEXT),
     "repo_files": "Array(String)",
-    # Sessions are counted by this, which is far quicker to read than their ids.
-    "session_hash": "UInt64 DEFAULT cityHash64(provider, session_id)",
 }
 PART_COLUMNS = {
     "id": "String",
