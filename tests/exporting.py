@@ -23,7 +23,11 @@ def export(*providers, settle_after=NEVER, revise=False):
 
 
 def export_and_die(step, *providers, **options):
-    """Export in a child that dies at its `step`th change to the disk. Returns whether it did."""
+    return run_and_die(step, lambda: export(*providers, **options))
+
+
+def run_and_die(step, work, steps=STEPS):
+    """Work in a child that dies at its `step`th change to the disk. Returns whether it did."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child = os.fork()
     if child:
@@ -33,12 +37,12 @@ def export_and_die(step, *providers, **options):
 
     def count_down(frame, event, function):
         nonlocal step
-        if event == "c_call" and function.__name__ in STEPS and (step := step - 1) < 0:
+        if event == "c_call" and function.__name__ in steps and (step := step - 1) < 0:
             os._exit(KILLED)
 
     try:
         sys.setprofile(count_down)
-        export(*providers, **options)
+        work()
     except BaseException:
         traceback.print_exc()
         os._exit(1)

@@ -2,6 +2,7 @@
 
 What is forgotten is saved first. From then on no pass stores it again and no query shows a
 forgotten session, and every later step can be repeated, so a second run finishes one cut short.
+For that, whatever only the records can tell is saved before they go.
 """
 
 import time
@@ -48,7 +49,8 @@ def carry_out(config: Config, target: Target) -> Plan:
             run, others = _note_start(plan, target)
             save_forgotten(plan.forgotten)
             removal = _Removal(plan, target, host_name(config))
-            series = fleet.queue_blanks(config, removal.records_that_go(config.output))
+            run.series |= fleet.queue_blanks(config, removal.records_that_go(config.output))
+            save_unfinished([*others, run])
             removal.clean_log(config.output)
         for folder in plan.logs[1:]:
             with plan.attempt(folder), LogFolder(folder).pass_lock():
@@ -58,7 +60,7 @@ def carry_out(config: Config, target: Target) -> Plan:
                 removal.clean_index()
         with plan.attempt(LogFolder(config.output).kept):
             was_redacted = target.secret is not None
-            plan.failures |= fleet.clean_destinations(config, series, was_redacted=was_redacted)
+            plan.failures |= fleet.clean_destinations(config, run.series, was_redacted=was_redacted)
         run.not_cleaned = [*map(str, plan.failures)]
         if target.secret:
             run.not_cleaned = [*map(target.secret.redact, run.not_cleaned)]
@@ -79,7 +81,9 @@ def _note_start(plan: Plan, target: Target) -> tuple[UnfinishedForget, list[Unfi
         if each.fingerprint not in ("", fingerprint)
         or (each.output and Path(each.output) not in plan.logs)
     ]
-    plan.matched |= any(each.option in ("", run.option) for each in earlier if each not in others)
+    for taken_over in (each for each in earlier if each not in others):
+        plan.matched |= taken_over.option in ("", run.option)
+        run.series |= taken_over.series
     save_unfinished([*others, run])
     return run, others
 
@@ -92,7 +96,6 @@ class _Removal:
         self._hosts = plan.hosts
         self._this_host = this_host
         self._privacy = Privacy([], [], plan.forgotten)
-        self._removed_ids: set[bytes] = set()
         names = [session.session_id for session in plan.sessions]
         names += [f'"{target.project}{end}' for end in '"/' if target.project]
         self._telling = [
@@ -112,8 +115,8 @@ class _Removal:
                 for path in day_files(folder, provider):
                     with self._plan.attempt(path):
                         self._clean_damaged_lines(path)
+        add_forgotten_ids(self._ids_that_go(folder))
         revise_log(LogFolder(folder), self._revise, self._plan.attempt)
-        add_forgotten_ids(self._removed_ids)
 
     def clean_index(self) -> None:
         with erasing() as eraser:
@@ -125,13 +128,16 @@ class _Removal:
                 eraser.redact(self._secret.redact)
             eraser.drop_checkpoints()
 
+    def _ids_that_go(self, folder: Path) -> Iterator[bytes]:
+        for _, record in stored_records(self._plan, folder):
+            if self._privacy.excludes(origin_of(record)) and (identity := record_id(record)):
+                yield identity
+
     def _is_unwanted(self, host: str, origin: Origin) -> bool:
         return host in self._hosts or self._privacy.excludes(origin)
 
     def _revise(self, record: RawRecord) -> RawRecord | None:
         if self._is_unwanted(host_of(record, self._this_host), origin := origin_of(record)):
-            if self._privacy.excludes(origin) and (identity := record_id(record)):
-                self._removed_ids.add(identity)
             return None
         is_old_and_unplaced = is_old_line(record) and not (origin.session_id or origin.cwd)
         if (

@@ -122,6 +122,7 @@ class UnfinishedForget(Struct):
     output: str = ""
     started_at: str = ""
     not_cleaned: list[str] = []  # Empty while it runs, and if it was interrupted.
+    series: set[str] = set()  # The running totals that it takes out of the log.
 
 
 class _Unfinished(Struct):
