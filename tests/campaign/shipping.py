@@ -1,6 +1,5 @@
 """The campaign with a ClickHouse destination, whose views must equal the log at each check."""
 
-import subprocess
 import time
 from contextlib import suppress
 
@@ -9,9 +8,10 @@ import psutil
 from agentlogd.log.files import rewrite_file
 from agentlogd.log.folder import LogFolder
 from tests.campaign.rounds import Campaign
+from tests.campaign.victim import has_open
 from tests.fleet import servers
 from tests.fleet.warehouse import Warehouse
-from tests.home import PROGRAM, wait_for
+from tests.home import wait_for
 
 BULK_FOLDER = "/home/dev/projects/demo"
 # The longest backoff, and a run.
@@ -23,15 +23,16 @@ class ShippingCampaign(Campaign):
         super().__init__(folder, seed)
         own = (
             *(self._kill_engine, self._kill_shipper, self._drop_replies, self._deliver_late),
-            *(self._answer_429_and_503, self._lose_cursor, self._correct, self._forget),
+            *(self._answer_429_and_503, self._lose_cursor, self._correct),
+            *(self._forget_session, self._forget_secret),
         )
-        # They come in turn, so that a short run has each. The export's own come as a ninth.
+        # They come in turn, so that a short run has each. The export's own come as a tenth.
         self._turns = [*own, None]
 
-    def run(self, kills):
+    def worlds(self, kills):
         with servers.engine(self._folder / "engine") as engine, servers.Relay(engine) as relay:
             self._engine, self._relay = engine, relay
-            return super().run(kills)
+            yield from super().worlds(kills)
 
     def _begin_world(self, number):
         super()._begin_world(number)
@@ -44,30 +45,34 @@ class ShippingCampaign(Campaign):
         self._home.run("fleet", "init")
         self._home.run("--once")
 
-    def _round(self):
+    def _round(self, number):
         self._turns.append(fault := self._turns.pop(0))
         if fault is None:
-            return super()._round()
+            return super()._round(number)
         self._victim.start(watch=True, faketime=False)
         self._victim.wait_until_started()
         self._work(10)
-        self.tally[fault.__name__.strip("_").replace("_", " ")] += 1
+        self._tally[fault.__name__.strip("_").replace("_", " ")] += 1
         fault()
         self._work(5)
         for helper in self._victim.kill():
             with suppress(psutil.Error):
+                is_shipper = has_open(helper, "ship.lock")
                 helper.kill()
-        self.tally["kill -9"] += 1
+                self._tally["kill -9 of the daemon's ship task"] += is_shipper
+        self._tally["kill -9 of the daemon"] += 1
         return None
 
     def _check(self):
         self._relay.faults.clear()
+        # A shipper that has met a fault is right to fail.
+        self._beside = [process for process in self._beside if "ship" not in process.args]
         self._shipped_alone = False
         faults = super()._check()
         self._home.run("ship", "--no-sync")  # What was logged as the daemon stopped.
         for request in self._relay.held:
             self._relay.pass_on(request)
-        self.tally["requests"] += len(self._relay.requests)
+        self._tally["requests"] += len(self._relay.requests)
         self._relay.requests.clear()
         self._relay.held.clear()
         late = ["the daemon alone did not ship everything"] * (not self._shipped_alone)
@@ -86,9 +91,8 @@ class ShippingCampaign(Campaign):
 
     def _ship_beside(self, *words):
         """Returns once some shipper, this one or the daemon's, is at the destination."""
-        before, quiet = len(self._relay.requests), subprocess.DEVNULL
-        command = [PROGRAM, "ship", "--no-sync", *words]
-        process = subprocess.Popen(command, env=self._home.env, stdout=quiet, stderr=quiet)
+        before = len(self._relay.requests)
+        process = self._start("ship", "--no-sync", *words)
         wait_for(lambda: len(self._relay.requests) > before or process.poll() is not None, 120)
         return process
 
@@ -96,14 +100,17 @@ class ShippingCampaign(Campaign):
         process = self._ship_beside("--again")
         time.sleep(self._random.random() * 0.05)
         self._engine.kill()
+        self._tally["kill -9 of the engine"] += 1
         self._engine.start()
         self._engine.wait_until_up()
         process.wait(120)
 
     def _kill_shipper(self):
-        process = self._ship_beside()
-        process.kill()
-        process.wait()
+        for _ in range(self._random.randint(1, 4)):
+            self._work(5)
+            process = self._ship_beside(*self._random.choice([[], ["--again"]]))
+            time.sleep(self._random.expovariate(1 / 0.03))
+            self._kill(process, "ship")
 
     def _drop_replies(self):
         self._relay.faults += ["drop", None, "drop"]
@@ -136,10 +143,8 @@ class ShippingCampaign(Campaign):
         self._deliver_late()
         self._home.run("--once", "--all")
 
-    def _forget(self):
-        with LogFolder(self._home.output).pass_lock():
-            old = [record for record in self._home.records() if record.get("cwd") == BULK_FOLDER]
+    def _tell(self):
+        told = super()._tell()
         self._deliver_late()
-        session_id = self._random.choice(old)["session_id"]
-        self._home.run("forget", "--session", session_id, "--yes")
-        self._bulk -= sum(record["session_id"] == session_id for record in old)
+        self._relay.faults.clear()
+        return told

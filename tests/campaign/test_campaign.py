@@ -14,13 +14,17 @@ def test_a_short_campaign_finds_no_fault(tmp_path, require):
     campaign = Campaign(tmp_path, seed=1)
     assert campaign.run(kills=25) == []
     assert campaign.tally["calls made"] > 500
+    for victim in ("index", "index task"):
+        assert campaign.tally[f"kill {victim}"]
+    assert campaign.tally["forget session"] and campaign.tally["forget secret"]
+    assert campaign.kills > 25
 
 
 def test_the_views_equal_the_log_after_each_fault_of_shipping(tmp_path, require):
     require(met=find_spec("chdb"), reason="needs the extra `servers`")
     campaign = ShippingCampaign(tmp_path, seed=1)
-    assert campaign.run(kills=8) == []
-    assert campaign.tally["forget"] and campaign.tally["requests"] > 30
+    assert campaign.run(kills=9) == []
+    assert campaign.tally["forget secret"] and campaign.tally["requests"] > 30
 
 
 def test_the_campaign_fails_when_the_commit_order_is_broken(tmp_path):

@@ -21,7 +21,8 @@ watch = {watch}
 poll_interval = "50ms"
 sweep_interval = "400ms"
 settle_after = "3650d"
-index.enabled = false
+index.enabled = {index}
+index.interval = "200ms"
 doctor.enabled = false
 """
 
@@ -48,8 +49,8 @@ class Victim:
                 "PYTHONPATH": str(Path(__file__).with_name("under_faketime")),
             }
 
-    def start(self, watch, faketime):
-        self.home.configure(CONFIG.format(watch=str(watch).lower()))
+    def start(self, watch, faketime, index=False):
+        self.home.configure(CONFIG.format(watch=str(watch).lower(), index=str(index).lower()))
         env = self.env if faketime else self.home.env
         quiet = subprocess.DEVNULL
         self.process = subprocess.Popen(self._command, env=env, stdout=quiet, stderr=quiet)
@@ -72,7 +73,7 @@ class Victim:
         """Returns the helper processes that it had, which must now end by themselves."""
         helpers = self.helpers()
         self.process.kill()
-        self.process.wait()
+        assert self.process.wait() == -signal.SIGKILL, "the daemon had ended by itself"
         return helpers
 
     @contextmanager
@@ -97,3 +98,16 @@ class Victim:
         self._seconds_behind += seconds
         (new := self._clock_file.with_suffix(".new")).write_text(f"-{self._seconds_behind}\n")
         os.replace(new, self._clock_file)
+
+
+def has_open(process, file_name):
+    with suppress(psutil.Error, OSError):
+        files = psutil.Process(process.pid).open_files()
+        return any(Path(file.path).name == file_name for file in files)
+    return False
+
+
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
