@@ -60,6 +60,19 @@ def test_show_takes_the_id_that_tail_shows(home):
     assert [home.json("show", name)["session_id"] for name in ids] == [s.id for s in sessions]
 
 
+def test_the_columns_of_tail_stay_in_step_whatever_the_outcome_agent_or_day(home):
+    log_calls(
+        home,
+        {"tool": "Bash", "cmd": "ls"},
+        {"tool": "Bash", "cmd": "ls", "tool_status": "cancelled", "reason": "interrupted"},
+        {"tool": "Bash", "cmd": "ls", "provider": "opencode", "repo": "shop"},
+        {"tool": "Bash", "cmd": "ls", "ts": datetime.now(UTC).isoformat()},
+    )
+    piped = home.run("tail", "--no-follow").stdout.splitlines()
+    for lines in (piped, screen(home, "tail", "--no-follow")):
+        assert len(lines) == 4 and len({line.index("Bash") for line in lines}) == 1
+
+
 @pytest.mark.parametrize("words", [["tail", "--no-follow"], ["show", "s1"]])
 def test_a_cell_is_folded_into_its_calls_and_a_path_is_cut_at_its_start(home, words):
     path = "/work/shop/" + "deeply/nested/" * 9 + "cart.py"

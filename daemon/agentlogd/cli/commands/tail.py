@@ -13,12 +13,13 @@ from functools import lru_cache
 from pathlib import Path
 
 import click
+from rich.cells import cell_len
 
 from agentlogd.cli import options
 from agentlogd.cli.call_line import SUBJECT_KEYS, call_subject
 from agentlogd.cli.options import overrides_in_force
 from agentlogd.cli.output import warn
-from agentlogd.cli.styled import ROOMY_WIDTH, local_time, on_terminal
+from agentlogd.cli.styled import is_narrow, local_time, on_terminal
 from agentlogd.core import paths, projects
 from agentlogd.core.errors import explain
 from agentlogd.core.text import one_line
@@ -39,6 +40,10 @@ SHORTEST_SUBJECT = 10
 LONGEST_ID = 80
 REMEMBERED_SCRIPTS = 256
 OUTCOMES = {"success": ("ok", "green"), "error": ("error", "red")}
+# The tool is not among them: one long name would take the room of every later command.
+LEAST_WIDTHS = {"time": 0, "session": 0, "agent": 6, "repo": 0, "outcome": 8}
+
+Cell = tuple[str, str | None]  # Text, and its colour.
 
 
 @click.command("tail")
@@ -121,22 +126,24 @@ class _Lines:
 
     def __init__(self) -> None:
         self._session_ids: set[str] = set()
-        self._id_width = 0
+        self._widths = LEAST_WIDTHS
         self._scripts: deque[tuple[object, ...]] = deque(maxlen=REMEMBERED_SCRIPTS)
 
     def __call__(self, calls: list[RawRecord]) -> list[str]:
         self._session_ids.update(str(call.get("session_id", "")) for call in calls)
         ids = {str(call.get("session_id", "")) for call in calls}
         short = {name: one_line(short_id(name, self._session_ids), LONGEST_ID) for name in ids}
-        self._id_width = max([self._id_width, *map(len, short.values())])
         scripts = {_place(call, "parent_call_id") for call in calls if "parent_call_id" in call}
         known = {*scripts, *self._scripts}
         self._scripts.extend(scripts)
-        return [
-            _as_line(call, short[str(call.get("session_id", ""))].ljust(self._id_width))
-            for call in calls
-            if not (_place(call, "tool_call_id") in known and _says_nothing(call))
-        ]
+        calls = [c for c in calls if not (_place(c, "tool_call_id") in known and _says_nothing(c))]
+        rows = [_cells(call, short[str(call.get("session_id", ""))]) for call in calls]
+        # A column grows with its widest cell so far, so that later lines stay in step.
+        self._widths = {
+            name: max([width, *(cell_len(row[name][0]) for row in rows if name in row)])
+            for name, width in self._widths.items()
+        }
+        return [_as_line(call, row, self._widths) for call, row in zip(calls, rows, strict=True)]
 
 
 def _place(call: RawRecord, id_key: str) -> tuple[object, ...]:
@@ -148,46 +155,61 @@ def _says_nothing(script: RawRecord) -> bool:
     return script.get("tool_status") == "success" and not any(map(script.get, SUBJECT_KEYS))
 
 
-def _as_line(call: RawRecord, session: str) -> str:
-    def first(*keys: str, width: int = NAME_WIDTH) -> str:
-        value = next((str(call[key]) for key in keys if call.get(key)), "")
-        return one_line(value[: 2 * LONGEST_SUBJECT], width)
+def _first(call: RawRecord, *keys: str, width: int = NAME_WIDTH) -> str:
+    value = next((str(call[key]) for key in keys if call.get(key)), "")
+    return one_line(value[: 2 * LONGEST_SUBJECT], width)
 
-    status = first("tool_status")
+
+def _outcome(call: RawRecord) -> Cell:
+    status = _first(call, "tool_status")
     outcome, colour = OUTCOMES.get(status, (status, "yellow"))
     if call.get("reason"):
-        outcome = first("reason")
+        outcome = _first(call, "reason")
     elif call.get("background"):
         outcome = "started"
     elif status == "error" and call.get("exit_code"):
-        outcome = f"exit {first('exit_code')}"
-    columns = shutil.get_terminal_size().columns if on_terminal() else None
-    is_narrow = columns is not None and columns < ROOMY_WIDTH
-    repo_width = NARROW_NAME_WIDTH if is_narrow else NAME_WIDTH
+        outcome = f"exit {_first(call, 'exit_code')}"
+    return outcome, colour
+
+
+def _cells(call: RawRecord, session: str) -> dict[str, Cell]:
+    narrow = is_narrow()
+    repo_width = NARROW_NAME_WIDTH if narrow else NAME_WIDTH
+    repo = _first(call, "repo", "project", width=repo_width) or "-"
+    tool = _first(call, "tool", width=2 * NARROW_NAME_WIDTH if narrow else 40)
+    return {
+        "time": (_when(_first(call, "ts", width=40), narrow), "bright_black"),
+        "session": (session, "yellow"),
+        **({} if narrow else {"agent": (_first(call, "provider"), "cyan")}),
+        "repo": (repo.ljust(repo_width), None),
+        "outcome": _outcome(call),
+        "tool": (f"{tool:<5}", "blue"),
+    }
+
+
+def _as_line(call: RawRecord, row: dict[str, Cell], widths: dict[str, int]) -> str:
     cells = [
-        (_when(first("ts", width=40), is_narrow), "bright_black"),
-        (session, "yellow"),
-        *([] if is_narrow else [(f"{first('provider'):<6}", "cyan")]),
-        (f"{first('repo', 'project', width=repo_width) or '-':<{repo_width}}", None),
-        (f"{outcome:<8}", colour),
-        (f"{first('tool', width=2 * NARROW_NAME_WIDTH if is_narrow else 40):<5}", "blue"),
+        (text + " " * (widths.get(name, 0) - cell_len(text)), colour)
+        for name, (text, colour) in row.items()
     ]
-    used = sum(len(text) + 1 for text, _ in cells)
-    room = max(columns - used, SHORTEST_SUBJECT) if columns else LONGEST_SUBJECT
+    room = LONGEST_SUBJECT
+    if on_terminal():
+        used = sum(cell_len(text) + 1 for text, _ in cells)
+        room = max(shutil.get_terminal_size().columns - used, SHORTEST_SUBJECT)
     lines = ""
     if "lines_added" in call:
-        lines = f" +{first('lines_added') or 0} -{first('lines_removed') or 0}"
+        lines = f" +{_first(call, 'lines_added') or 0} -{_first(call, 'lines_removed') or 0}"
     subject = call_subject(call, room - len(lines)) + lines
     is_coloured = on_terminal() and not os.environ.get("NO_COLOR")
     head = (click.style(text, colour) if is_coloured else text for text, colour in cells)
     return " ".join([*head, subject]).rstrip()
 
 
-def _when(ts: str, is_narrow: bool) -> str:
+def _when(ts: str, narrow: bool) -> str:
     """Local time, with the date unless it is today."""
     today = datetime.now(UTC).astimezone().strftime("%Y-%m-%d ")
     whole = local_time(ts, "%Y-%m-%d %H:%M:%S")
-    if is_narrow and not whole.startswith(today):
+    if narrow and not whole.startswith(today):
         return local_time(ts, "%b %d %H:%M")
     return whole.removeprefix(today)
 
