@@ -1,4 +1,4 @@
-"""What `sessions`, `show` and `tail` give a person at 80 columns."""
+"""What the everyday commands give a person at 80 columns."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from agentlogd_exporters.session_ids import short_id
 from tests.agents.base import append
 from tests.history.terminal import on_terminal
 from tests.in_process import InProcessHome
+from tests.marks import slow_but_first
 
 
 def screen(home, *words):
@@ -89,6 +90,32 @@ def test_a_cell_is_folded_into_its_calls_and_a_path_is_cut_at_its_start(home, wo
     assert "folded" not in text and " alone" in text and text.count("failed") > (words[0] == "show")
     assert re.search(r"Edit +….*nested/cart\.py$", text, re.M) and max(map(len, lines)) <= 80
     assert "folded" in home.run(*words, "--json").stdout
+
+
+@pytest.mark.parametrize(
+    "words",
+    slow_but_first(["--once", "status", "doctor", "--help", "calls -h", "usage -h", "doctor -h"]),
+)
+def test_no_line_is_broken_by_the_terminal(home, words):
+    pi = home.agent("pi")
+    pi.run(pi.start(), "ls")
+    assert max(map(len, screen(home, *words.split()))) <= 80
+
+
+def test_with_nothing_to_show_each_command_says_why(home):
+    home = InProcessHome(home)
+    assert re.search(r"^hermes +~/.hermes$", home.run("--once").stdout, re.M)
+    assert "Last success" not in home.run("status", code=1).stdout
+    assert "No calls found" in home.run("tail", "--no-follow").stderr
+    assert "these filters" in home.run("sessions", "--project", "shop").stderr
+    assert "Try --since week" not in home.run("report", "--since", "week").stderr
+    assert "'search'" in home.run("serach", code=2).stderr
+
+
+@pytest.mark.parametrize("words", [["tail", "--no-follow"], ["calls"]])
+def test_a_command_in_the_background_has_only_started(home, words):
+    log_calls(home, {"tool": "Bash", "cmd": "serve", "background": True})
+    assert " started " in home.run(*words).stdout
 
 
 def test_show_has_the_open_call_until_its_result_takes_its_place(home):

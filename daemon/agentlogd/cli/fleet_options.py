@@ -17,8 +17,9 @@ ONLY_FLEET = ("user", "remote", "label:NAME")
 
 class Grouping(click.Choice[str]):
     def __init__(self, local: Iterable[str], only_fleet: Iterable[str] = ()) -> None:
-        self._local = [*local]
-        super().__init__([*self._local, *only_fleet, *ONLY_FLEET])
+        self._local, others = [*local], [*only_fleet, *ONLY_FLEET]
+        self.in_words = f"{', '.join(self._local)}; with --fleet also {', '.join(others)}"
+        super().__init__([*self._local, *others])
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         is_label = value.startswith("label:") and value != "label:"

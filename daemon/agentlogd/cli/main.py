@@ -24,7 +24,8 @@ ONLY_WITH_ONCE = ("dry_run", "everything", "repo", "textfile", "as_json", "ship"
 PURPOSES = {
     "See what agents are doing": ["ui", "now", "tail"],
     "Look back": ["search", "sessions", "show", "resume", "calls", "usage", "report", "mcp"],
-    "Keep it running": ["service", "status", "index", "forget"],
+    "Keep it running": ["service", "status", "index"],
+    "Keep things private": ["forget"],
     "Use several machines": ["archive", "wiki", "ship", "fleet"],
     "Look after your agents": ["audit", "doctor", "review"],
 }
@@ -41,6 +42,15 @@ class LazyGroup(click.Group):
             return None
         command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:  # Click suggests only among those that are loaded.
+            names = self.list_commands(ctx)
+            raise click.NoSuchCommand(error.command_name, possibilities=names, ctx=ctx) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         names = self.list_commands(ctx)
@@ -93,7 +103,8 @@ class LazyGroup(click.Group):
 def agentlogd(context: click.Context, /, once: bool, listen: Any, **given: Any) -> None:
     """Write every tool call of your coding agents exactly once, with its outcome, to JSONL.
 
-    With no command, run the daemon in the foreground.
+    With no command, run the daemon in the foreground. --ship, --dry-run, --all, --repo, --textfile
+    and --json go with --once.
     """
     if os.path.expanduser("~") == "~":
         problem = "there is no home folder: HOME is not set, and this user has no account"

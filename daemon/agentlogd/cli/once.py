@@ -1,11 +1,14 @@
 """`agentlogd --once`: export what is new, and sum it up."""
 
+import shutil
+import sys
+import textwrap
 from pathlib import Path
 
 import msgspec
 
 from agentlogd.cli import options
-from agentlogd.cli.output import print_json, print_text, progress_bar, warn
+from agentlogd.cli.output import format_table, print_json, print_text, progress_bar, warn
 from agentlogd.core import paths
 from agentlogd.core.config import load_config
 from agentlogd.core.errors import EXIT_FAILED, UsageError
@@ -112,23 +115,23 @@ def _as_json(run: Run, dry_run: bool) -> dict[str, object]:
 
 def _summary(run: Run, dry_run: bool) -> str:
     found = {name: stats for name, stats in run.facts.items() if stats.installed}
-    width = max(map(len, found), default=0) + 2
+    if not found:
+        # Where each was looked for matters only to someone whose agents are all missed.
+        roots = [(name, _roots(stats)) for name, stats in run.facts.items()]
+        advice = "No agent was found. If one keeps its files elsewhere, set `roots` in the config."
+        return f"{format_table(('Agent', 'Looked in'), roots)}\n\n{advice}"
+    width = max(map(len, found)) + 2
     lines = [
         f"{name:<{width}}{_describe(report, found[name])}"
         for name, report in run.reports.items()
         if name in found
     ]
     if absent := [name for name in run.reports if name not in found]:
-        # Where each was looked for matters only to someone whose agents are all missed.
-        named = absent if found else [f"{name} ({_roots(run.facts[name])})" for name in absent]
-        lines.append(f"Not found: {', '.join(named)}")
+        columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+        lines.append(textwrap.fill(f"Not found: {', '.join(absent)}", columns))
     where = paths.abbreviated(run.output)
     calls = format_count(sum(report.calls for report in run.reports.values()), "call")
-    if not found:
-        lines.append(
-            "No agent was found. If one keeps its files elsewhere, set `roots` in the config."
-        )
-    elif dry_run:
+    if dry_run:
         lines.append(f"Would write {calls} to {where}; nothing was written.")
     else:
         lines.append(f"Wrote {calls} to {where}")

@@ -51,7 +51,8 @@ provider_option = click.option(
     "providers",
     multiple=True,
     type=click.Choice(PROVIDERS),
-    help="Only this agent. May be repeated.",
+    metavar="AGENT",
+    help=f"Only this agent: {', '.join(PROVIDERS)}. May be repeated.",
 )
 # Both give a `ts`. A period runs from `since` up to, but not including, `until`.
 since_option = click.option(

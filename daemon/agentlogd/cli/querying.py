@@ -22,7 +22,7 @@ COST_NOTE = "Costs are list prices, and not what a subscription bills."
 
 
 subagents_option = click.option("--subagents", is_flag=True, help="Include sub-agents.")
-_QUERY_OPTIONS = (
+_FILTER_OPTIONS = (
     options.provider_option,
     click.option("--host", metavar="HOST", help="Only this machine of the archive."),
     click.option(
@@ -32,17 +32,22 @@ _QUERY_OPTIONS = (
     ),
     options.since_option,
     options.until_option,
-    click.option("--no-sync", is_flag=True, help="Answer from the index as it is."),
     options.json_option,
     options.config_option,
 )
 
 
-def query_options(function: F) -> F:
-    """Adds `as_json`, and the arguments of `querying`."""
-    for option in reversed(_QUERY_OPTIONS):
+def filter_options(function: F) -> F:
+    """Adds `as_json`, and the arguments of a `Filter`."""
+    for option in reversed(_FILTER_OPTIONS):
         function = option(function)
     return function
+
+
+def query_options(function: F) -> F:
+    """Adds `as_json`, and the arguments of `querying`."""
+    no_sync = click.option("--no-sync", is_flag=True, help="Answer from the index as it is.")
+    return filter_options(no_sync(function))
 
 
 @contextmanager

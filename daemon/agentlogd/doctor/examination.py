@@ -1,5 +1,6 @@
 """Examining every store, and the result as text, as JSON and as the result of a task."""
 
+import shutil
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -150,7 +151,7 @@ def as_text(examination: Examination) -> str:
 def _wrapped(start: str, text: str, hanging: int = 0) -> str:
     return textwrap.fill(
         one_line(text),
-        WIDTH,
+        min(shutil.get_terminal_size((WIDTH, 0)).columns, WIDTH),
         initial_indent=start,
         subsequent_indent=" " * (len(start) + hanging),
         break_long_words=False,
@@ -167,7 +168,7 @@ def _opening(report: StoreReport) -> Iterator[str]:
 def _absent(examination: Examination) -> Iterator[str]:
     found = {report.store for report in examination.reports}
     if absent := [store for store in examination.stores if store not in found]:
-        yield f"Not found: {', '.join(absent)}"
+        yield _wrapped("Not found: ", ", ".join(absent))
 
 
 def _issues(findings: list[Finding]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentlogd.cli.call_line import outcome_in_brief
 from agentlogd.cli.fleet_options import Grouping, fleet_options, take_fleet
 from agentlogd.cli.output import print_json, say
 from agentlogd.cli.querying import query_options, querying
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 SCREENFUL = 25
 MOST_OF_FLEET = 1000
 NARROW_TOOL_CELLS = 12
+BY = Grouping(CALL_GROUPINGS, ("host", "provider", "model"))
 STYLES = {"WHEN": "dim", "LAST": "dim", "SESSION": "yellow", "PROJECT": "cyan", "FAILED": "red"}
 
 Cells = dict[str, str | int]
@@ -52,8 +54,9 @@ Cells = dict[str, str | int]
 @click.option("--server", metavar="NAME", help="Only calls to this MCP server.")
 @click.option(
     "--by",
-    type=Grouping(CALL_GROUPINGS, ("host", "provider", "model")),
-    help="Count them, the most calls first.",
+    type=BY,
+    metavar="KEY",
+    help=f"Count them, the most calls first, by {BY.in_words}.",
 )
 @click.option(
     "-n",
@@ -143,12 +146,11 @@ def _call_cells(call: FoundCall) -> Cells:
     cells: Cells = {"WHEN": _when(call.ts), "SESSION": call.session_id}
     if not is_narrow():
         cells |= {"AGENT": call.provider, "PROJECT": call.repo or call.project or ""}
-    ending = f"exit {call.exit_code}" if call.exit_code and call.tool_status == "error" else ""
-    lines = _lines(call.lines_added, call.lines_removed)
+    outcome = outcome_in_brief(call.tool_status, call.reason, call.background, call.exit_code)
     tool = call.tool.rpartition("__")[2] if call.mcp_server else call.tool
     return cells | {
         "TOOL": shortened(tool, NARROW_TOOL_CELLS) if is_narrow() else call.tool,
-        "RESULT": call.reason or ending or lines or call.tool_status.replace("success", "ok"),
+        "RESULT": _lines(call.lines_added, call.lines_removed) or outcome,
         "CALL": _Path(about) if files == [about] else about or call.mcp_server or "",
     }
 

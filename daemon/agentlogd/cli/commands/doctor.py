@@ -25,7 +25,8 @@ from agentlogd.doctor.stores.leashd.timeline import timeline
     "stores",
     multiple=True,
     type=click.Choice(list(STORES)),
-    help="Only this store. May be repeated.",
+    metavar="STORE",
+    help=f"Only this store: {', '.join(STORES)}. May be repeated.",
 )
 @click.option("--session", metavar="ID", help="Show the timeline of one leashd session instead.")
 @click.option(
@@ -43,7 +44,7 @@ def command(
     since: str | None,
     as_json: bool,
 ) -> None:
-    """Audit the agents' live state, changing nothing.
+    """Check the health of the agents' stores, changing nothing.
 
     Stores are looked for in their default places and under each PATH: a Gormes home, a leashd
     checkout or a project. Exits 1 if there is a warning or worse.

@@ -9,7 +9,7 @@ import click
 from agentlogd.cli import options
 from agentlogd.cli.call_line import call_subject
 from agentlogd.cli.output import print_json, say
-from agentlogd.cli.querying import query_options, subagents_option
+from agentlogd.cli.querying import filter_options, subagents_option
 from agentlogd.cli.styled import Paragraph, on_terminal, print_paragraphs, shortened
 from agentlogd.core.tables import terminal_cells
 from agentlogd.core.units import format_duration, time_or_zero
@@ -25,8 +25,9 @@ PIPE_WIDTH = 2000
 
 @click.command()
 @subagents_option
-@query_options
-def command(as_json: bool, no_sync: bool, **given: Any) -> None:
+@click.option("--no-sync", is_flag=True, hidden=True, expose_value=False)  # It never syncs.
+@filter_options
+def command(as_json: bool, **given: Any) -> None:
     """Show which sessions are working, waiting for you, or idle.
 
     It looks at the agents' processes and files, so it needs neither the daemon nor the index.

@@ -47,7 +47,7 @@ def command(markdown: bool, as_json: bool, **given: Any) -> None:
       agentlogd report --since yesterday --until yesterday
       agentlogd report --since week > week.md
     """
-    if not (given["since"] or given["until"]):
+    if is_default := not (given["since"] or given["until"]):
         given["since"] = parse_since("today")
     with querying(**given) as (history, wanted):
         report = make_report(history, wanted, None if as_json else MAX_LISTED)
@@ -55,7 +55,7 @@ def command(markdown: bool, as_json: bool, **given: Any) -> None:
     if as_json:
         print_json(report.as_json())
     elif not report.repositories:
-        say(f"Nothing was done {_period(report)}. Try --since week.")
+        say(f"Nothing was done {_period(report)}." + " Try --since week." * is_default)
     elif markdown or not on_terminal():
         print_text(_as_markdown(report, topics))
     else:

@@ -29,7 +29,7 @@ def command(text: tuple[str, ...], limit: int, as_json: bool, **given: Any) -> N
     all that begin with it:
 
     \b
-      agentlogd search auth bug '"retry loop"' migrat*
+      agentlogd search auth bug '"retry loop"' 'migrat*'
     """
     with querying(**given) as (history, wanted):
         hits = find_sessions(history, " ".join(text), wanted, limit)

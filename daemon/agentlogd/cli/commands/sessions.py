@@ -45,6 +45,8 @@ def command(limit: int | None, as_json: bool, **given: Any) -> None:
         _print_sessions(sessions, ids)
         if len(sessions) == most and not limit:
             say(f"These are the newest {most}; -n lists more.")
+    elif any((wanted.providers, wanted.host, wanted.project, wanted.since, wanted.until)):
+        say("No sessions found with these filters.")
     else:
         say("No sessions found. `agentlogd status` shows which agents were found.")
 

@@ -84,10 +84,12 @@ def _agents(status: Status) -> Iterator[Paragraph]:
     listed = {name: agent for name, agent in status.providers.items() if name not in absent}
     rows = [(name, *_cells(status, agent)) for name, agent in listed.items()]
     styles = ["" if agent.state == "found" else "dim" for agent in listed.values()]
-    for line, style in zip(format_table(header, rows).split("\n"), ["bold", *styles], strict=True):
-        yield Paragraph([(line, style)], wrap=False)
+    if rows:
+        lines = format_table(header, rows).split("\n")
+        for line, style in zip(lines, ["bold", *styles], strict=True):
+            yield Paragraph([(line, style)], wrap=False)
     if absent:
-        yield Paragraph([(f"Not found: {', '.join(absent)}", "dim")], wrap=False)
+        yield Paragraph([(f"Not found: {', '.join(absent)}", "dim")])
 
 
 def _cells(status: Status, agent: AgentStatus) -> tuple[str | int, ...]:

@@ -16,9 +16,9 @@ import click
 from rich.cells import cell_len
 
 from agentlogd.cli import options
-from agentlogd.cli.call_line import SUBJECT_KEYS, call_subject
+from agentlogd.cli.call_line import SUBJECT_KEYS, call_subject, outcome_in_brief
 from agentlogd.cli.options import overrides_in_force
-from agentlogd.cli.output import warn
+from agentlogd.cli.output import say, warn
 from agentlogd.cli.styled import is_narrow, local_time, on_terminal
 from agentlogd.core import paths, projects
 from agentlogd.core.errors import explain
@@ -39,7 +39,7 @@ LONGEST_SUBJECT = 2000
 SHORTEST_SUBJECT = 10
 LONGEST_ID = 80
 REMEMBERED_SCRIPTS = 256
-OUTCOMES = {"success": ("ok", "green"), "error": ("error", "red")}
+COLOURS = {"success": "green", "error": "red"}
 # The tool is not among them: one long name would take the room of every later command.
 LEAST_WIDTHS = {"time": 0, "session": 0, "agent": 6, "repo": 0, "outcome": 8}
 
@@ -84,6 +84,8 @@ def command(
         recent = follower.last(lines, wanted)
         if repo and lines and not (recent or failed):
             warn(f"no call in {repo} so far. `agentlogd sessions` shows the projects by name.")
+        elif no_follow and lines and not recent:
+            say("No calls found. `agentlogd --once` exports what is new.")
         for line in show(recent):
             click.echo(line)
         if not no_follow:
@@ -162,14 +164,9 @@ def _first(call: RawRecord, *keys: str, width: int = NAME_WIDTH) -> str:
 
 def _outcome(call: RawRecord) -> Cell:
     status = _first(call, "tool_status")
-    outcome, colour = OUTCOMES.get(status, (status, "yellow"))
-    if call.get("reason"):
-        outcome = _first(call, "reason")
-    elif call.get("background"):
-        outcome = "started"
-    elif status == "error" and call.get("exit_code"):
-        outcome = f"exit {_first(call, 'exit_code')}"
-    return outcome, colour
+    reason, exit_code = _first(call, "reason"), _first(call, "exit_code")
+    outcome = outcome_in_brief(status, reason, bool(call.get("background")), exit_code)
+    return outcome, COLOURS.get(status, "yellow")
 
 
 def _cells(call: RawRecord, session: str) -> dict[str, Cell]:

@@ -16,12 +16,20 @@ from agentlogd.history import GROUPINGS, UsageRow, UsageTable, usage_table
 KINDS = ("INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "REASONING")
 STYLES = {"NAME": "cyan", "REASONING": "dim", "COST": "green"}
 NARROW_NAME_CELLS = 26
+BY = Grouping(GROUPINGS)
 # A title, and the folder of a record that names none, come from the transcript.
 NEED_TEXT = ("session", "project", "repo")
 
 
 @click.command()
-@click.option("--by", type=Grouping(GROUPINGS), default="day", show_default=True)
+@click.option(
+    "--by",
+    type=BY,
+    default="day",
+    show_default=True,
+    metavar="KEY",
+    help=f"Add up by {BY.in_words}.",
+)
 @click.option(
     "-n",
     "--limit",
