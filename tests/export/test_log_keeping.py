@@ -6,13 +6,14 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 from collections import Counter
 from contextlib import closing
 
 import pytest
 
 from agentlogd.health.stats import read_stats
-from tests.exporting import export
+from tests.exporting import STEPS, export
 from tests.home import PROGRAM, snapshot
 
 
@@ -258,6 +259,27 @@ def test_a_last_line_with_several_records_is_not_cut_as_torn(home, codex, export
     lose_cache(home)
     export()
     assert day_file.read_bytes() == edited + b"\n"
+
+
+@pytest.mark.slow
+def test_the_cache_may_be_deleted_at_any_moment_of_an_export(home, codex, exported):
+    def count_down(frame, event, function):
+        nonlocal steps
+        if event == "c_call" and function.__name__ in STEPS and (steps := steps - 1) == 0:
+            shutil.rmtree(home.output / ".agentlogd", ignore_errors=True)
+
+    made, steps = ["one"], 0
+    while steps <= 0:
+        made.append(f"call {(steps := len(made))}")
+        codex.run(exported[0], made[-1])
+        sys.setprofile(count_down)
+        try:
+            export("codex")
+        finally:
+            sys.setprofile(None)
+        assert home.commands() == sorted(made)
+        export("codex")
+    assert len(made) > 10
 
 
 def test_a_dry_run_does_without_a_garbled_cache(home, codex, exported):

@@ -32,6 +32,8 @@ PAGE_CACHE_KIB = 48 << 10
 SERIES_PER_QUERY = 500
 # These say nothing against the file: throwing it away would not help.
 ENVIRONMENT_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_NOMEM", "SQLITE_BUSY")
+# But this says that its journal was deleted during a commit.
+JOURNAL_IS_GONE = "SQLITE_IOERR_DELETE_NOENT"
 
 SCHEMA = f"""
 BEGIN;
@@ -57,7 +59,7 @@ COMMIT;
 
 
 class CacheDiscardedError(AgentlogdError):
-    """The cache turned out to be damaged, and is gone. The pass can simply be run again."""
+    """The cache was damaged or deleted, and is gone. The pass can simply be run again."""
 
 
 def cache_file(folder: LogFolder) -> Path:
@@ -77,6 +79,22 @@ def open_cache(folder: LogFolder) -> Iterator[sqlite3.Connection]:
     A seal records the file as we left it. A broken seal means that something else wrote to it,
     which SQLite may never notice. A missing one means a crash, and gets a full check.
     """
+    try:
+        with _sealed_cache(folder) as database:
+            yield database
+    except FileNotFoundError as error:
+        if not Path(error.filename or "").is_relative_to(folder.cache):
+            raise
+        raise _discard(folder, "was deleted") from error
+
+
+def _discard(folder: LogFolder, reason: str) -> CacheDiscardedError:
+    discard_cache(folder)
+    return CacheDiscardedError(f"{cache_file(folder)} {reason}", "It will be rebuilt from the log.")
+
+
+@contextmanager
+def _sealed_cache(folder: LogFolder) -> Iterator[sqlite3.Connection]:
     path = cache_file(folder)
     seal = Path(f"{path}.seal")
     folder.prepare()
@@ -93,12 +111,13 @@ def open_cache(folder: LogFolder) -> Iterator[sqlite3.Connection]:
             _prepare(database, path)
             yield database
     except sqlite3.Error as error:
-        if getattr(error, "sqlite_errorname", "").startswith(ENVIRONMENT_FAULTS):
+        name = getattr(error, "sqlite_errorname", "")
+        if name == JOURNAL_IS_GONE or not path.exists():
+            raise _discard(folder, "was deleted") from error
+        if name.startswith(ENVIRONMENT_FAULTS):
             next_step = "Free some disk space, or check the file system; nothing is lost meanwhile."
             raise AgentlogdError(f"cannot write {path}: {error}", next_step) from error
-        discard_cache(folder)
-        problem = f"{path} was damaged ({error})"
-        raise CacheDiscardedError(problem, "It will be rebuilt from the log.") from error
+        raise _discard(folder, f"was damaged ({error})") from error
     with suppress(OSError):
         if path.stat().st_ino == inode:
             with open(seal, "wb", opener=private_opener) as file:
