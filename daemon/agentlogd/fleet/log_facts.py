@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
@@ -26,6 +27,7 @@ from agentlogd.privacy.excluded_sessions import ALWAYS, NEVER, session_key
 from agentlogd.privacy.verdict import Privacy
 
 VERSION = 1
+SERIES_PER_QUERY = 500
 SCHEMA = f"""
 CREATE TABLE cursors (kind TEXT PRIMARY KEY, rules TEXT NOT NULL, cursor TEXT NOT NULL);
 CREATE TABLE sessions (
@@ -57,6 +59,9 @@ class _Part(Struct, array_like=True, gc=False):
     series_before: int
 
 
+_Stored = tuple[bytes, int | None, bytes]  # A row of `parts`, without its series.
+
+_keys_of_part = attrgetter(*_Part.__struct_fields__)
 _decode_part = msgspec.msgpack.Decoder(_Part).decode
 
 
@@ -144,7 +149,7 @@ class LogFacts:
                     self._database.execute("UPDATE parts SET day = NULL WHERE day = ?", (day,))
                     was_rewritten = True
                 rows = [
-                    (series, identity, day, _encode_part(record))
+                    (series, identity, day, msgspec.msgpack.encode(_keys_of_part(record)))
                     for record in batch.records()
                     if isinstance(record, UsageRecord)
                     and (series := parse_id(record.series))
@@ -153,26 +158,16 @@ class LogFacts:
                 self._database.executemany("REPLACE INTO parts VALUES (?, ?, ?, ?)", rows)
         self._database.commit()
 
-    def whole_series(self, record: UsageRecord) -> list[UsageRecord]:
-        """Every record of this one's running total, the oldest first.
-
-        One that has left the log counts only while the later ones leave room for it: after a
-        rebuild, they include its tokens.
-        """
-        logged: list[UsageRecord] = []
-        gone: list[UsageRecord] = []
-        query = "SELECT id, day, part FROM parts WHERE series = ?"
-        for identity, day, part in self._database.execute(query, (parse_id(record.series),)):
-            keys = msgspec.structs.asdict(_decode_part(part))
-            (gone if day is None else logged).append(replace(record, id=identity.hex(), **keys))
-        if gone and logged:
-            total = max(part.series_before + tokens_in_series(part) for part in logged)
-            room = total - sum(map(tokens_in_series, logged))
-            for part in sorted(gone, key=_order, reverse=True):
-                if tokens_in_series(part) <= room:
-                    room -= tokens_in_series(part)
-                    logged.append(part)
-        return sorted(logged, key=_order)
+    def whole_series(self, records: list[UsageRecord]) -> list[list[UsageRecord]]:
+        """For each of these, every record of its running total, the oldest first."""
+        stored: dict[str | None, list[_Stored]] = defaultdict(list)
+        names = [parse_id(record.series) for record in records]
+        for start in range(0, len(names), SERIES_PER_QUERY):
+            some = names[start : start + SERIES_PER_QUERY]
+            query = f"SELECT * FROM parts WHERE series IN ({', '.join('?' * len(some))})"
+            for series, identity, day, part in self._database.execute(query, some):
+                stored[series.hex()].append((identity, day, part))
+        return [_counted_parts(record, stored[record.series]) for record in records]
 
     def forget(self, series: Iterable[str]) -> None:
         """Drop these running totals, and all that is quickly learnt again."""
@@ -196,12 +191,27 @@ class LogFacts:
             self._database.execute("REPLACE INTO cursors VALUES (?, ?, ?)", row)
 
 
+def _counted_parts(record: UsageRecord, stored: list[_Stored]) -> list[UsageRecord]:
+    """One that has left the log counts only while the later ones leave room for it: after a
+    rebuild, they include its tokens.
+    """
+    logged: list[UsageRecord] = []
+    gone: list[UsageRecord] = []
+    for identity, day, part in stored:
+        keys = msgspec.structs.asdict(_decode_part(part))
+        (gone if day is None else logged).append(replace(record, id=identity.hex(), **keys))
+    if gone and logged:
+        total = max(part.series_before + tokens_in_series(part) for part in logged)
+        room = total - sum(map(tokens_in_series, logged))
+        for part in sorted(gone, key=_order, reverse=True):
+            if tokens_in_series(part) <= room:
+                room -= tokens_in_series(part)
+                logged.append(part)
+    return sorted(logged, key=_order)
+
+
 def _order(part: UsageRecord) -> tuple[str, int]:
     return part.ts, part.series_before
-
-
-def _encode_part(record: UsageRecord) -> bytes:
-    return msgspec.msgpack.encode([getattr(record, key) for key in _Part.__struct_fields__])
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from agentlogd.core.errors import AgentlogdError, explain
 TIMEOUT_SECONDS = 30.0
 LONGEST_RETRY_AFTER_SECONDS = HOUR
 MAX_REPLY_BYTES = 256 << 20
-GZIP_LEVEL = 3
+GZIP_LEVEL = 1
 CONTENT_STATUSES = (400, 413, 422)
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

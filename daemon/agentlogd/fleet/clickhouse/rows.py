@@ -108,13 +108,14 @@ class ClickHouse:
     def encode(self, records: list[Record], sent_at: int) -> dict[FileKind, list[bytes]]:
         revision = cache(lambda provider: revision_of(self._folder, provider))
         calls = [record for record in records if isinstance(record, CallRecord)]
-        usage = {key_of(record): record for record in records if isinstance(record, UsageRecord)}
-        if any(record.series for record in usage.values()):
-            self._facts.learn_totals()
-        rows = (self._usage_row(each, revision(each.provider), sent_at) for each in usage.values())
+        usage = [
+            self._usage_row(parts, revision(parts[0].provider), sent_at)
+            for parts in self._usage_by_row([r for r in records if isinstance(r, UsageRecord)])
+            if parts  # Or else its day has just been rewritten, and will be given again.
+        ]
         return {
             "session": [to_line(self._call_row(c, revision(c.provider), sent_at)) for c in calls],
-            "usage": [to_line(row) for row in rows if row],
+            "usage": usage,
         }
 
     def encode_blanks(self, records: list[Record]) -> dict[FileKind, list[bytes]]:
@@ -137,15 +138,21 @@ class ClickHouse:
         version = record_version(is_cleaned, outcome_rank(call), revision, sent_at)
         return {"key": key_of(call), "version": version, **row, **self._of_sender}
 
-    def _usage_row(self, record: UsageRecord, revision: Revision, sent_at: int) -> RawRecord | None:
-        is_cleaned = self._gate.held_forgotten_secret(record)
-        if record.series:
-            parts = [*filter(self._gate.allows, self._facts.whole_series(record))]
+    def _usage_by_row(self, records: list[UsageRecord]) -> list[list[UsageRecord]]:
+        rows = [[record] for record in records if not record.series]
+        if totals := {record.series: record for record in records if record.series}:
+            self._facts.learn_totals()
+            whole = self._facts.whole_series([*totals.values()])
+            rows += ([*filter(self._gate.allows, parts)] for parts in whole)
+        return rows
+
+    def _usage_row(self, parts: list[UsageRecord], revision: Revision, sent_at: int) -> bytes:
+        last = parts[-1]
+        is_cleaned = any(map(self._gate.held_forgotten_secret, parts))
+        if last.series:
             version = series_version(parts, is_cleaned, revision)
         else:
-            parts, version = [record], record_version(is_cleaned, HAS_RESULT, revision, sent_at)
-        if not parts:
-            return None  # Its day has just been rewritten, and will be given again.
+            version = record_version(is_cleaned, HAS_RESULT, revision, sent_at)
         columns = []
         for part, cost in zip(parts, price_series(self._prices, parts), strict=True):
             keys = _ABSENT_OF_PART | self._gate.keys_of(part, self._settings.detail)
@@ -154,8 +161,8 @@ class ClickHouse:
         # What is left of the last part's keys tells of the session.
         keys["is_series"] = int(bool(keys.pop("series", None)))
         keys.update(zip(_PART_NAMES, zip(*columns, strict=True), strict=True))
-        own = {"key": key_of(record), "version": version, "last_at": parts[-1].ts}
-        return own | keys | self._of_sender
+        keys.update(self._of_sender, key=key_of(last), version=version, last_at=last.ts)
+        return to_line(keys)
 
     def send(self, kind: FileKind, items: list[bytes]) -> int:
         self._server.insert(TABLES[kind], items)
