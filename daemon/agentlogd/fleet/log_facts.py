@@ -197,8 +197,8 @@ def _counted_parts(record: UsageRecord, stored: list[_Stored]) -> list[UsageReco
     """
     logged: list[UsageRecord] = []
     gone: list[UsageRecord] = []
-    for identity, day, part in stored:
-        keys = msgspec.structs.asdict(_decode_part(part))
+    for identity, day, encoded in stored:
+        keys = msgspec.structs.asdict(_decode_part(encoded))
         (gone if day is None else logged).append(replace(record, id=identity.hex(), **keys))
     if gone and logged:
         total = max(part.series_before + tokens_in_series(part) for part in logged)
