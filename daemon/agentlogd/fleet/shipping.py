@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from agentlogd.core.config import MINUTE, Config
 from agentlogd.core.errors import EXIT_FAILED, AgentlogdError, explain
+from agentlogd.core.grouping import in_chunks
 from agentlogd.core.host_identity import host_name
 from agentlogd.core.tasks import SHIP_HEARTBEAT_SECONDS, TaskResult, scheduled_results
 from agentlogd.core.units import format_count, time_or_zero
@@ -240,7 +241,7 @@ class _Run:
     def _send_every(self, blanks: dict[FileKind, list[bytes]]) -> None:
         """None of these may be given up."""
         for kind, items in blanks.items():
-            for request in _requests(items):
+            for request in in_chunks(items, MAX_REQUEST_BYTES):
                 self._post(kind, request)
                 self.result.blanked += len(request)
 
@@ -284,7 +285,7 @@ class _Run:
         self._send_every(parcel.blanks)
         refused = 0
         for kind, items in parcel.items.items():
-            for request in _requests(items):
+            for request in in_chunks(items, MAX_REQUEST_BYTES):
                 refused += (count := self._send_all_but_refused(kind, request))
                 if kind == "session":
                     result.calls += len(request) - count
@@ -378,19 +379,6 @@ def _grouped(reader: LogReader) -> Iterator[list[LogBatch]]:
             group, size = [], 0
     if group:
         yield group
-
-
-def _requests(items: list[bytes]) -> Iterator[list[bytes]]:
-    request: list[bytes] = []
-    size = 0
-    for item in items:
-        if request and size + len(item) > MAX_REQUEST_BYTES:
-            yield request
-            request, size = [], 0
-        request.append(item)
-        size += len(item)
-    if request:
-        yield request
 
 
 def _sender(config: Config, is_last_run: bool) -> Sender:

@@ -6,7 +6,7 @@ text of a transcript can pass for a part of the prompt.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -102,17 +102,3 @@ def entry_lines(entry: InputStep, chunk_bytes: int) -> Iterator[bytes]:
     for key, text in texts.items():
         for start in range(0, len(text), piece):
             yield json_line(head | {key: text[start : start + piece]})
-
-
-def in_chunks(lines: Iterable[bytes], limit: int) -> Iterator[list[bytes]]:
-    """Every line once and in order, in runs of at most `limit` bytes."""
-    chunk: list[bytes] = []
-    size = 0
-    for line in lines:
-        if chunk and size + len(line) > limit:
-            yield chunk
-            chunk, size = [], 0
-        chunk.append(line)
-        size += len(line)
-    if chunk:
-        yield chunk

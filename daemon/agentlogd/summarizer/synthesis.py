@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from agentlogd.core.config import Config
 from agentlogd.core.errors import UsageError
+from agentlogd.core.grouping import in_chunks
 from agentlogd.privacy.verdict import load_privacy
 from agentlogd.summarizer import requests
 from agentlogd.summarizer.inputs import (
@@ -20,7 +21,6 @@ from agentlogd.summarizer.inputs import (
     InputStep,
     Redact,
     entry_lines,
-    in_chunks,
     json_line,
     redact_text,
     redact_value,

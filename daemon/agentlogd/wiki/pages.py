@@ -11,6 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from agentlogd.core.causes import cause_of
+from agentlogd.core.grouping import grouped
 from agentlogd.core.markdown import block_quote, markdown_code, markdown_message
 from agentlogd.core.tables import Figure, markdown_table
 from agentlogd.core.text import markdown_block, markdown_text, one_line
@@ -296,7 +297,7 @@ def _ranked(counts: Counter[str]) -> list[tuple[str, int]]:
 
 def overview_pages(entries: list[PageEntry]) -> Iterator[Page]:
     """`entries` has the earliest first."""
-    projects = _grouped(entries, lambda entry: entry.project)
+    projects = grouped(entries, lambda entry: entry.project)
     for project, its_entries in projects.items():
         yield from _project_pages(project, its_entries)
     yield from _index_pages(entries, projects)
@@ -335,7 +336,7 @@ def _project_pages(project: str, entries: list[PageEntry]) -> Iterator[Page]:
     here, label = names.project_page(project), project_label(project)
     timeline = [_timeline(reversed(entries[-LATEST_SESSIONS:]), here)]
     if len(entries) > LATEST_SESSIONS:
-        months = _grouped(entries, lambda entry: names.month_of(entry.started_at))
+        months = grouped(entries, lambda entry: names.month_of(entry.started_at))
         for month, its_entries in months.items():
             yield from _month_pages(project, month, its_entries)
         links = [
@@ -433,15 +434,6 @@ def _span(entries: list[PageEntry]) -> tuple[int, str, str]:
 
 def _last_day(entries: list[PageEntry]) -> str:
     return names.day_of(max(entry.ended_at for entry in entries))
-
-
-def _grouped(
-    entries: list[PageEntry], name_of: Callable[[PageEntry], str]
-) -> dict[str, list[PageEntry]]:
-    groups = defaultdict(list)
-    for entry in entries:
-        groups[name_of(entry)].append(entry)
-    return groups
 
 
 def _in_parts(items: list[T]) -> list[list[T]]:

@@ -5,21 +5,19 @@ import os
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from sys import intern
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from agentlogd.core.grouping import grouped
 from agentlogd.core.units import parse_time
 from agentlogd.log.files import day_files, parse_line, read_lines
 from agentlogd.log.record import RawRecord, record_id
 from agentlogd_exporters.values import text
-
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
 
 # The hook keeps 150 bytes of a command, less any broken character or white space at the cut.
 SHORTEST_CUT_BYTES = 140
@@ -162,13 +160,6 @@ def time_of(record: RawRecord) -> float:
         return math.nan
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
-
-
 def _shared_fields(record: RawRecord, tool: str) -> tuple[str, str, str, str, float]:
     source_name = intern(os.path.basename(_name(record, "native_session_file")))
     call_id = text(record.get("tool_call_id")) or ""
@@ -192,10 +183,10 @@ _RANDOM_ID = re.compile(r"[A-Za-z0-9]{16}")
 
 
 def _match_by_id(lines: list[OldCall], calls: list[SourceCall]) -> Pairs:
-    by_id = _grouped(calls, lambda call: call.call_id)
-    by_session = _grouped(calls, lambda call: (call.call_id, call.session))
+    by_id = grouped(calls, lambda call: call.call_id)
+    by_session = grouped(calls, lambda call: (call.call_id, call.session))
     # A fork's lines carry the session id of its parent, but name the fork's own file.
-    by_source = _grouped(calls, lambda call: (call.call_id, call.source_name))
+    by_source = grouped(calls, lambda call: (call.call_id, call.source_name))
     taken: Counter[SourceCall] = Counter()
     for line in lines:
         related = (
@@ -211,7 +202,7 @@ def _match_by_id(lines: list[OldCall], calls: list[SourceCall]) -> Pairs:
 
 def _match_by_time(lines: list[OldCall], calls: list[SourceCall]) -> Pairs:
     """The first Codex script wrote no id, but each call's session, tool and millisecond."""
-    by_moment = _grouped(calls, lambda call: (call.time, call.tool))
+    by_moment = grouped(calls, lambda call: (call.time, call.tool))
     taken: Counter[SourceCall] = Counter()
     for line in lines:
         if line.is_pre:
@@ -264,7 +255,7 @@ def _match_hook_lines(lines: list[OldCall], calls: list[SourceCall]) -> Pairs:
         timeline = timelines[line.session, line.tool]
         take_first(line, _just_before(line, openings.get(line, line), timeline))
     # A hook that is set up twice writes every line twice.
-    for twins in _grouped(posts, lambda x: (x.session, x.tool, x.subject, x.time)).values():
+    for twins in grouped(posts, lambda x: (x.session, x.tool, x.subject, x.time)).values():
         if call := next((matched[line] for line in twins if line in matched), None):
             matched |= {line: call for line in twins if line not in matched}
     # Where the two clocks disagree, only the order is left.
@@ -322,11 +313,11 @@ _TIME_IN_ID = re.compile(r"(?<![^_])\d{8}_\d{6}(?![^_])")
 
 
 def _match_repeated_sessions(lines: list[OldCall], calls: list[SourceCall]) -> Pairs:
-    sessions = _grouped(calls, lambda call: call.session)
+    sessions = grouped(calls, lambda call: call.session)
     # The script named its file after the first eight digits of the session's.
-    by_day = _grouped(sessions.values(), lambda session: _day_in(session[0].session))
+    by_day = grouped(sessions.values(), lambda session: _day_in(session[0].session))
     # The time is when the session began or was last resumed, so no export has two.
-    batches = _grouped(
+    batches = grouped(
         (line for line in lines if not line.is_pre),
         lambda line: (line.session, _day_in(line.place.file_name), repr(line.time)),
     )
