@@ -50,6 +50,7 @@ def test_the_example_names_every_key_and_its_samples_are_valid(home):
         ("[providers.codx]", "providers.codx", "codex, gemini"),
         ("[providers.codex]\nenabled = 'no'", "providers.codex.enabled", "true or false"),
         ("[[repos]]\ninterval = '1h'", "repos[1].path", "Add"),
+        ("[archive]\nexclude_projects = []", "archive.exclude_projects", "above the first [table]"),
         ("host = laptop", "line 1", "Correct"),
     ],
 )

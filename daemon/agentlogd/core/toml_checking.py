@@ -55,12 +55,14 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def check_table(table: object, struct_type: type[S], source: str, *, is_whole: bool = True) -> S:
     """Raises UsageError. Unless it `is_whole`, a required key may be missing, and is then None."""
-    return _Checker(source, is_whole).struct(table, struct_type, "")
+    top_keys = struct_type.__struct_encode_fields__
+    return _Checker(source, is_whole, top_keys).struct(table, struct_type, "")
 
 
 class _Checker(msgspec.Struct):
     source: str
     is_whole: bool
+    top_keys: tuple[str, ...]
 
     def struct(self, table: object, struct_type: type[S], prefix: str) -> S:
         fields = {field.encode_name: field for field in msgspec.structs.fields(struct_type)}
@@ -82,7 +84,10 @@ class _Checker(msgspec.Struct):
         for name in table:
             if names and name not in names:
                 problem = f"{self.source}: unknown key {prefix}{name}"
-                raise UsageError(problem, f"Allowed here: {allowed}.")
+                next_step = f"Allowed here: {allowed}."
+                if name in self.top_keys:  # What is added at a file's end joins its last table.
+                    next_step = f"{name} belongs above the first [table]. {next_step}"
+                raise UsageError(problem, next_step)
         return table
 
     def value(self, value: object, annotation: Any, key: str) -> object:
