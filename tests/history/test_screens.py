@@ -1,7 +1,10 @@
 """What the everyday commands give a person at 80 columns."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -9,6 +12,7 @@ import pytest
 from agentlogd_exporters.session_ids import short_id
 from tests.agents.base import append
 from tests.history.terminal import on_terminal
+from tests.home import PROGRAM
 from tests.in_process import InProcessHome
 from tests.marks import slow_but_first
 
@@ -116,6 +120,30 @@ def test_with_nothing_to_show_each_command_says_why(home):
 def test_a_command_in_the_background_has_only_started(home, words):
     log_calls(home, {"tool": "Bash", "cmd": "serve", "background": True})
     assert " started " in home.run(*words).stdout
+
+
+def test_in_one_stream_a_remark_follows_its_answer(home):
+    log_calls(home, {"tool": "Bash", "cmd": "make deploy"})
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run([PROGRAM, "search", "deploy"], env=home.env, text=True, **streams)
+    assert done.stdout.index("make deploy") < done.stdout.index("Open the first")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("redirection", "code", "said"),
+    [("", 0, ""), (">&-", 0, ""), (">/dev/full", 1, "agentlogd: cannot use stdout")],
+    ids=["reader gone", "closed", "full"],
+)
+def test_output_that_cannot_be_written_gives_no_traceback(home, redirection, code, said):
+    log_calls(home, {"tool": "Bash", "cmd": "make"})
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = ["sh", "-c", f'"$0" calls {redirection}', PROGRAM]
+    done = subprocess.run(command, env=home.env, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert (done.returncode, done.stderr.partition(": No space")[0]) == (code, said)
 
 
 def test_show_has_the_open_call_until_its_result_takes_its_place(home):

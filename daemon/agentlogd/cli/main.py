@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from agentlogd import __version__
 from agentlogd.cli import commands, options
-from agentlogd.cli.output import say
+from agentlogd.cli.output import finish_printing, say
 from agentlogd.core.config import Address, Config, parse_listen
 from agentlogd.core.errors import AgentlogdError, explain
 
@@ -148,6 +148,8 @@ def _refuse(context: click.Context, names: tuple[str, ...], reason: str) -> None
 def main() -> None:
     users_umask = os.umask(PRIVATE_UMASK)
     gc.set_threshold(50_000)  # Reading makes millions of objects and next to no cycles.
+    if sys.stdout is None:  # It was closed, as by `>&-`.
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -156,7 +158,10 @@ def main() -> None:
                 "only Linux and macOS are supported, since its locks need fcntl",
                 "On Windows, run it in WSL.",
             )
-        agentlogd(prog_name="agentlogd", obj=users_umask)
+        try:
+            agentlogd(prog_name="agentlogd", obj=users_umask)
+        finally:
+            finish_printing()
     except (AgentlogdError, OSError) as error:
         failure = explain(error)
         say(f"agentlogd: {failure}")

@@ -1,10 +1,11 @@
 """Printing. Data goes to stdout, everything else to stderr, and no text can steer a terminal."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import click
 import msgspec
@@ -26,7 +27,20 @@ def print_text(text: str) -> None:
     print(printable(text))
 
 
+def finish_printing() -> None:
+    """Raises OSError, unless the reader has only gone, as `head` does."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        # Or Python would try again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise OSError(error.errno, error.strerror, "stdout") from None
+
+
 def say(text: str) -> None:
+    with suppress(OSError):  # Or with `2>&1` it would overtake what it remarks on.
+        sys.stdout.flush()
     print(printable(text), file=sys.stderr)
 
 

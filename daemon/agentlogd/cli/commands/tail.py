@@ -90,11 +90,8 @@ def command(
             click.echo(line)
         if not no_follow:
             _follow(follower, wanted, show)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, BrokenPipeError):
         pass
-    except BrokenPipeError:
-        # Or Python would complain when it flushes stdout at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _warn_if_no_daemon(output: Path) -> None:
