@@ -26,6 +26,12 @@ def export_and_die(step, *providers, **options):
     return run_and_die(step, lambda: export(*providers, **options))
 
 
+def is_step(event, function, steps=STEPS):
+    """For `sys.setprofile`. Text has a `replace` too."""
+    is_named = event == "c_call" and function.__name__ in steps
+    return is_named and not isinstance(function.__self__, str | bytes)
+
+
 def run_and_die(step, work, steps=STEPS):
     """Work in a child that dies at its `step`th change to the disk. Returns whether it did."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -37,7 +43,7 @@ def run_and_die(step, work, steps=STEPS):
 
     def count_down(frame, event, function):
         nonlocal step
-        if event == "c_call" and function.__name__ in steps and (step := step - 1) < 0:
+        if is_step(event, function, steps) and (step := step - 1) < 0:
             os._exit(KILLED)
 
     try:

@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 
 from agentlogd.health.stats import read_stats
-from tests.exporting import STEPS, export
+from tests.exporting import export, is_step
 from tests.home import PROGRAM, snapshot
 
 
@@ -265,7 +265,7 @@ def test_a_last_line_with_several_records_is_not_cut_as_torn(home, codex, export
 def test_the_cache_may_be_deleted_at_any_moment_of_an_export(home, codex, exported):
     def count_down(frame, event, function):
         nonlocal steps
-        if event == "c_call" and function.__name__ in STEPS and (steps := steps - 1) == 0:
+        if is_step(event, function) and (steps := steps - 1) == 0:
             shutil.rmtree(home.output / ".agentlogd", ignore_errors=True)
 
     made, steps = ["one"], 0

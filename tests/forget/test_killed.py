@@ -11,6 +11,7 @@ from agentlogd import forget
 from agentlogd.core.config import load_config
 from agentlogd.fleet.log_facts import log_facts
 from agentlogd.fleet.state import ShipFolder
+from agentlogd.privacy.forgotten import unfinished_marker
 from tests.exporting import run_and_die
 from tests.history.asking import catch_up, chat, spend, traces
 
@@ -26,6 +27,7 @@ def each_death(home, target):
             assert step > 5
             return
         forget.carry_out(load_config(), target)
+        assert not unfinished_marker().exists(), step
         yield step
         shutil.rmtree(home.data)
         shutil.copytree(before, home.data)
@@ -42,6 +44,14 @@ def test_a_later_fork_does_not_bring_the_session_back(home):
         assert not traces(home.data, "quokka", "numbat", gone.id), step
         assert home.commands() == ["ls"], step
         agent.delete(fork)
+
+
+def test_a_secret_goes_though_it_is_the_first_thing_to_be_forgotten(home):
+    chat(home.agent("claude"), "my key is xq7zebra9fish", commands=["login xq7zebra9fish"])
+    catch_up()
+    for step in each_death(home, forget.Target(secret=forget.Secret("xq7zebra9fish"))):
+        assert not traces(home.data, "xq7zebra9fish"), step
+        assert home.commands() == ["login [REDACTED:forgotten]"], step
 
 
 def test_the_running_totals_that_were_kept_for_shipping_go(home):

@@ -22,8 +22,10 @@ from agentlogd.log.folder import PASS_WAIT_SECONDS, LogFolder
 from agentlogd.log.old_lines import is_old_line
 from agentlogd.log.record import RawRecord, Record, from_raw, origin_of, record_id
 from agentlogd.privacy.forgotten import (
+    Forgotten,
     UnfinishedForget,
     add_forgotten_ids,
+    forgotten_file,
     load_unfinished,
     save_forgotten,
     save_unfinished,
@@ -70,6 +72,9 @@ def carry_out(config: Config, target: Target) -> Plan:
 
 def _note_start(plan: Plan, target: Target) -> tuple[UnfinishedForget, list[UnfinishedForget]]:
     """This run, and the unfinished ones whose work it will not do."""
+    if not forgotten_file().exists():
+        # A second run knows this one by a fingerprint, for which it needs the same salt.
+        save_forgotten(Forgotten(salt=plan.forgotten.salt))
     value = target.secret.forms[0] if target.secret else target.host
     fingerprint = plan.forgotten.fingerprint(value) if value else ""
     run = UnfinishedForget(target.option, fingerprint, str(plan.logs[0]), format_time(time.time()))
