@@ -5,6 +5,9 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+# Such a fork names no parent, and its messages have no ids. The guide leaves it to the user.
+UNTRACEABLE_FORKS = {("hermes", "json")}
+
 
 class Confidences:
     def __init__(self, home, agents, rng):
@@ -27,9 +30,10 @@ class Confidences:
         agent.say(session, f"remember {word}", f"noted {word}")
         command = f"login-{len(self.words)} {word}"
         agent.run(session, command, 2, f"refused {word}")
-        if self._random.random() < 0.5:
+        may_fork = (agent.provider, agent.style) not in UNTRACEABLE_FORKS
+        if self._random.random() < 0.5 and may_fork:
             agent.fork(session)
-        if self._random.random() < 0.5:
+        if self._random.random() < 0.5 or not may_fork:
             agent.begin(session, f"wait {word}")
         else:
             self._to_fork.append((agent, session))
