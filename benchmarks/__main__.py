@@ -3,11 +3,13 @@
 import argparse
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 from itertools import chain
 
 from benchmarks import agentsview, archive, audit, daemon, export, fleet, questions, search, web
 from benchmarks.harness import Row, print_table, scratch_home
 from benchmarks.history import make_history
+from benchmarks.history.sessions import DAYS
 
 
 def scaled(size: int) -> int:
@@ -15,13 +17,15 @@ def scaled(size: int) -> int:
 
 
 def many_sessions() -> Iterator[Row]:
+    """The history ends today, since most pages show the last weeks."""
     sessions = scaled(15_000)
     with scratch_home() as home:
-        calls = make_history(home, sessions)
+        calls = make_history(home, sessions, first_day=datetime.now(UTC) - timedelta(days=DAYS))
         first = export.first_export(home, calls)
         yield from export.nothing_new(home, sessions)
         yield from search.index_and_search(home, sessions, sum(calls.values()), first)
         yield from questions.questions(home)
+        yield from web.pages(home, sessions)
         yield from daemon.idle(home, sessions, scaled(120))
         yield from daemon.responsiveness(home, scaled(100))
 
@@ -35,7 +39,7 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     ),
     "opencode": lambda: export.huge_opencode_database(scaled(1_000_000)),
     "many": many_sessions,
-    "web": lambda: chain(web.pages(scaled(15_000)), web.long_session(scaled(20_000))),
+    "long": lambda: web.long_session(scaled(20_000)),
     "audit": lambda: audit.measure_audit(scaled(1_000_000)),
     "archive": lambda: archive.nothing_new(scaled(15_000), calls=1),
     "week": lambda: archive.hourly_syncs(scaled(7 * 24)),

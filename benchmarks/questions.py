@@ -10,9 +10,10 @@ from benchmarks.history import DEFAULT_PROJECT, make_history
 from benchmarks.search import REPEATS, times
 
 ANSWER_SECONDS = 0.5
+# An age in hours cuts through the sums, so that part of the answer is made record by record.
 QUESTIONS = (
     "usage",
-    "usage --by model --since 2026-03-01T12:07",
+    "usage --by model --since 5767h",
     "usage --by session -n 25",
     "sessions -n 25",
     "calls -n 25",
@@ -21,8 +22,8 @@ QUESTIONS = (
     "calls --failed --by command -n 25",
     "calls --by error -n 25",
     "calls --by file -n 25",
-    "calls --by tool --since 2026-03-01T12:07",
-    "report --since 2026-06-01 --until 2026-06-07",
+    "calls --by tool --since 5767h",
+    "report --since 7d",
 )
 # As a user asks them: all but `now` first look for what is new.
 WHOLE_QUESTIONS = ("usage", "calls -n 25", "now", QUESTIONS[-1], "sessions -n 25", "search error")

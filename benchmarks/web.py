@@ -3,13 +3,11 @@
 import json
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import Row, agentlogd, environment, scratch_home
 from benchmarks.history import make_history
-from benchmarks.history.sessions import DAYS
 from tests.web.serving import Server, chromium, serving
 
 PAGE_SECONDS = 0.3
@@ -29,14 +27,8 @@ def serving_time(server: Server, path: str) -> float:
     return time.perf_counter() - started
 
 
-def pages(sessions: int) -> Iterator[Row]:
-    """The history ends today, since most pages show the last weeks."""
-    with scratch_home() as home:
-        make_history(home, sessions, first_day=datetime.now(UTC) - timedelta(days=DAYS))
-        yield from pages_of(home, sessions)
-
-
-def pages_of(home: Path, sessions: int) -> Iterator[Row]:
+def pages(home: Path, sessions: int) -> Iterator[Row]:
+    """`home` has been indexed."""
     (last,) = json.loads(agentlogd(home, "sessions", "-n", 1, "--json").stdout)
     own = f"/sessions/{last['provider']}/{last['session_id']}"
     with serving(environment(home)) as server:
