@@ -3,6 +3,7 @@ import json
 import shutil
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from agentlogd.core.locks import locked
 from agentlogd.forget import Secret
 from agentlogd.health.stats import read_stats
+from agentlogd.sources import backlog
 from agentlogd_exporters import PROVIDERS
 from tests.history.asking import catch_up, chat, found, sessions, traces, usage
 from tests.history.terminal import on_terminal
@@ -60,6 +62,48 @@ def test_a_forgotten_session_does_not_come_back_through_its_fork(home, provider)
     home.run("forget", "--session", gone.id, "--yes")
     assert_gone_for_good(home, "quokka", "numbat", gone.id)
     assert (found("walrus"), home.commands()) == ([kept.id], ["ls"])
+
+
+@pytest.mark.parametrize("provider", slow_but_first(PROVIDERS))
+def test_the_index_then_reads_only_what_changes_and_keeps_no_checkpoint(
+    home, provider, monkeypatch
+):
+    agent = home.agent(provider)
+    gone, kept = chat(agent, "the quokka plan"), chat(agent, "walrus", commands=["ls"])
+    time.sleep(0.05)  # A file written within the last clock tick is read once more.
+    catch_up()
+    home.run("forget", "--session", gone.id, "--yes")
+    with closing(sqlite3.connect(home.data / "history.db")) as index:
+        query = "SELECT checkpoint FROM checkpoints WHERE provider NOT GLOB '*/log'"
+        assert set(index.execute(query)) == {(b"",)}
+    read, read_slice = [], backlog.read_slice
+    monkeypatch.setattr(backlog, "read_slice", lambda *args: read.append(1) or read_slice(*args))
+    catch_up()
+    assert not read
+
+    agent.say(gone, "more of the quokka", "yes")
+    agent.say(kept, "narwhal", "yes")
+    catch_up()
+    assert read and found("walrus narwhal") == [kept.id]
+    assert [(each.calls, each.messages) for each in sessions()] == [(1, 4)]
+    for folder in (home.data, home.path / ".local/state"):
+        assert not traces(folder, "quokka", gone.id)
+
+
+def test_what_two_forks_have_copied_stays_with_the_one_that_is_kept(home):
+    agent = home.agent("claude")
+    original = chat(agent, "walrus")
+    forks = [agent.fork(original), agent.fork(original)]
+    for fork in forks:
+        agent.say(fork, "more", "yes")
+    original.path.unlink()
+    time.sleep(0.05)
+    catch_up()
+    (holder,) = found("walrus")
+    home.run("forget", "--session", holder, "--yes")
+    catch_up()
+
+    assert found("walrus") == [fork.id for fork in forks if fork.id != holder]
 
 
 def test_sub_agents_go_with_their_session_however_deep(home):

@@ -97,6 +97,7 @@ class _Removal:
     def __init__(self, plan: Plan, target: Target, this_host: str) -> None:
         self._plan = plan
         self._project_name = target.project and target.project.name
+        self._is_of_session = bool(target.session)
         self._secret = target.secret
         self._hosts = plan.hosts
         self._this_host = this_host
@@ -126,12 +127,16 @@ class _Removal:
     def clean_index(self) -> None:
         with erasing() as eraser:
             add_forgotten_ids(eraser.message_ids(self._privacy.excludes))
+            reads_again = not self._is_of_session or eraser.would_leave_gaps(self._plan.forgotten)
             eraser.remove(self._is_unwanted)
             for host in self._hosts:
                 eraser.remove_feed(host)
             if self._secret:
                 eraser.redact(self._secret.redact)
-            eraser.drop_checkpoints()
+            if reads_again:
+                eraser.drop_checkpoints()
+            else:
+                eraser.blank_checkpoints()
 
     def _ids_that_go(self, folder: Path) -> Iterator[bytes]:
         for _, record in stored_records(self._plan, folder):

@@ -42,6 +42,21 @@ class Eraser:
         for row in {row for row, _, origin in origins(self._database) if is_unwanted(origin)}:
             yield from (id_of_key(key) for (key,) in self._database.execute(query, (row,)))
 
+    def would_leave_gaps(self, forgotten: Forgotten) -> bool:
+        """Whether removing what is forgotten takes anything that the sources must give again.
+
+        A copy with no original may be in another fork too. And a session that goes only for its
+        folder or its parent may have a part that is allowed.
+        """
+        excludes = Privacy([], [], forgotten).excludes
+        query = "SELECT 1 FROM steps WHERE session = ? AND copied"
+        return any(
+            not forgotten.has_session(origin.session_id)
+            or self._database.execute(query, (row,)).fetchone()
+            for row, _, origin in origins(self._database)
+            if excludes(origin)
+        )
+
     def remove_host(self, name: str) -> None:
         execute = self._database.execute
         for (machine,) in execute("SELECT id FROM feeds WHERE name = ?", (name,)).fetchall():
@@ -91,6 +106,17 @@ class Eraser:
     def drop_checkpoints(self) -> None:
         """They are masked, but can hold a folder or a title. Everything is then read again."""
         self._database.execute("DELETE FROM checkpoints")
+        self._note_traces()
+
+    def blank_checkpoints(self) -> None:
+        """Leave only the stamps: a source is read again, from its start, once it has changed.
+
+        The log's cursors stay whole, since they hold only lengths and checksums.
+        """
+        self._database.execute(
+            "UPDATE checkpoints SET checkpoint = x'', bytes_read = 0"
+            " WHERE provider NOT GLOB '*/log'"
+        )
         self._note_traces()
 
     def finish(self) -> None:
