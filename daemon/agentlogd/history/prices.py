@@ -123,11 +123,12 @@ def price_list_version() -> str:
 
 
 def price_list_checksum() -> str:
-    """Of the files of genai-prices, which takes far less time than asking for its version."""
+    """Of the names, sizes and times of genai-prices' files. Its version takes long to find."""
     package = find_spec("genai_prices")
     assert package and package.origin
     files = sorted(Path(package.origin).parent.glob("*.py*"))
-    return " ".join(f"{zlib.crc32(file.read_bytes()):x}" for file in files)
+    stamps = [(str(file), (info := file.stat()).st_size, info.st_mtime_ns) for file in files]
+    return f"{zlib.crc32(ascii(stamps).encode()):x}"
 
 
 def look_up_rates(name: str, tier: str) -> RateCard:
