@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from agentlogd.archive.git import remote
-from agentlogd.archive.mirroring import mirror
+from agentlogd.archive.mirroring import candidates, mirror
 from agentlogd.forget import Target, carry_out
 from tests.agents import every_style
 from tests.archive.fleet import TOKEN, every_object, git, write
@@ -220,11 +220,15 @@ def test_forgetting_a_fork_keeps_its_original_in_the_archive(fleet, laptop):
     assert not [(p, s) for p, s in every_style() if f"please run echo kept {p} {s}." not in tip]
 
 
-def test_the_mirrors_notes_name_no_forgotten_session_and_no_excluded_project(laptop):
+@pytest.mark.parametrize("provider", slow_but_first(["hermes", "codex"]))
+def test_the_mirrors_notes_name_no_forgotten_session_and_no_excluded_project(
+    laptop, provider, monkeypatch
+):
+    monkeypatch.setattr(candidates, "MIN_CHECKPOINTED_BYTES", 0)
     laptop.set('exclude_projects = ["/srv/zebracorp"]')
     private = laptop.work("echo private", "claude", cwd="/srv/zebracorp")
     private.path.with_name("empty.jsonl").touch()
-    session = laptop.work("echo unwanted")
+    session = laptop.work("echo unwanted", provider)
     laptop.sync()
     laptop.run("forget", "--session", session.id, "--yes")
     for _ in range(2):

@@ -21,7 +21,7 @@ def pieces_of(path: Path) -> list[Path]:
     """The files that hold `path`: itself, its parts in order, or none."""
     if _is_regular(path):
         return [path]
-    return list(takewhile(_is_regular, (_part(path, index) for index in count())))
+    return list(map(Path, takewhile(_is_regular, (_part(path, index) for index in count()))))
 
 
 def stored_files(folder: Path) -> list[str]:
@@ -57,11 +57,12 @@ def store(path: Path, chunks: Iterable[bytes], scratch: Path, keep: int = 0) -> 
         added.unlink()
     make_folder(path.parent)
     if not first and size <= MAX_BLOB_BYTES:
-        new = [scratch.replace(path)]
+        os.replace(scratch, path)
+        new = [path]
     else:
         new = []
         for index, start in enumerate(range(0, size, PART_BYTES), first):
-            new.append(_part(path, index))
+            new.append(Path(_part(path, index)))
             write_chunks(new[-1], _read_range(scratch, start, PART_BYTES))
         scratch.unlink()
     surplus = [piece for piece in old[first:] if piece not in new]
@@ -82,11 +83,11 @@ def write_chunks(path: Path, chunks: Iterable[bytes]) -> int:
         return file.tell()
 
 
-def _part(path: Path, index: int) -> Path:
-    return path.with_name(f"{path.name}.agentlogd-part-{index + 1:04}")
+def _part(path: Path, index: int) -> str:
+    return f"{path}.agentlogd-part-{index + 1:04}"
 
 
-def _is_regular(path: Path) -> bool:
+def _is_regular(path: Path | str) -> bool:
     return os.path.isfile(path) and not os.path.islink(path)
 
 

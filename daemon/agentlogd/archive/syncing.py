@@ -3,7 +3,10 @@
 import os
 import subprocess
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing, suppress
 
+from agentlogd import history
 from agentlogd.archive import layout, own_heartbeat
 from agentlogd.archive.errors import EXIT_STALE_INDEX, name_some
 from agentlogd.archive.exchange import Exchange, exchanging
@@ -24,12 +27,15 @@ from agentlogd.export.exporter import ExportOptions
 from agentlogd.export.once import export_once
 from agentlogd.health.hosts import heartbeat_path, is_ingest_host
 from agentlogd.privacy.verdict import load_privacy
+from agentlogd.sources.process_pool import ProcessDiedError, ProcessPool
 
 # Gives more warnings and figures, once the clone and the index are up to date.
 Inspection = Callable[[Config], tuple[list[str], dict[str, float]]]
 
 AFTER_SYNC_TIMEOUT_SECONDS = 10 * MINUTE
 MAX_WARNINGS = 20
+# After an export of more, the index is updated on one core while git works on another.
+MANY_SLICES = 500
 
 
 def sync(
@@ -39,7 +45,7 @@ def sync(
     run = _Sync(config, inspect, progress)
     result = run.result
     try:
-        with exchanging(config) as exchange:
+        with exchanging(config) as exchange, closing(run.pool):
             run.deliver(exchange)
             run.follow_up(exchange.clone)
     except LockedError:
@@ -51,6 +57,12 @@ def sync(
     return result
 
 
+def _index_quietly(config: Config) -> None:
+    """The update that ends the sync meets any fault again, and reports it."""
+    with suppress(Exception):
+        history.update_index(config, wait_seconds=0)
+
+
 class _Sync:
     def __init__(self, config: Config, inspect: Inspection | None, progress: Progress) -> None:
         self.result = TaskResult(phase="prepare")
@@ -58,6 +70,8 @@ class _Sync:
         self._inspect = inspect
         self._progress = progress
         self._was_ingest_host = False
+        self.pool = ProcessPool()
+        self._head_start: Future[None] | None = None
 
     def fail(self, error: AgentlogdError, exit_code: int | None = None) -> None:
         result = self.result
@@ -71,14 +85,18 @@ class _Sync:
         own_heartbeat.require_alias(clone)
         self._was_ingest_host = is_ingest_host(self._config)
         result.phase = "export"
+        slices = 0
         try:
-            export_once(self._config, ExportOptions(progress=self._progress))
+            export = export_once(self._config, ExportOptions(progress=self._progress))
+            slices = sum(report.slices_read for report in export.reports.values())
         except AgentlogdError as error:
             # The transcripts are still worth saving, and the heartbeat will show its age.
             result.warnings.append(f"the export failed: {error}")
         result.phase = "mirror"
         mirror = Mirror(self._config, clone)
         mirror.run(self._progress)
+        if slices > MANY_SLICES and self._config.index.enabled and self.pool.count > 1:
+            self._head_start = self.pool.submit(_index_quietly, self._config)
         result.phase = "commit"
         self._commit(clone, mirror)
         self._report(clone, mirror)
@@ -164,6 +182,10 @@ class _Sync:
             )
 
     def _index(self) -> None:
+        if self._head_start:
+            with suppress(ProcessDiedError):
+                self._head_start.result()
+            self.pool.close()
         self.result.warnings += index_clone(self._config).warnings
         if self._inspect:
             warnings, figures = self._inspect(self._config)

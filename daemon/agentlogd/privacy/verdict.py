@@ -258,6 +258,9 @@ class SessionVerdicts:
         self._barred: set[SessionKey] = set(tainted)
         self._placed: set[SessionKey] = set()
         self._children: dict[SessionKey, set[str]] = defaultdict(set)
+        # A sync asks about each session several times.
+        self._session_key = cache(session_key)
+        self._is_excluded = cache(lambda o: privacy.excludes(o) or privacy.may_hold_excluded(o))
 
     @property
     def stamp(self) -> str:
@@ -293,9 +296,9 @@ class SessionVerdicts:
 
     def _is_out(self, origin: Origin) -> bool:
         sessions = filter(None, (origin.session_id, origin.parent_session_id))
-        if self._known and not self._known.isdisjoint(map(session_key, sessions)):
+        if self._known and not self._known.isdisjoint(map(self._session_key, sessions)):
             return True
-        return self._privacy.excludes(origin) or self._privacy.may_hold_excluded(origin)
+        return self._is_excluded(origin)
 
     def _bar(self, provider: str, session_id: str) -> None:
         waiting = [session_id]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from agentlogd.archive.errors import EXIT_NO_ALIAS, REPAIR_STEP
 from agentlogd.archive.layout import folded
+from agentlogd.archive.parts import stored_size
 from agentlogd.core import paths
 from agentlogd.core.config import HOUR, MINUTE, Config
 from agentlogd.core.errors import AgentlogdError
@@ -22,6 +23,7 @@ from agentlogd.core.storage import make_folder
 
 LONG_TIMEOUT_SECONDS = HOUR
 MIN_LOOSE_OBJECTS = 200
+MAX_LOOSE_BYTES = 120 * 10**6  # More than one growing file and its log can be.
 PACKS_IN_BULK_SINCE = (2, 37)  # An older `update-index` would write a pack for each file.
 # An older git ignores the settings below, which reach it through the environment.
 OLDEST_GIT = (2, 31)
@@ -61,6 +63,8 @@ RUN_SETTINGS = {
 }
 # With no protocol allowed, a command cannot fetch a missing blob behind our back.
 OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
+# Or glibc gives zlib's buffers back after each file, a third of the time for small ones.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(8 << 20), "MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
 
 _USER_IN_URL = re.compile(r"(?<=://)(?:[^/\s:]*:\S*|(?<!ssh://)[^/\s]+)@")
 INIT_COMMAND = "`agentlogd archive init REMOTE --host ALIAS`"
@@ -242,13 +246,18 @@ class Clone:
         """Take these paths as they are, present or not. The new tree, unless it is HEAD's."""
         # Told that links exist, git records a file as a file even where the remote had a link.
         settings = {"core.symlinks": "true"}
-        if len(paths) > MIN_LOOSE_OBJECTS and git_version() >= PACKS_IN_BULK_SINCE:
+        if self._is_bulk(paths) and git_version() >= PACKS_IN_BULK_SINCE:
             # Git then writes one pack, in place of a file for each that `gc` must pack and delete.
+            # A push sends it as it is, and does not compare its files with each other.
             settings["core.bigFileThreshold"] = "1"
         words = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-        self.git(*words, stdin=nul_joined(paths), settings=settings)
+        self.git(*words, stdin=nul_joined(paths), settings=settings, variables=KEEP_MEMORY)
         tree = self.git("write-tree", "--missing-ok")
         return None if tree == self.resolve("HEAD^{tree}") else tree
+
+    def _is_bulk(self, paths: Collection[str]) -> bool:
+        sizes = (stored_size(self.path / path) for path in paths)
+        return len(paths) > MIN_LOOSE_OBJECTS or sum(sizes) > MAX_LOOSE_BYTES
 
     def commit(self, paths: Collection[str], message: str) -> bool:
         """Commit these paths and what is staged. False if that would change nothing."""

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from hashlib import sha256
-from itertools import chain, count
+from itertools import chain, count, groupby
 from typing import Literal
 
 from msgspec import Struct
@@ -16,9 +16,12 @@ from agentlogd.archive.mirroring.state import DatabaseState, FileState, MirrorSt
 from agentlogd.core import paths
 from agentlogd.core.config import Config
 from agentlogd.core.progress import Progress
+from agentlogd.core.storage import mask
 from agentlogd.privacy.verdict import PrivacySnapshot, Selection, step_id
+from agentlogd.sources.backlog import Backlog
 from agentlogd.sources.checkpoints import source_key
-from agentlogd.sources.slices import Failure, patiently, read_source
+from agentlogd.sources.process_pool import ProcessPool
+from agentlogd.sources.slices import Failure, Slice, patiently, read_source
 from agentlogd_exporters import load_agent
 from agentlogd_exporters.agent import Agent, BusyError, Request, UnreadableError
 from agentlogd_exporters.discovery import Source, discover
@@ -40,6 +43,12 @@ class Candidate(Struct, gc=False):
     stamp: str
     session_name: str = ""  # In its database.
 
+    def stored_lines(self) -> Iterator[bytes]:
+        """Of a stored session. Its database is open until the last is taken."""
+        capture = load_agent(self.provider).archiving.capture
+        assert capture
+        return capture().dump(self.source, self.session_name)
+
 
 @dataclass
 class CandidateFinder:
@@ -54,7 +63,7 @@ class CandidateFinder:
     steps: bytearray = field(default_factory=bytearray)  # For `note_steps`.
     has_learnt: bool = False
 
-    def run(self, progress: Progress) -> None:
+    def run(self, progress: Progress, pool: ProcessPool) -> None:
         """List the candidates, and bring the origins in the state up to date."""
         for agent in map(load_agent, self.config.enabled_providers()):
             for root in self.config.roots(agent):
@@ -65,12 +74,34 @@ class CandidateFinder:
             for candidate in self.candidates
             if files[candidate.path].read_at != candidate.stamp
         ]
-        for done, candidate in enumerate(unread):
-            progress(done, len(unread))
-            self._attribute(candidate, files[candidate.path], self._reader(candidate.provider))
+        done = count()
+        for provider, group in groupby(unread, lambda candidate: candidate.provider):
+            waiting = [*group]
+            for candidate in self._read_in_bulk(provider, waiting, pool):
+                progress(next(done), len(unread))
+                self._mark_read(candidate)
+            for candidate in waiting:
+                if files[candidate.path].read_at != candidate.stamp:
+                    progress(next(done), len(unread))
+                    self._attribute(candidate)
+
+    def _read_in_bulk(
+        self, provider: str, candidates: list[Candidate], pool: ProcessPool
+    ) -> Iterator[Candidate]:
+        """Gives the transcripts that were read to their end, on all cores if they are many."""
+        by_source = {each.source.path: each for each in candidates if each.role == "transcript"}
+        files = {path: self.state.files[each.path] for path, each in by_source.items()}
+        backlog = Backlog(self._reader(provider), pool)
+        for path, candidate in by_source.items():
+            backlog.add(candidate.source, 0 if files[path].checkpoint else candidate.source.size)
+        for result in backlog.read(lambda source: files[source.path].checkpoint):
+            if isinstance(result, Slice):
+                self._take(result, files[result.source.path])
+                if not result.remaining_bytes:
+                    yield by_source[result.source.path]
 
     def _reader(self, provider: str) -> "_OriginReader":
-        return _OriginReader(provider, self._selection, self.rules, self.state.tainted, self.steps)
+        return _OriginReader(provider, self._selection, self.rules)
 
     @cached_property
     def _selection(self) -> Selection:
@@ -147,15 +178,14 @@ class CandidateFinder:
             return
         source, known = whole.source, self.state.databases.get(whole.path)
         if not known or known.stamp != source.stamp:
-            read = FileState(checkpoint=known.checkpoint if known else b"")
+            checkpoint = known.checkpoint if known else b""
             try:
                 sessions = patiently(partial(agent.archiving.capture().sessions, source))
-                if self.rules.forgets_steps:
-                    self._read_origins(source, read, self._reader(agent.name))
+                known = DatabaseState(source.stamp, sessions)
+                self._note_stored_steps(whole, known, checkpoint)
             except (OSError, UnreadableError) as error:
                 self.cannot_read(source, error)
                 return
-            known = DatabaseState(source.stamp, sessions, read.checkpoint, self.rules.forgets_steps)
             self.state.databases[whole.path] = known
             self.has_learnt = True
         for session in known.sessions:
@@ -168,29 +198,51 @@ class CandidateFinder:
                 file.read_at = session.stamp
             yield Candidate(path, agent.name, "stored session", source, session.stamp, session.name)
 
-    def _attribute(self, candidate: Candidate, file: FileState, reader: "_OriginReader") -> None:
+    def _note_stored_steps(self, whole: Candidate, known: DatabaseState, checkpoint: bytes) -> None:
+        """Also while nothing is forgotten, so that a `forget` never has a database read again."""
+        path = whole.source.path
+        read = FileState(checkpoint=mask(checkpoint, path))
+        try:
+            self._read_origins(whole, read)
+        except UnreadableError:
+            if self.rules.forgets_steps:
+                raise
+        else:
+            known.checkpoint, known.has_noted_steps = mask(read.checkpoint, path), True
+
+    def _attribute(self, candidate: Candidate) -> None:
         """A file whose `read_at` stays behind may lack origins."""
+        file = self.state.files[candidate.path]
         file.sidecar = candidate.role != "transcript"
         if candidate.role == "sidecar":
             owner = load_agent(candidate.provider).archiving.owner(candidate.source)
             self._add_origins(file, [owner] if owner else [])
         elif candidate.role == "transcript":
             try:
-                self._read_origins(candidate.source, file, reader)
+                self._read_origins(candidate, file)
             except UnreadableError as error:
                 self.cannot_read(candidate.source, error)
                 return
-        file.read_at = candidate.stamp
+        self._mark_read(candidate)
+
+    def _mark_read(self, candidate: Candidate) -> None:
+        file = self.state.files[candidate.path]
+        file.sidecar, file.read_at = candidate.role != "transcript", candidate.stamp
         self.has_learnt = True
 
-    def _read_origins(self, source: Source, file: FileState, reader: "_OriginReader") -> None:
-        for result in read_source(reader, source, file.checkpoint):
+    def _read_origins(self, candidate: Candidate, file: FileState) -> None:
+        reader = self._reader(candidate.provider)
+        for result in read_source(reader, candidate.source, file.checkpoint):
             if isinstance(result, Failure):
                 raise (BusyError if result.passing else UnreadableError)(result.reason)
-            self._add_origins(file, result.found)
-            file.checkpoint = result.checkpoint
-        if source.size < MIN_CHECKPOINTED_BYTES:
-            file.checkpoint = b""
+            self._take(result, file)
+
+    def _take(self, result: Slice["_Sighting"], file: FileState) -> None:
+        self._add_origins(file, result.found.origins)
+        self.steps += result.found.steps
+        self.state.tainted |= result.found.tainted
+        is_worth_keeping = result.remaining_bytes or result.source.size >= MIN_CHECKPOINTED_BYTES
+        file.checkpoint = result.checkpoint if is_worth_keeping else b""
 
     def _add_origins(self, file: FileState, origins: Iterable[Origin]) -> None:
         """Only as much of each is kept as decides whether it may be stored."""
@@ -206,28 +258,35 @@ class CandidateFinder:
             self.unreadable[source.path] = getattr(error, "strerror", None) or str(error)
 
 
+class _Sighting(Struct, array_like=True):
+    """What one slice shows."""
+
+    origins: list[Origin]
+    steps: bytearray
+    tainted: set[tuple[str, str]]
+
+
 @dataclass
 class _OriginReader:
+    """This may run in a helper process."""
+
     provider: str
     selection: Selection
     rules: PrivacySnapshot
-    # Reading adds to these.
-    tainted: set[tuple[str, str]]
-    steps: bytearray
 
     def request(self) -> Request:
         return self.selection.request(~Kind.DETAILS)
 
-    def digest(self, source: Source, events: list[Event]) -> list[Origin]:
-        digest_of = cache(partial(session_digest, self.provider))
+    def digest(self, source: Source, events: list[Event]) -> _Sighting:
+        origins = {event.origin: 0 for event in events if not isinstance(event, Outcome | Detail)}
+        seen = _Sighting([*origins], bytearray(), set())
+        digests = {o.session_id: session_digest(self.provider, o.session_id) for o in origins}
         for event in events:
             if isinstance(event, ToolCall | Message) and (session_id := event.origin.session_id):
-                self.steps += step_id(self.provider, event) + digest_of(session_id)
+                seen.steps += step_id(self.provider, event) + digests[session_id]
                 if self.rules.forgets_steps and self.rules.forgets(self.provider, event):
-                    self.tainted.add((self.provider, session_id))
-        return list(
-            {event.origin: 0 for event in events if not isinstance(event, Outcome | Detail)}
-        )
+                    seen.tainted.add((self.provider, session_id))
+        return seen
 
 
 def _file_name(session_name: str) -> str:

@@ -4,15 +4,17 @@ import os
 import re
 import tempfile
 import zlib
+from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
 from agentlogd.archive import layout, parts
 from agentlogd.archive.git.clone import Clone
+from agentlogd.archive.mirroring.candidates import Candidate
 from agentlogd.archive.mirroring.redaction import StreamRedactor
 from agentlogd.archive.mirroring.state import CopiedPrefix, DayState
 from agentlogd.archive.parts import chunks_of
@@ -43,40 +45,27 @@ class LeftOutError(Exception):
     """Its message is the reason, for SKIPPED.md."""
 
 
-class OwnFolder:
-    """Paths are relative to the host's folder. With no redactor, bytes are kept as they are."""
+def require_storable(candidate: Candidate) -> None:
+    source = candidate.source
+    if not layout.is_storable(source.relative_path):
+        raise LeftOutError("its name cannot be stored in the archive")
+    # A sidecar may have any name, so its folder must be what it seems too.
+    is_sidecar = candidate.role == "sidecar"
+    if is_sidecar or os.path.islink(source.path):
+        last = -2 if is_sidecar else -1
+        if os.path.realpath(source.path).split("/")[last:] != source.path.split("/")[last:]:
+            raise LeftOutError("a link to a file of another name, which could be anything")
 
-    def __init__(self, clone: Clone, redactor: StreamRedactor | None, max_bytes: int) -> None:
-        self.path = clone.path / layout.host_folder(clone.host)
-        # For the next commit: relative to the clone, whether written or removed.
-        self.touched: set[str] = set()
-        self._clone = clone
+
+class Copier(ABC):
+    """Makes the text of a copy. With no redactor, bytes are kept as they are."""
+
+    def __init__(self, redactor: StreamRedactor | None, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._redactor = redactor
-        self._scratch = clone.private / "scratch"
 
-    def spool(self) -> IO[bytes]:
-        """A file with no name, so that not even a kill leaves unredacted text behind."""
-        return tempfile.TemporaryFile(dir=self._scratch.parent)
-
-    def write(self, path: str, chunks: Iterable[bytes], keep: int = 0) -> None:
-        self._touch(parts.store(self.path / path, chunks, self._scratch, keep))
-
-    def update(self, path: str, data: bytes) -> None:
-        if not parts.pieces_of(self.path / path) or self.read(path) != data:
-            self.write(path, [data])
-
-    def read(self, path: str) -> bytes:
-        return b"".join(parts.read_joined(self.path / path))
-
-    def remove(self, path: str) -> None:
-        pieces = parts.pieces_of(self.path / path)
-        for piece in pieces:
-            piece.unlink()
-        self._touch(pieces)
-        for folder in Path(path).parents[:-1] if pieces else ():
-            if not any((self.path / folder).iterdir()):
-                (self.path / folder).rmdir()  # Its name may be that of an excluded project.
+    @abstractmethod
+    def write(self, path: str, chunks: Iterable[bytes], keep: int = 0) -> None: ...
 
     def redacted(self, path: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
         return (clean for _, clean in self._blocks(path, chunks))
@@ -111,11 +100,6 @@ class OwnFolder:
         file.seek(0)
         self.write(path, chunks_of(file))
 
-    def copy_spooled(self, path: str, chunks: Iterable[bytes]) -> None:
-        with self.spool() as spool:
-            spool.writelines(chunks)
-            self.copy_from(path, spool)
-
     def _copy_lines(
         self, path: str, file: IO[bytes], size: int, known: CopiedPrefix | None
     ) -> CopiedPrefix:
@@ -145,6 +129,50 @@ class OwnFolder:
         return self._redactor.blocks(
             chunks, not {".json", ".jsonl"}.isdisjoint(Path(path).suffixes)
         )
+
+
+class OwnFolder(Copier):
+    """Paths are relative to the host's folder."""
+
+    def __init__(self, clone: Clone, redactor: StreamRedactor | None, max_bytes: int) -> None:
+        super().__init__(redactor, max_bytes)
+        self.path = clone.path / layout.host_folder(clone.host)
+        # For the next commit: relative to the clone, whether written or removed.
+        self.touched: set[str] = set()
+        self._clone = clone
+        self._private = str(clone.private)
+        self._scratch = clone.private / "scratch"
+
+    @contextmanager
+    def spool(self, chunks: Iterable[bytes] = ()) -> Iterator[IO[bytes]]:
+        """Memory, then a file with no name, so that not even a kill leaves unredacted text."""
+        with tempfile.SpooledTemporaryFile(parts.CHUNK_BYTES, dir=self._private) as spool:
+            for chunk in chunks:  # `writelines` would hold them all in memory.
+                spool.write(chunk)
+            yield spool
+
+    def copy_spooled(self, path: str, chunks: Iterable[bytes]) -> None:
+        with self.spool(chunks) as spool:
+            self.copy_from(path, spool)
+
+    def write(self, path: str, chunks: Iterable[bytes], keep: int = 0) -> None:
+        self._touch(parts.store(self.path / path, chunks, self._scratch, keep))
+
+    def update(self, path: str, data: bytes) -> None:
+        if not parts.pieces_of(self.path / path) or self.read(path) != data:
+            self.write(path, [data])
+
+    def read(self, path: str) -> bytes:
+        return b"".join(parts.read_joined(self.path / path))
+
+    def remove(self, path: str) -> None:
+        pieces = parts.pieces_of(self.path / path)
+        for piece in pieces:
+            piece.unlink()
+        self._touch(pieces)
+        for folder in Path(path).parents[:-1] if pieces else ():
+            if not any((self.path / folder).iterdir()):
+                (self.path / folder).rmdir()  # Its name may be that of an excluded project.
 
     def _touch(self, files: list[Path]) -> None:
         start = len(f"{self._clone.path}/")  # `relative_to` takes as long as writing a small file.

@@ -1,13 +1,13 @@
 """Bringing this host's folder in the clone up to date with the agents' files."""
 
 import errno
-import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
-from pathlib import PurePosixPath
+from itertools import compress
 
 import msgspec
 
@@ -15,8 +15,9 @@ from agentlogd.archive import layout, parts
 from agentlogd.archive.git.clone import Clone
 from agentlogd.archive.layout import CatalogEntry, Roots, read_roots
 from agentlogd.archive.mirroring.candidates import Candidate, CandidateFinder
-from agentlogd.archive.mirroring.copying import LeftOutError, LogMirror, OwnFolder
-from agentlogd.archive.mirroring.redaction import forgotten_only_redactor, stream_redactor
+from agentlogd.archive.mirroring.copying import LeftOutError, LogMirror, OwnFolder, require_storable
+from agentlogd.archive.mirroring.drafts import Draft, DraftRules, drafts, may_draft
+from agentlogd.archive.mirroring.redaction import stream_redactor, transcript_redactor
 from agentlogd.archive.mirroring.state import (
     FileState,
     MirrorState,
@@ -32,6 +33,7 @@ from agentlogd.core.text import markdown_text
 from agentlogd.core.units import format_size, format_time
 from agentlogd.log.files import day_files
 from agentlogd.privacy.verdict import SessionVerdicts, Verdict, load_privacy_rules
+from agentlogd.sources.process_pool import ProcessPool
 from agentlogd.sources.slices import patiently
 from agentlogd_exporters import PROVIDERS, load_agent
 from agentlogd_exporters.agent import UnreadableError
@@ -63,9 +65,8 @@ class Mirror:
         self._privacy = rules.privacy
         self._redactor = stream_redactor(rules.privacy)
         self._state = load_state(clone, rules)
-        redactor = (
-            self._redactor if config.archive.redact else forgotten_only_redactor(rules.privacy)
-        )
+        self._draft_rules = DraftRules(rules.digest, rules.privacy, config.archive.redact)
+        redactor = transcript_redactor(rules.privacy, config.archive.redact)
         self.own = OwnFolder(clone, redactor, config.archive.max_source_size)
         self.finder = CandidateFinder(config, rules, self._state, read_roots(self.own.path))
         self.copied_files = 0
@@ -78,20 +79,12 @@ class Mirror:
         """Write the files. All but a large backlog's batches are left for `commit`."""
         if not self._has_room(0):
             return
-        self.finder.run(lambda done, total: progress(done, 4 * total))
-        if self.finder.steps:
-            note_steps(self._clone, self._state, bytes(self.finder.steps))
-        verdicts = self._state.verdicts(self._privacy)
-        due = list(self._due_candidates(verdicts))
-        batch_bytes = 0
-        for done, candidate in enumerate(due):
-            progress(len(due) + 3 * done, 4 * len(due))
-            batch_bytes += self._copy(candidate, verdicts)
-            if self.is_paused:
-                break
-            if batch_bytes >= BATCH_BYTES:
-                self.commit(f"{BATCH_SUBJECT} from {self._clone.host}")
-                batch_bytes = 0
+        with closing(ProcessPool()) as pool:
+            self.finder.run(lambda done, total: progress(done, 4 * total), pool)
+            if self.finder.steps:
+                note_steps(self._clone, self._state, bytes(self.finder.steps))
+            verdicts = self._state.verdicts(self._privacy)
+            self._copy_due(verdicts, pool, progress)
         if not self.is_paused:
             self._review_copies(verdicts)
             self._mirror_log(verdicts)
@@ -114,6 +107,21 @@ class Mirror:
             self.own.touched.clear()
         return self._differs
 
+    def _copy_due(self, verdicts: SessionVerdicts, pool: ProcessPool, progress: Progress) -> None:
+        due, files = list(self._due_candidates(verdicts)), self._state.files
+        # A copy that can be added to is not made again.
+        are_drafted = [may_draft(each) and not files[each.path].prefix for each in due]
+        ahead = drafts([*compress(due, are_drafted)], self._draft_rules, pool)
+        batch_bytes = 0
+        for done, (candidate, is_drafted) in enumerate(zip(due, are_drafted, strict=True)):
+            progress(len(due) + 3 * done, 4 * len(due))
+            batch_bytes += self._copy(candidate, next(ahead) if is_drafted else None, verdicts)
+            if self.is_paused:
+                break
+            if batch_bytes >= BATCH_BYTES:
+                self.commit(f"{BATCH_SUBJECT} from {self._clone.host}")
+                batch_bytes = 0
+
     def _due_candidates(self, verdicts: SessionVerdicts) -> Iterator[Candidate]:
         for candidate in self.finder.candidates:
             known = self._state.files[candidate.path]
@@ -134,11 +142,15 @@ class Mirror:
         until = self._privacy.forgotten_until
         return bool(until) and format_time(modified_at) <= until
 
-    def _copy(self, candidate: Candidate, verdicts: SessionVerdicts) -> int:
+    def _copy(self, candidate: Candidate, draft: Draft | None, verdicts: SessionVerdicts) -> int:
         """Returns the size of the copy."""
         known = self._state.files[candidate.path]
         try:
-            if candidate.role == "stored session":
+            if draft:
+                self._admit(draft.source_bytes)
+                self.own.write(candidate.path, [draft.text])
+                known.prefix = draft.prefix
+            elif candidate.role == "stored session":
                 patiently(partial(self._capture, candidate))
             else:
                 self._copy_file(candidate, known, verdicts)
@@ -156,7 +168,7 @@ class Mirror:
             return 0
         known.archived, known.copied_at = True, candidate.stamp
         self.copied_files += 1
-        return parts.stored_size(self.own.path / candidate.path)
+        return len(draft.text) if draft else parts.stored_size(self.own.path / candidate.path)
 
     def _is_about_clone(self, error: OSError) -> bool:
         is_in_clone = is_within(str(error.filename), str(self._clone.path))
@@ -164,12 +176,7 @@ class Mirror:
 
     def _copy_file(self, candidate: Candidate, known: FileState, verdicts: SessionVerdicts) -> None:
         source = candidate.source
-        if not layout.is_storable(source.relative_path):
-            raise LeftOutError("its name cannot be stored in the archive")
-        # A sidecar may have any name, so its folder must be what it seems too.
-        last = -2 if candidate.role == "sidecar" else -1
-        if os.path.realpath(source.path).split("/")[last:] != source.path.split("/")[last:]:
-            raise LeftOutError("a link to a file of another name, which could be anything")
+        require_storable(candidate)
         self._admit(source.size)
         if candidate.role == "index" and verdicts.is_strict:
             keep_allowed = load_agent(candidate.provider).archiving.indexes[source.relative_path]
@@ -180,11 +187,8 @@ class Mirror:
             known.prefix = self.own.copy(candidate.path, source, known.prefix)
 
     def _capture(self, candidate: Candidate) -> None:
-        capture = load_agent(candidate.provider).archiving.capture
-        assert capture
         # Redacting takes long, so it waits until the agent's database is closed again.
-        with self.own.spool() as spool:
-            spool.writelines(capture().dump(candidate.source, candidate.session_name))
+        with self.own.spool(candidate.stored_lines()) as spool:
             self._admit(spool.tell())
             self.own.copy_from(candidate.path, spool)
 
@@ -201,12 +205,16 @@ class Mirror:
 
     def _review_copies(self, verdicts: SessionVerdicts) -> None:
         """Apply new exclusions and patterns to what the clone has, even if its source has gone."""
-        among_barred = self._unknown_among_barred(verdicts) if verdicts.is_strict else set()
-        for path, known in self._state.files.items():
-            if not known.archived or (known.copied_at and not verdicts.is_strict):
+        files = self._state.files
+        verdict_of = {
+            path: verdicts.verdict(layout.provider_of(path) or "", known.origins)
+            for path, known in (files.items() if verdicts.is_strict else ())
+        }
+        among_barred = self._unknown_among_barred(verdict_of)
+        for path, known in files.items():
+            if not known.archived:
                 continue
-            verdict = verdicts.verdict(layout.provider_of(path) or "", known.origins)
-            is_barred = verdict is Verdict.BARRED or path in among_barred
+            is_barred = verdict_of.get(path) is Verdict.BARRED or path in among_barred
             if is_barred or (not known.copied_at and self._is_forgotten_copy(path)):
                 self.own.remove(path)
                 known.archived, known.copied_at, known.prefix = False, "", None
@@ -217,18 +225,17 @@ class Mirror:
                 except (UnreadableError, LeftOutError) as error:
                     self.left_out[path] = f"its copy cannot be redacted again: {error}"
 
-    def _unknown_among_barred(self, verdicts: SessionVerdicts) -> set[str]:
+    def _unknown_among_barred(self, verdict_of: dict[str, Verdict]) -> set[str]:
         """Agents keep a project's files together, so one that names no project goes by the rest."""
-        below: dict[PurePosixPath, set[Verdict]] = defaultdict(set)
+        below: dict[str, set[Verdict]] = defaultdict(set)
         unknown = {}
-        for path, known in self._state.files.items():
+        for path, verdict in verdict_of.items():
             # The first two levels, such as `claude/projects`, hold all projects.
-            folders = PurePosixPath(path).parents[:-3]
-            verdict = verdicts.verdict(layout.provider_of(path) or "", known.origins)
+            folders = [path.rsplit("/", up)[0] for up in range(1, path.count("/") - 1)]
             if verdict is not Verdict.UNKNOWN:
                 for folder in folders:
                     below[folder].add(verdict)
-            elif not any(origin.cwd for origin in known.origins):
+            elif not any(origin.cwd for origin in self._state.files[path].origins):
                 unknown[path] = folders
         return {
             path
@@ -298,7 +305,8 @@ class Preview:
 def make_preview(config: Config, progress: Progress) -> Preview:
     rules, state = load_privacy_rules(config), MirrorState()
     finder = CandidateFinder(config, rules, state, {})
-    finder.run(progress)
+    with closing(ProcessPool()) as pool:
+        finder.run(progress, pool)
     verdicts, result = state.verdicts(rules.privacy), Preview()
     sharing: Counter[Source] = Counter(candidate.source for candidate in finder.candidates)
     folders = {o.session_id: o.cwd for n in state.files.values() for o in n.origins[::-1] if o.cwd}

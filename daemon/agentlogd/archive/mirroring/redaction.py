@@ -7,7 +7,9 @@ decoded in turn, and what the rules replace is traced back to the bytes that spe
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
+
+from msgspec import Struct
 
 from agentlogd.privacy.verdict import Privacy
 
@@ -50,6 +52,13 @@ _PEM_LINE = re.compile(r"(?<!\\)[A-Za-z0-9/][A-Za-z0-9+/=]{3,}")
 _DECODER = json.JSONDecoder(strict=False)
 
 
+class _Key(Struct, gc=False):
+    spelt: str
+    clean: str
+    names_secret: bool
+    is_id: bool
+
+
 class StreamRedactor:
     def __init__(self, redact: Redact, without_patterns: Redact) -> None:
         self._redact = redact
@@ -57,7 +66,9 @@ class StreamRedactor:
         self._without_patterns = without_patterns
         self._redacts_keys = redact(PEM_PROBE) != PEM_PROBE
         self._short_unit = lru_cache(CACHE_SIZE)(self._unit)
-        self._names_secret = lru_cache(CACHE_SIZE)(self._probe)
+        self._key = lru_cache(CACHE_SIZE)(self._look_at_key)
+        # Agents often store a tool's output twice, under different keys. It is kept for one block.
+        self._long_text = cache(self._text)
 
     def blocks(self, chunks: Iterable[bytes], is_json: bool) -> Iterator[tuple[bytes, bytes]]:
         """Each block, and what it becomes. A block of JSON ends at a line's end if it can."""
@@ -66,6 +77,7 @@ class StreamRedactor:
             opening = '"' if in_string else ""
             text = opening + block.decode(errors="surrogateescape")
             clean = self._json(text, 0) if is_json else self._text(text, 0)
+            self._long_text.cache_clear()
             yield block, clean[len(opening) :].encode(errors="surrogateescape")
             in_string = is_json and _ends_in_string(text)
 
@@ -108,22 +120,35 @@ class StreamRedactor:
         if not (parts := _UNIT_PARTS.match(unit)):
             # Inside a string, the caller looks at this stretch along with all that surrounds it.
             return unit if depth or _JSON_SYNTAX.fullmatch(unit) else self._redact(unit)
-        key, spelt = parts.groups("")
-        head, tail = unit[: parts.start(2)], unit[parts.end(2) :]
-        if key:
-            head = self._short_unit(f'"{key}"', depth) + head[len(key) + 2 :]
-        value = _decoded(spelt)
-        clean = self._value(key, spelt if value is None else value, depth)
+        spelt_key, spelt = parts.groups("")
+        key = self._key(spelt_key, depth)
+        value = _decoded(spelt) if "\\" in spelt else spelt
         if value is None:
-            return head + clean + tail
-        return head + _respelt(spelt, value, clean) + tail
+            clean = self._value(key, spelt, depth)
+        elif (clean := self._value(key, value, depth)) == value:
+            if key.clean == spelt_key:
+                return unit
+            clean = spelt
+        else:
+            clean = _respelt(spelt, value, clean)
+        between = unit[1 + len(spelt_key) : parts.start(2)]
+        return f'"{key.clean}{between}{clean}{unit[parts.end(2) :]}'
 
-    def _value(self, key: str, value: str, depth: int) -> str:
-        if key and self._names_secret(key):
-            value = self._named_value(key, value)
-        if _is_opaque(key, value):
+    def _look_at_key(self, key: str, depth: int) -> _Key:
+        if not key:
+            return _Key("", "", names_secret=False, is_id=False)
+        clean = self._unit(f'"{key}"', depth)[1:-1]
+        return _Key(key, clean, self._probe(key), bool(_ID_KEY.fullmatch(key)))
+
+    def _value(self, key: _Key, value: str, depth: int) -> str:
+        if key.names_secret:
+            value = self._named_value(key.spelt, value)
+        is_long = len(value) > MAX_CACHED_LENGTH
+        if is_long and _is_opaque(key.spelt, value):
             return value
-        return self._without_patterns(value) if _ID_KEY.fullmatch(key) else self._text(value, depth)
+        if key.is_id:
+            return self._without_patterns(value)
+        return self._long_text(value, depth) if is_long else self._text(value, depth)
 
     def _named_value(self, key: str, value: str) -> str:
         """What the rules make of a value once they see its name before it."""
@@ -158,6 +183,10 @@ def stream_redactor(privacy: Privacy) -> StreamRedactor:
     return StreamRedactor(privacy.redact, Privacy([], [], privacy.forgotten).redact)
 
 
+def transcript_redactor(privacy: Privacy, redacts: bool) -> StreamRedactor | None:
+    return stream_redactor(privacy) if redacts else forgotten_only_redactor(privacy)
+
+
 def forgotten_only_redactor(privacy: Privacy) -> StreamRedactor | None:
     """For a host that has turned redaction off: it takes out only the forgotten secrets."""
     forgotten = privacy.forgotten
@@ -186,15 +215,13 @@ def _ends_in_string(text: str) -> bool:
 
 def _decoded(spelt: str) -> str | None:
     try:
-        return _DECODER.decode(f'"{spelt}"') if "\\" in spelt else spelt
+        return str(_DECODER.decode(f'"{spelt}"'))
     except ValueError:
         return None
 
 
 def _respelt(spelt: str, value: str, clean: str) -> str:
     """`clean` in the spelling of `spelt`, whose meaning is `value`. Markers need no escapes."""
-    if clean == value:
-        return spelt
     pieces = _MARKER.split(clean)
     offset_of = _offsets(spelt)
     position = 0

@@ -58,7 +58,7 @@ class FileState(Struct, array_like=True, gc=False):
 class DatabaseState(Struct, array_like=True, gc=False):
     stamp: str
     sessions: list[StoredSession]
-    checkpoint: bytes = b""
+    checkpoint: bytes = b""  # Masked with the path, since it can name any of the sessions.
     has_noted_steps: bool = False
 
 
