@@ -41,7 +41,9 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     "many": many_sessions,
     "long": lambda: web.long_session(scaled(20_000)),
     "audit": lambda: audit.measure_audit(scaled(1_000_000)),
-    "archive": lambda: archive.nothing_new(scaled(15_000), calls=1),
+    "archive": lambda: chain(
+        archive.many_sessions(scaled(15_000)), archive.one_more_call(scaled(20_000))
+    ),
     "week": lambda: archive.hourly_syncs(scaled(7 * 24)),
     "ccusage": lambda: questions.beside_ccusage(scaled(2000)),
     "ship": lambda: fleet.one_host(scaled(2000), scaled(20)),

@@ -1,4 +1,4 @@
-"""The archive: a sync with nothing new, and the size of a week of hourly syncs."""
+"""The archive: what a sync costs, and the size of a week of hourly syncs."""
 
 import random
 import sqlite3
@@ -7,8 +7,11 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from benchmarks.harness import (
     MB,
+    Cost,
     Row,
     agentlogd,
     fastest,
@@ -17,9 +20,14 @@ from benchmarks.harness import (
     size_of,
 )
 from benchmarks.history import DEFAULT_PROJECT, WRITERS, make_history
+from benchmarks.history.codex import codex_call, codex_path, write_codex
 from benchmarks.history.sessions import Session, make_session, make_text
+from benchmarks.history.writing import jsonl
 
-TARGET_SECONDS = 3
+FIRST_SECONDS = 20
+IDLE_SECONDS = 3
+FORGETTING_TIMES = 2
+ONE_CALL_BYTES = 5 * MB
 REPEATS = 3
 # Each agent has one session a day, which grows in every hour of it.
 CALLS_PER_HOUR = 10
@@ -31,23 +39,85 @@ def make_remote(folder: Path) -> Path:
     return folder / "remote.git"
 
 
-def nothing_new(sessions: int, calls: int) -> Iterator[Row]:
+def sync_and_count(home: Path) -> tuple[Cost, int]:
+    """With the bytes that all its processes read. What git maps into memory is not among them."""
+    before = psutil.Process().io_counters().read_chars  # It includes the children that have ended.
+    cost = agentlogd(home, "archive", "sync")
+    return cost, psutil.Process().io_counters().read_chars - before
+
+
+def many_sessions(sessions: int) -> Iterator[Row]:
     with scratch_home() as laptop, scratch_home() as server:
         remote = make_remote(server)
-        make_history(laptop, sessions, calls=calls)
-        for home, alias in ((laptop, "laptop"), (server, "server")):
-            agentlogd(home, "archive", "init", remote, "--host", alias)
-            first = agentlogd(home, "archive", "sync", watch_memory=True)
-            idle = fastest(agentlogd(home, "archive", "sync") for _ in range(REPEATS))
-            whose = "its own" if home == laptop else "another host's"
-            yield Row(
-                f"Sync with nothing new, {sessions:,} short sessions of {whose}",
-                f"{idle.seconds:.2f} s, {idle.cpu_seconds:.2f} s CPU",
-                f"first sync: {first.seconds:.0f} s, {first.cpu_seconds:.0f} s CPU,"
-                f" {first.peak_bytes / MB:.0f} MB",
-                f"under {TARGET_SECONDS} s",
-                idle.seconds < TARGET_SECONDS,
-            )
+        make_history(laptop, sessions, calls=1)
+        agentlogd(laptop, "archive", "init", remote, "--host", "laptop")
+        first = agentlogd(laptop, "archive", "sync")
+        yield Row(
+            f"First sync, {sessions:,} short sessions, with their export and index",
+            f"{first.seconds:.1f} s, {first.cpu_seconds:.1f} s CPU",
+            f"transcripts: {transcript_bytes(laptop) / MB:.0f} MB",
+            f"{FIRST_SECONDS} s",
+            first.seconds <= FIRST_SECONDS,
+        )
+        yield nothing_new(laptop, f"{sessions:,} short sessions of its own", first)
+        agentlogd(server, "archive", "init", remote, "--host", "server")
+        fetched = agentlogd(server, "archive", "sync")
+        yield nothing_new(server, f"{sessions:,} short sessions of another host's", fetched)
+        yield after_forgetting(laptop, sessions)
+
+
+def nothing_new(home: Path, what: str, first: Cost) -> Row:
+    idle = fastest(agentlogd(home, "archive", "sync") for _ in range(REPEATS))
+    return Row(
+        f"Sync with nothing new, {what}",
+        f"{idle.seconds:.2f} s, {idle.cpu_seconds:.2f} s CPU",
+        f"first sync: {first.seconds:.0f} s, {first.cpu_seconds:.0f} s CPU",
+        f"under {IDLE_SECONDS} s",
+        idle.seconds < IDLE_SECONDS,
+    )
+
+
+def after_forgetting(home: Path, sessions: int) -> Row:
+    """Taking a session out should cost about as much as putting it in did."""
+    agentlogd(home, "archive", "sync")
+    rng = random.Random(2)
+    WRITERS["claude"](home, session := make_session(rng, make_text(rng), DEFAULT_PROJECT, 1))
+    added, bytes_to_add = sync_and_count(home)
+    agentlogd(home, "forget", "--session", session.id, "--yes")
+    removed, bytes_to_remove = sync_and_count(home)
+    return Row(
+        f"Sync after forgetting one of those {sessions:,}",
+        f"{removed.cpu_seconds:.1f} s CPU, {bytes_to_remove / MB:.0f} MB read",
+        f"the sync that added it: {added.cpu_seconds:.1f} s CPU, {bytes_to_add / MB:.0f} MB",
+        f"{FORGETTING_TIMES} times the CPU",
+        removed.cpu_seconds <= FORGETTING_TIMES * added.cpu_seconds,
+    )
+
+
+def one_more_call(calls: int) -> Iterator[Row]:
+    rng = random.Random(1)
+    session = make_session(rng, make_text(rng), DEFAULT_PROJECT, calls + 1)
+    *earlier, last = session.calls
+    with scratch_home() as home, scratch_home() as server:
+        write_codex(home, replace(session, calls=earlier))
+        agentlogd(home, "archive", "init", make_remote(server), "--host", "laptop")
+        for _ in range(REPEATS):
+            _, idle_bytes = sync_and_count(home)
+        with (path := codex_path(home, session)).open("a") as file:
+            file.write(jsonl(codex_call(session, last)))
+        cost, read = sync_and_count(home)
+        yield Row(
+            f"Sync after one more call in a session of {calls:,}",
+            f"{read / MB:.1f} MB read, {cost.cpu_seconds:.1f} s CPU",
+            f"with nothing new: {idle_bytes / MB:.1f} MB;"
+            f" the file: {path.stat().st_size / MB:.0f} MB",
+            f"under {ONE_CALL_BYTES / MB:.0f} MB",
+            read < ONE_CALL_BYTES,
+        )
+
+
+def transcript_bytes(home: Path) -> int:
+    return sum(size_of(home / f".{provider}") for provider in WRITERS)
 
 
 def grow(home: Path, provider: str, session: Session, hour: int) -> None:
@@ -76,7 +146,7 @@ def hourly_syncs(hours: int) -> Iterator[Row]:
             agentlogd(home, "archive", "sync")
         measure(["git", "-C", remote, "gc"], server)
         packed, local = size_of(remote / "objects"), size_of(home / CLONE / ".git/objects")
-        transcripts = sum(size_of(home / f".{provider}") for provider in WRITERS)
+        transcripts = transcript_bytes(home)
         yield Row(
             f"Repository after {hours} hourly syncs, Hermes included",
             f"{packed / MB:.1f} MB packed ({packed / transcripts:.2f}x);"
