@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.archive.fleet import every_object, write
+from tests.marks import slow_but_first
 from tests.readers.reading import FIXTURES
 
 PRIVATE_FILES = {
@@ -20,7 +21,7 @@ PRIVATE_FILES = {
 }
 
 
-@pytest.mark.parametrize("provider", PRIVATE_FILES)
+@pytest.mark.parametrize("provider", slow_but_first(PRIVATE_FILES))
 def test_a_restored_home_exports_the_same_and_no_key_was_archived(fleet, laptop, provider):
     def log(home):
         records = home.records() + home.records("usage")
@@ -41,6 +42,7 @@ def test_a_restored_home_exports_the_same_and_no_key_was_archived(fleet, laptop,
     assert log(restored) == log(laptop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", PRIVATE_FILES)
 def test_work_in_an_excluded_folder_does_not_come_out_through_a_move_or_fork(
     fleet, laptop, provider

@@ -53,11 +53,11 @@ def leave_unpushed(fleet, host):
     return session
 
 
-QUICK = [("index", True), ("HEAD", True), ("commit", False)]
-SLOW = [pytest.param(kind, False, marks=pytest.mark.slow) for kind in DAMAGE if kind != "commit"]
+CASES = [("index", True), ("HEAD", True), *((kind, False) for kind in DAMAGE)]
 
 
-@pytest.mark.parametrize(("kind", "sparse"), QUICK + SLOW)
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "sparse"), CASES)
 def test_repair_is_advised_and_keeps_what_was_not_pushed(fleet, kind, sparse):
     server = fleet.join("server")
     server.work("echo on-the-server")
@@ -84,6 +84,7 @@ def test_repair_is_advised_and_keeps_what_was_not_pushed(fleet, kind, sparse):
     assert all(str(folder) in said and (folder / "NOTES.md").exists() for folder in kept)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["HEAD", "commit"])
 def test_what_was_forgotten_does_not_come_back_from_a_damaged_clone(fleet, laptop, kind):
     session = leave_unpushed(fleet, laptop)

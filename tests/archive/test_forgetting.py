@@ -13,6 +13,7 @@ from tests.history.asking import traces
 from tests.marks import slow_but_first
 
 
+@pytest.mark.slow
 def test_a_later_copy_of_a_forgotten_session_stays_local_whatever_it_calls_itself(fleet, laptop):
     session = laptop.work("echo hush", "gemini", "jsonl")
     laptop.work("echo public", "gemini", "jsonl")
@@ -39,6 +40,7 @@ def test_a_copy_that_is_archived_already_goes_with_what_is_forgotten_later(fleet
     assert "please run echo public" in fleet.tip_text()
 
 
+@pytest.mark.slow
 def test_a_forgotten_hosts_sessions_stay_local_when_resumed_or_in_a_database(fleet):
     host = fleet.host("laptop")
     sessions = [(host.work("echo hush", p, s), p, s) for p, s in every_style() if p != "cursor"]
@@ -56,6 +58,7 @@ def test_a_forgotten_hosts_sessions_stay_local_when_resumed_or_in_a_database(fle
     assert "please run echo later" in fleet.tip_text()
 
 
+@pytest.mark.slow
 def test_forgetting_the_host_clears_the_latest_commit_even_of_deleted_sessions(fleet, laptop):
     laptop.work("echo hush", "hermes")
     deleted = laptop.work("echo hush")
@@ -67,6 +70,7 @@ def test_forgetting_the_host_clears_the_latest_commit_even_of_deleted_sessions(f
     assert "hush" not in fleet.tip_text()
 
 
+@pytest.mark.slow
 def test_a_file_that_names_no_project_leaves_with_the_project_that_it_lies_among(fleet, laptop):
     for project in ("hush", "public"):
         session = laptop.work("ls", "claude", cwd=f"/work/{project}")
@@ -116,7 +120,7 @@ PUSHES = {
 }
 
 
-@pytest.mark.parametrize("push", slow_but_first(PUSHES.values(), 2), ids=PUSHES)
+@pytest.mark.parametrize("push", slow_but_first(PUSHES.values()), ids=PUSHES)
 def test_what_is_forgotten_while_its_commit_waits_is_never_pushed(fleet, push):
     host = fleet.join("server", ingest=True)
     session = forget_while_waiting(fleet, host)
@@ -143,6 +147,7 @@ def test_a_sparse_host_cleans_its_waiting_commits_without_the_others_files(fleet
     assert "only-on-laptop" not in every_object(work.clone)
 
 
+@pytest.mark.slow
 def test_nothing_is_pushed_while_the_disk_is_too_full_to_clean_it(fleet, laptop):
     forget_while_waiting(fleet, laptop)
     head = fleet.head()
@@ -152,6 +157,7 @@ def test_nothing_is_pushed_while_the_disk_is_too_full_to_clean_it(fleet, laptop)
     assert fleet.head() == head
 
 
+@pytest.mark.slow
 def test_what_is_forgotten_between_the_pushes_of_one_sync_stays_here(fleet, laptop, monkeypatch):
     laptop.work("echo first")
     unwanted = [laptop.work("echo hush", "pi")]
@@ -170,6 +176,7 @@ def test_what_is_forgotten_between_the_pushes_of_one_sync_stays_here(fleet, lapt
     assert "please run echo first" in fleet.tip_text()
 
 
+@pytest.mark.slow
 def test_a_history_that_may_hold_forgotten_text_does_not_fill_an_empty_remote(fleet, laptop):
     session = laptop.work("echo hush")
     laptop.sync()
@@ -181,6 +188,7 @@ def test_a_history_that_may_hold_forgotten_text_does_not_fill_an_empty_remote(fl
     assert not every_object(fleet.remote)
 
 
+@pytest.mark.slow
 def test_a_forgotten_secret_is_redacted_even_if_nothing_else_is(fleet, laptop):
     laptop.set("redact = false", in_archive=True)
     session = laptop.work(f"login xq7zebra9fish {TOKEN}")
@@ -193,6 +201,7 @@ def test_a_forgotten_secret_is_redacted_even_if_nothing_else_is(fleet, laptop):
     assert copy.read_text() == original.replace("xq7zebra9fish", "[REDACTED:forgotten]")
 
 
+@pytest.mark.slow
 def test_the_log_of_an_agent_that_was_turned_off_is_cleaned_too(fleet, laptop):
     forget_while_waiting(fleet, laptop)
     laptop.set("[providers.codex]\nenabled = false", in_archive=True)
@@ -202,6 +211,7 @@ def test_the_log_of_an_agent_that_was_turned_off_is_cleaned_too(fleet, laptop):
     assert laptop.records(output=laptop.own / "orchestrator")[0]["cmd"] == "echo public"
 
 
+@pytest.mark.slow
 def test_forgetting_a_fork_keeps_its_original_in_the_archive(fleet, laptop):
     forks = []
     for provider, style in every_style():
@@ -220,7 +230,8 @@ def test_forgetting_a_fork_keeps_its_original_in_the_archive(fleet, laptop):
     assert not [(p, s) for p, s in every_style() if f"please run echo kept {p} {s}." not in tip]
 
 
-@pytest.mark.parametrize("provider", slow_but_first(["hermes", "codex"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("provider", ["hermes", "codex"])
 def test_the_mirrors_notes_name_no_forgotten_session_and_no_excluded_project(
     laptop, provider, monkeypatch
 ):

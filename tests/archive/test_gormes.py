@@ -1,5 +1,7 @@
 """All of a Gormes profile's sessions share its files, which lie beside its credentials."""
 
+import pytest
+
 from agentlogd_exporters.gormes import SECRETS
 from tests.archive.fleet import every_object, write
 from tests.readers.reading import read_root
@@ -29,6 +31,7 @@ def test_only_rows_are_taken_and_no_token_of_its_files_is_in_any_object(fleet, l
     assert {r["id"] for r in restored.records()} == {r["id"] for r in laptop.records()}
 
 
+@pytest.mark.slow
 def test_a_restored_home_gives_the_same_events(laptop):
     agent = laptop.simulator("gormes")
     session = laptop.work("echo one", "gormes")
@@ -43,6 +46,7 @@ def test_a_restored_home_gives_the_same_events(laptop):
     assert read_root("gormes", restored).events == read_root("gormes", agent.root).events
 
 
+@pytest.mark.slow
 def test_forgetting_a_session_leaves_the_others_in_the_same_files(fleet, laptop):
     laptop.work("echo public", "gormes")
     unwanted = laptop.work("echo hush", "gormes")

@@ -2,8 +2,12 @@ import shutil
 
 import pytest
 
+from tests.marks import slow_but_first
 
-@pytest.mark.parametrize(("content", "options"), [(b"x" * 8192, ["--repair"]), (b"", [])])
+
+@pytest.mark.parametrize(
+    ("content", "options"), slow_but_first([(b"x" * 8192, ["--repair"]), (b"", [])])
+)
 def test_what_the_index_has_lost_comes_back_from_this_hosts_archive(laptop, content, options):
     agents = ("claude", "hermes")
     gone = [laptop.work(f"make {name}", name) for name in agents]

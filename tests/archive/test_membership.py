@@ -45,6 +45,7 @@ def test_init_shows_what_will_go_and_keeps_the_configs_comments(fleet):
     ]
 
 
+@pytest.mark.slow
 def test_on_a_terminal_init_asks_first(fleet):
     host = fleet.host("laptop")
     keyboard, terminal = pty.openpty()
@@ -58,6 +59,7 @@ def test_on_a_terminal_init_asks_first(fleet):
     assert not host.config_file.exists() and not git(fleet.remote, "for-each-ref")
 
 
+@pytest.mark.slow
 def test_an_alias_is_refused_until_it_is_taken_over(fleet, laptop):
     laptop.work("echo before the reinstall")
     laptop.sync()
@@ -78,6 +80,7 @@ def test_an_alias_is_refused_until_it_is_taken_over(fleet, laptop):
         assert index.execute("SELECT count(*) FROM sessions").fetchone() == (2,)
 
 
+@pytest.mark.slow
 def test_a_sparse_replacement_finds_its_past_for_every_agent(fleet, laptop):
     sessions = {laptop.work("echo xylophone", *kind).id for kind in every_style()}
     laptop.sync()
@@ -90,6 +93,7 @@ def test_a_sparse_replacement_finds_its_past_for_every_agent(fleet, laptop):
     assert reinstalled.json("usage")["totals"] == laptop.json("usage")["totals"]
 
 
+@pytest.mark.slow
 def test_a_new_alias_takes_the_place_and_the_role_of_the_old_one(fleet):
     host = fleet.join("old", ingest=True)
     host.run("archive", "hosts", "--expect", "old", "--silence", "7d")
@@ -103,6 +107,7 @@ def test_a_new_alias_takes_the_place_and_the_role_of_the_old_one(fleet):
         assert scheduled_ingest(config).changes == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--sparse"]])
 def test_what_was_archived_under_an_earlier_alias_can_be_forgotten(fleet, flags):
     host = fleet.join("old", sparse=bool(flags))
@@ -121,6 +126,7 @@ def test_what_was_archived_under_an_earlier_alias_can_be_forgotten(fleet, flags)
     assert len(host.json("sessions")) == 1
 
 
+@pytest.mark.slow
 def test_a_copied_config_does_not_retire_the_host_that_it_came_from(fleet, laptop):
     desk = fleet.host("desktop")
     desk.configure(laptop.config_file.read_text())
@@ -129,6 +135,7 @@ def test_a_copied_config_does_not_retire_the_host_that_it_came_from(fleet, lapto
     assert fleet.show("health/expected-hosts").splitlines()[2:] == ["laptop", "desktop"]
 
 
+@pytest.mark.slow
 def test_only_the_ingest_hosts_status_fails_for_a_silent_host(fleet, laptop):
     server = fleet.join("server", ingest=True)
     server.run("archive", "hosts", "--expect", "ghost")
@@ -150,6 +157,7 @@ def test_too_old_a_git_is_named(fleet, version, flags, needed):
     assert f"needs git {needed} or later, and this is {version}" in host.init(*flags, code=1).stderr
 
 
+@pytest.mark.slow
 def test_there_is_one_ingest_host_and_it_is_not_sparse(fleet):
     server, laptop = fleet.join("server", ingest=True), fleet.host("laptop")
     laptop.init("--ingest", "--sparse", code=2)
@@ -179,6 +187,7 @@ def test_hosts_exits_1_while_an_expected_host_is_missing_or_silent(fleet, laptop
     laptop.run("archive", "hosts")
 
 
+@pytest.mark.slow
 def test_narrowing_drops_the_other_hosts_and_widening_brings_them_back(fleet, laptop):
     laptop.work("echo xylophone")
     laptop.sync()
@@ -214,6 +223,7 @@ def test_drift_is_reported_without_a_change_and_then_repaired(fleet, laptop):
     assert "xylophone" not in every_object(work.clone)
 
 
+@pytest.mark.slow
 def test_the_remote_can_move_and_a_lost_clone_is_made_again(fleet, laptop):
     laptop.work("echo kept")
     moved = fleet.remote.rename(fleet.folder / "moved.git")
@@ -231,6 +241,7 @@ def test_the_remote_can_move_and_a_lost_clone_is_made_again(fleet, laptop):
     assert git(fleet.remote, "diff", "--name-only", head.strip(), "HEAD", "--", "sessions") == ""
 
 
+@pytest.mark.slow
 def test_a_remote_without_partial_clones_is_refused_for_a_sparse_host(fleet, laptop):
     git(fleet.remote, "config", "uploadpack.allowFilter", "false")
     work = fleet.host("work")
@@ -241,6 +252,7 @@ def test_a_remote_without_partial_clones_is_refused_for_a_sparse_host(fleet, lap
     laptop.run("archive", "check")
 
 
+@pytest.mark.slow
 def test_a_sparse_host_warns_of_a_stale_wiki(fleet, monkeypatch):
     server, work = fleet.join("server", ingest=True), fleet.join("work", sparse=True)
     work.work("make")
@@ -252,6 +264,7 @@ def test_a_sparse_host_warns_of_a_stale_wiki(fleet, monkeypatch):
     assert work.sync().stderr == ""
 
 
+@pytest.mark.slow
 def test_a_sync_tried_before_init_is_no_problem_in_the_heartbeat(fleet):
     host = fleet.host("laptop")
     host.sync(code=3)
@@ -260,6 +273,7 @@ def test_a_sync_tried_before_init_is_no_problem_in_the_heartbeat(fleet):
     assert "failing" not in host.run("archive", "hosts").stdout
 
 
+@pytest.mark.slow
 def test_contradictory_or_empty_options_are_refused(laptop):
     laptop.run("archive", "hosts", "--expect", "laptop", "--retire", "laptop", code=2)
     laptop.run("archive", "restore", "--host", "laptop", "--to", "x", "--session", "", code=2)

@@ -35,6 +35,7 @@ def calls(home):
     return sorted((r["id"], r["cmd"], r["tool_status"], r.get("cwd")) for r in home.records())
 
 
+@pytest.mark.slow
 def test_every_agents_sessions_come_back_and_outlive_their_source(fleet, laptop):
     sessions = [(laptop.work(f"echo {p} {s}", p, s), p, s) for p, s in every_style()]
     laptop.sync()
@@ -93,6 +94,7 @@ def test_no_credential_or_token_is_anywhere_in_the_remotes_history(fleet, laptop
     }
 
 
+@pytest.mark.slow
 def test_a_token_that_a_sync_saw_half_written_is_redacted_once_whole(fleet, laptop):
     session = laptop.work(f"echo {TOKEN}")
     append(session.path, b'{"type":"note","text":"' + TOKEN[:8].encode())
@@ -107,6 +109,7 @@ def test_a_token_that_a_sync_saw_half_written_is_redacted_once_whole(fleet, lapt
     assert copy.read_text() == session.path.read_text()
 
 
+@pytest.mark.slow
 def test_excluded_and_forgotten_sessions_stay_local_with_their_copies_and_sidecars(
     fleet, laptop, monkeypatch
 ):
@@ -190,6 +193,7 @@ def test_a_file_can_grow_into_parts_and_shrink_out_of_them(tmp_path, monkeypatch
         assert all(piece.stat().st_size <= 30 for piece in path.parent.iterdir())
 
 
+@pytest.mark.slow
 def test_only_an_oversize_file_is_left_out_and_a_full_disk_pauses_the_mirror(fleet, laptop):
     laptop.work("echo small")
     large = laptop.work("echo " + "large " * 5000)
@@ -203,6 +207,7 @@ def test_only_an_oversize_file_is_left_out_and_a_full_disk_pauses_the_mirror(fle
     assert len([path for path in fleet.files() if "rollout" in path]) == 1
 
 
+@pytest.mark.slow
 def test_two_roots_do_not_collide_and_a_gzipped_day_is_not_repeated(fleet, laptop):
     first = laptop.work("echo first")
     twin = laptop.path / "clients/.codex" / first.path.relative_to(laptop.path / ".codex")
@@ -236,6 +241,7 @@ def test_one_session_is_restored_alone_and_nothing_is_overwritten(fleet, laptop)
     assert (rollout.path.read_text(), snapshot(laptop.path / ".hermes")) == ("newer work", before)
 
 
+@pytest.mark.slow
 def test_restore_believes_only_the_allow_list(fleet, laptop):
     def plant(desk):
         odd = desk / "sessions/odd"
@@ -264,6 +270,7 @@ def test_a_captures_definitions_can_only_make_tables(tmp_path, statement):
         assert database.execute("SELECT id, new FROM sessions").fetchall() == [("a", 1)]
 
 
+@pytest.mark.slow
 def test_a_database_with_no_capture_is_refused(fleet, laptop, monkeypatch):
     monkeypatch.setattr(hermes, "AGENT", replace(hermes.AGENT, archiving=Archiving()))
     session = laptop.work("ls", "hermes")
@@ -274,6 +281,7 @@ def test_a_database_with_no_capture_is_refused(fleet, laptop, monkeypatch):
     assert not [name for name in fleet.files() if "state.db" in name]
 
 
+@pytest.mark.slow
 def test_names_that_differ_only_in_case_are_stored_apart_and_restored(fleet, laptop):
     def work(folder):
         session = laptop.work(f"echo in {folder}", "claude", cwd=f"/work/{folder}")
@@ -300,6 +308,7 @@ def test_names_that_differ_only_in_case_are_stored_apart_and_restored(fleet, lap
     assert len(server.json("search", '"please run echo"')) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("excludes", [False, True])
 def test_whatever_is_left_out_is_listed_unless_it_may_be_excluded(fleet, laptop, excludes):
     results = laptop.work("ls", "claude").path.with_suffix("") / "tool-results"
@@ -326,6 +335,7 @@ def test_whatever_is_left_out_is_listed_unless_it_may_be_excluded(fleet, laptop,
     assert not [path for path in fleet.files() if path.endswith((".zst", ".txt"))]
 
 
+@pytest.mark.slow
 def test_all_brings_copies_up_to_new_built_in_rules(fleet, laptop, monkeypatch):
     gone, _ = laptop.work(f"echo {TOKEN}", "claude"), laptop.work(f"echo {TOKEN}", "hermes")
     with monkeypatch.context() as older_rules:
@@ -358,6 +368,7 @@ def bytes_copied(monkeypatch):
     return sizes
 
 
+@pytest.mark.slow
 def test_one_more_call_costs_only_its_own_lines(fleet, laptop, bytes_copied, monkeypatch):
     monkeypatch.setattr(copying, "WHOLLY_COMPARED_BYTES", 0)
     session, agent = laptop.work("ls", "claude"), laptop.simulator("claude")
@@ -379,6 +390,7 @@ def test_one_more_call_costs_only_its_own_lines(fleet, laptop, bytes_copied, mon
     assert "echo ten" in copy.read_text()
 
 
+@pytest.mark.slow
 def test_forgetting_a_session_copies_no_other_again(fleet, laptop):
     sessions = [laptop.work(f"echo kept {p} {s}.", p, s) for p, s in every_style()]
     unwanted = [laptop.work("echo hush", "gemini", "jsonl"), laptop.work("echo hush", "hermes")]
@@ -395,6 +407,7 @@ def test_forgetting_a_session_copies_no_other_again(fleet, laptop):
     )
 
 
+@pytest.mark.slow
 def test_a_damaged_day_is_listed_and_the_others_are_copied(fleet, laptop):
     laptop.work("echo one")
     laptop.run("--once")

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.archive.fleet import every_object, write
+from tests.marks import slow_but_first
 
 SECRET_TABLES = ("account", "control_account", "credential", "session_share", "event")
 SECRET_FILES = ("auth.json", "mcp-auth.json", "storage/session_share/ses_1.json")
@@ -16,7 +17,7 @@ def rows(path, query):
         return database.execute(query).fetchall()
 
 
-@pytest.mark.parametrize("provider", ["opencode", "kilo"])
+@pytest.mark.parametrize("provider", slow_but_first(["opencode", "kilo"]))
 def test_no_token_of_its_tables_or_files_is_in_any_object(fleet, laptop, provider):
     session, agent = laptop.work("echo public", provider), laptop.simulator(provider)
     with agent.database() as database:
@@ -32,6 +33,7 @@ def test_no_token_of_its_tables_or_files_is_in_any_object(fleet, laptop, provide
     assert "echo public" in history and "planted" not in history
 
 
+@pytest.mark.slow
 def test_a_restored_database_has_the_newest_schema_even_if_a_session_is_older(laptop):
     agent = laptop.simulator("opencode")
     sessions = [laptop.work(f"echo {number}", "opencode") for number in range(3)]
@@ -51,6 +53,7 @@ def test_a_restored_database_has_the_newest_schema_even_if_a_session_is_older(la
     assert rows(restored, "SELECT count(DISTINCT session_id), min(size) FROM part") == [(3, 7)]
 
 
+@pytest.mark.slow
 def test_an_import_does_not_take_a_session_out_of_an_excluded_project(fleet, laptop):
     laptop.set('exclude_projects = ["/work/hush"]')
     session = laptop.work("echo hush", "opencode", cwd="/work/hush")

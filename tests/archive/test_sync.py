@@ -102,6 +102,7 @@ def test_three_hosts_push_at_once_and_the_sparse_one_learns_nothing_of_the_other
         assert {hit["host"] for hit in hits} == {alias}
 
 
+@pytest.mark.slow
 def test_a_session_that_is_on_two_hosts_counts_once(fleet, laptop):
     server = fleet.join("server")
     laptop.work("echo on both", "claude")
@@ -147,6 +148,7 @@ def test_many_files_go_straight_into_one_pack(fleet, laptop, monkeypatch, requir
     assert git(laptop.clone, "show", f"HEAD:{paths[0]}") == paths[0]
 
 
+@pytest.mark.slow
 def test_a_remote_that_never_answers_is_given_up_on(fleet, laptop, as_host, monkeypatch):
     url = "ssh://git.example.invalid/archive.git"
     laptop.configure(laptop.config_file.read_text().replace(fleet.url, url))
@@ -158,6 +160,7 @@ def test_a_remote_that_never_answers_is_given_up_on(fleet, laptop, as_host, monk
     assert (result.exit_code, result.phase) == (5, "rebase")
 
 
+@pytest.mark.slow
 def test_damage_under_the_hosts_own_paths_is_mended(fleet, laptop, as_host):
     session = laptop.work("make")
     config = as_host(laptop)
@@ -175,6 +178,7 @@ def test_damage_under_the_hosts_own_paths_is_mended(fleet, laptop, as_host):
     assert archive.is_archived(config, "codex", source())
 
 
+@pytest.mark.slow
 def test_a_refused_push_is_tried_three_times(fleet, laptop):
     tries = fleet.folder / "tries"
     hook = write(
@@ -190,6 +194,7 @@ def test_a_refused_push_is_tried_three_times(fleet, laptop):
     assert "make" in fleet.tip_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("races", "code"), [(5, 0), (6, 5)])
 def test_a_lost_race_is_tried_again_and_called_a_race(
     fleet, laptop, as_host, monkeypatch, races, code
@@ -234,6 +239,7 @@ def test_another_hosts_session_is_shown_with_its_host_and_a_way_to_resume_it(fle
     assert server.json("show", session.id)["resume"] == resume
 
 
+@pytest.mark.slow
 def test_a_mac_is_not_wedged_by_names_that_differ_only_in_case(fleet, laptop):
     """Here each name has a file of its own, so the test gives both the same content."""
     git(laptop.clone, "config", "core.ignoreCase", "true")
@@ -259,6 +265,7 @@ def test_the_daemon_logs_a_sync_that_did_something(laptop):
         wait_for(lambda: 'task=archive changes="mirrored 1 file, pushed"' in log.read_text())
 
 
+@pytest.mark.slow
 def test_work_done_while_the_remote_is_away_arrives_with_every_version(fleet, laptop, as_host):
     session = laptop.work("echo dropped-by-a-rewrite")
     with fleet.away():
@@ -322,6 +329,7 @@ def test_a_checkout_that_died_half_way_is_finished_unless_someone_has_edited_it(
     assert note.read_text() == "a long note"
 
 
+@pytest.mark.slow
 def test_the_heartbeat_alone_is_committed_only_when_it_is_getting_old(fleet, laptop):
     session = laptop.work("make")
     laptop.sync()
@@ -342,6 +350,7 @@ def test_without_an_alias_sync_exits_3(home):
     assert home.tasks()["archive"]["exit_code"] == 3
 
 
+@pytest.mark.slow
 def test_someone_elses_changes_exit_4_and_a_conflict_exits_6_and_both_are_kept(fleet, laptop):
     guide = write(laptop.clone / "AGENTS.md", "my words\n")
     assert "AGENTS.md" in laptop.sync(code=4).stderr
@@ -366,6 +375,7 @@ def test_a_history_that_was_rewritten_is_not_pushed_back(fleet, laptop):
     assert "regretted" not in fleet.tip_text()
 
 
+@pytest.mark.slow
 def test_a_failing_after_sync_or_index_exits_7_after_the_push(fleet, laptop):
     laptop.set('after_sync = "test -f AGENTS.md && echo no luck >&2; exit 9"', in_archive=True)
     laptop.work("make")
@@ -384,6 +394,7 @@ def test_a_second_run_exits_75(laptop):
         laptop.sync(code=75)
 
 
+@pytest.mark.slow
 def test_a_newer_archive_is_refused_before_anything_is_pushed(fleet, laptop):
     fleet.push_by_hand(lambda desk: write(desk / "archive.json", '{"v": 2}'))
     head = fleet.head()
@@ -393,6 +404,7 @@ def test_a_newer_archive_is_refused_before_anything_is_pushed(fleet, laptop):
     assert fleet.head() == head
 
 
+@pytest.mark.slow
 def test_the_users_git_config_and_the_remotes_rules_change_nothing(fleet):
     host = fleet.host("laptop")
     hooks = host.path / "hooks"
@@ -426,6 +438,7 @@ def test_the_users_git_config_and_the_remotes_rules_change_nothing(fleet):
     assert not any(path.is_symlink() for path in host.clone.rglob("*"))
 
 
+@pytest.mark.slow
 def test_a_killed_ingest_does_not_block_sync_and_only_the_wiki_is_committed(fleet, as_host):
     server = fleet.join("server", ingest=True)
     config = as_host(server)

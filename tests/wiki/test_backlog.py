@@ -47,6 +47,7 @@ def test_full_clones_keep_watch_and_sparse_ones_do_not(server, join):
     assert not work.wiki.exists()
 
 
+@pytest.mark.slow
 def test_nothing_waits_without_an_ingest_host(join):
     laptop = join("laptop")
     laptop.chat("Hello")
@@ -65,6 +66,7 @@ def test_other_privacy_settings_make_no_backlog(join):
     assert backlog(desk.sync()["figures"]) == NO_BACKLOG
 
 
+@pytest.mark.slow
 def test_new_sessions_are_counted_with_the_index_off(server, join):
     laptop = join("laptop", config="[index]\nenabled = false")
     laptop.chat("Hello")

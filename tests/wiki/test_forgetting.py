@@ -6,16 +6,14 @@ from agentlogd.archive import exchange
 from agentlogd.privacy.forgotten import unfinished_marker
 from agentlogd.wiki import ingestion
 from tests.archive.fleet import every_object, git, write
-from tests.marks import slow_but_first
 
 
 def pages_in_history(remote):
     return git(remote, "log", "--patch", "--", "wiki")
 
 
-@pytest.mark.parametrize(
-    "command", slow_but_first([["archive", "sync"], ["wiki", "ingest"]]), ids=" ".join
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [["archive", "sync"], ["wiki", "ingest"]], ids=" ".join)
 def test_pages_that_wait_are_withdrawn_and_a_persons_note_is_not(
     server, remote, monkeypatch, command
 ):
@@ -38,7 +36,8 @@ def test_pages_that_wait_are_withdrawn_and_a_persons_note_is_not(
     assert "Walrus" in pages_in_history(remote) and "quokka" not in pages_in_history(remote)
 
 
-@pytest.mark.parametrize("by", slow_but_first(["--session", "--host"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["--session", "--host"])
 def test_the_next_ingest_removes_a_forgotten_page_of_another_host(server, join, remote, by):
     laptop = join("laptop")
     gone = laptop.chat("The quokka plan")
@@ -50,6 +49,7 @@ def test_the_next_ingest_removes_a_forgotten_page_of_another_host(server, join, 
     assert "quokka" not in git(remote, "archive", "HEAD", "wiki")
 
 
+@pytest.mark.slow
 def test_pages_stay_here_if_something_is_forgotten_while_they_are_written(
     server, remote, monkeypatch
 ):

@@ -32,6 +32,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_every_hosts_sessions_get_linked_pages_in_one_commit(server, join, remote):
     work = join("work", "--sparse")
     session = work.chat("Fix the parser", "Looking.")
@@ -71,6 +72,7 @@ def test_only_what_changed_is_written_again(server, remote):
     assert [path.stat().st_mtime_ns for path in untouched] == [*untouched.values()] != []
 
 
+@pytest.mark.slow
 def test_a_session_that_is_not_archived_stays_out(server):
     server.chat("Archived")
     server.sync()
@@ -121,6 +123,7 @@ def test_another_host_writes_the_same_bytes(server, join):
     assert git(heir.clone, "ls-tree", "HEAD:wiki") == git(server.clone, "ls-tree", "HEAD:wiki")
 
 
+@pytest.mark.slow
 def test_a_subagent_moves_to_its_parents_page(server):
     shutil.copytree(FIXTURES / "gemini/.gemini", server.path / ".gemini")
     [parent] = server.path.glob(".gemini/tmp/demo/chats/*-cccccccc.jsonl")
@@ -138,6 +141,7 @@ def test_a_subagent_moves_to_its_parents_page(server):
     assert_linked(server.pages())
 
 
+@pytest.mark.slow
 def test_a_new_title_reaches_the_page(server):
     session = server.chat("Hello")
     server.sync()
@@ -147,6 +151,7 @@ def test_a_new_title_reaches_the_page(server):
     assert "A better name" in server.page_of(session)
 
 
+@pytest.mark.slow
 def test_a_page_outlives_the_text_in_the_index(server):
     session = server.chat("Worth keeping")
     server.claude.run(session, "make")
@@ -159,6 +164,7 @@ def test_a_page_outlives_the_text_in_the_index(server):
     assert "Worth keeping" in server.page_of(session)
 
 
+@pytest.mark.slow
 def test_a_lost_page_comes_back_and_someones_note_stays(server):
     session = server.chat("Hello")
     server.sync()
@@ -188,6 +194,7 @@ def test_a_kill_is_mended_by_the_next_run(server, remote):
         assert not [*server.wiki.rglob("*.tmp")]
 
 
+@pytest.mark.slow
 def test_one_host_can_be_chosen(server, join):
     laptop = join("laptop")
     session = laptop.chat("From the laptop")
@@ -200,6 +207,7 @@ def test_one_host_can_be_chosen(server, join):
     assert "laptop, server" in server.run("wiki", "ingest", "--host", "lapto", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_stale_host_is_loud_after_the_ingest(server, remote):
     server.chat("Hello")
     server.sync()
@@ -210,6 +218,7 @@ def test_a_stale_host_is_loud_after_the_ingest(server, remote):
     assert (task["exit_code"], task["failed"]) == (1, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "complaint"), [(json.dumps({"v": 99}), "format version 99"), ("<<<<", "is damaged")]
 )
@@ -234,6 +243,7 @@ def test_it_needs_an_archive(home):
     assert "archive init" in home.run("wiki", "ingest", code=3).stderr
 
 
+@pytest.mark.slow
 def test_it_has_the_archives_exit_codes(server, remote):
     with locked(server.data / "archive.lock", "the test"):
         server.run("wiki", "ingest", code=75)

@@ -68,6 +68,7 @@ def summarised(host):
     return sum("summarised by a model" in text for text in host.session_pages().values())
 
 
+@pytest.mark.slow
 def test_a_summary_is_paid_for_once_and_survives_a_move_of_the_role(server, stand_in, join):
     token = "ghp_" + "a1B2" * 9
     session = server.chat(f"Fix the parser with {token}")
@@ -86,6 +87,7 @@ def test_a_summary_is_paid_for_once_and_survives_a_move_of_the_role(server, stan
     assert not join("heir", "--move-ingest").ingest()["committed"]
 
 
+@pytest.mark.slow
 def test_a_schedule_waits_until_a_session_is_quiet(server, stand_in, on_day):
     server.claude.now = datetime.now(UTC)
     session = server.chat("Still going")
@@ -97,6 +99,7 @@ def test_a_schedule_waits_until_a_session_is_quiet(server, stand_in, on_day):
     assert "Repaired the parser" in server.page_of(session)
 
 
+@pytest.mark.slow
 def test_the_daily_limit_counts_failures_and_holds_across_runs(server, stand_in, on_day):
     stand_in.configure("daily_limit = 2")
     for prompt in ("One", "Two", "Three", "POISON"):
@@ -159,6 +162,7 @@ def test_a_summary_must_be_about_its_session(session, change, is_accepted):
     assert (complaint is None) == is_accepted
 
 
+@pytest.mark.slow
 def test_the_task_fails_until_a_reply_is_accepted(server, stand_in, on_day):
     session = server.chat("Fix the pelican importer")
     server.sync()
@@ -171,6 +175,7 @@ def test_the_task_fails_until_a_reply_is_accepted(server, stand_in, on_day):
     assert server.ingest()["summarised"] == 1 and not server.tasks()["wiki"]["failed"]
 
 
+@pytest.mark.slow
 def test_search_finds_a_summary_on_every_full_host_until_it_is_hidden(server, stand_in, join):
     laptop = join("laptop")
     session = laptop.chat("Hello")
@@ -226,6 +231,7 @@ No edits were recorded.
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [{}, {"content": "read differently then"}])
 def test_a_page_of_the_first_layout_is_renewed_and_keeps_its_summary(
     server, stand_in, remote, content
@@ -248,6 +254,7 @@ def test_a_page_of_the_first_layout_is_renewed_and_keeps_its_summary(
     assert not server.ingest()["committed"]
 
 
+@pytest.mark.slow
 def test_a_run_by_hand_has_a_limit_too(server, stand_in):
     stand_in.configure("daily_limit = 1")
     for number in range(3):
@@ -266,6 +273,7 @@ def test_a_sync_can_run_while_the_summarizer_works(server, stand_in):
     assert server.ingest()["summarised"] == 1
 
 
+@pytest.mark.slow
 def test_a_reply_is_kept_when_the_remote_goes_away(server, stand_in, remote):
     stand_in.configure(first=f"mv {remote} {remote}.away")
     server.chat("Hello")
