@@ -103,14 +103,16 @@ def test_what_is_too_large_for_a_helper_is_copied_all_the_same(fleet, laptop, us
     assert "many words [REDACTED:github_token]" in copy.read_text()
 
 
-def test_an_output_that_is_stored_twice_is_searched_once(monkeypatch):
+def test_a_text_that_recurs_in_a_file_or_in_the_next_is_searched_once(monkeypatch):
     privacy = Privacy([], [], Forgotten())
     searched = count_calls(monkeypatch, privacy, "redact")
     output = "many words " * 50 + TOKEN
     line = f'{{"content":"{output}","stdout":"{output}"}}\n'
-    ((_, clean),) = redaction.stream_redactor(privacy).blocks([line.encode()], True)
+    redactor = redaction.stream_redactor(privacy)
+    for _ in range(2):
+        ((_, clean),) = redactor.blocks([line.encode()], True)
+        assert clean.decode() == line.replace(TOKEN, "[REDACTED:github_token]")
 
-    assert clean.decode() == line.replace(TOKEN, "[REDACTED:github_token]")
     assert searched.count((output,)) == 1
 
 

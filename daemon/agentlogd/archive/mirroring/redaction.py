@@ -7,7 +7,7 @@ decoded in turn, and what the rules replace is traced back to the bytes that spe
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -23,6 +23,8 @@ MAX_NESTING = 4
 MIN_OPAQUE_LENGTH = 1024
 MAX_CACHED_LENGTH = 256
 CACHE_SIZE = 1 << 14
+RECENT_TEXTS = 64
+MAX_RECENT_LENGTH = 64 << 10
 LONGEST_ESCAPE = len(r"\u0000")
 PEM_MARKER = "[REDACTED:private_key]"
 PEM_PROBE = "-----BEGIN PRIVATE KEY-----\na1b2\n-----END PRIVATE KEY-----"
@@ -67,8 +69,8 @@ class StreamRedactor:
         self._redacts_keys = redact(PEM_PROBE) != PEM_PROBE
         self._short_unit = lru_cache(CACHE_SIZE)(self._unit)
         self._key = lru_cache(CACHE_SIZE)(self._look_at_key)
-        # Agents often store a tool's output twice, under different keys. It is kept for one block.
-        self._long_text = cache(self._text)
+        # Agents store a tool's output twice, and the same instructions in every session.
+        self._recent_text = lru_cache(RECENT_TEXTS)(self._text)
 
     def blocks(self, chunks: Iterable[bytes], is_json: bool) -> Iterator[tuple[bytes, bytes]]:
         """Each block, and what it becomes. A block of JSON ends at a line's end if it can."""
@@ -77,7 +79,6 @@ class StreamRedactor:
             opening = '"' if in_string else ""
             text = opening + block.decode(errors="surrogateescape")
             clean = self._json(text, 0) if is_json else self._text(text, 0)
-            self._long_text.cache_clear()
             yield block, clean[len(opening) :].encode(errors="surrogateescape")
             in_string = is_json and _ends_in_string(text)
 
@@ -110,7 +111,7 @@ class StreamRedactor:
         if self._redacts_keys and "PRIVATE KEY" in text:
             text = _PEM_IN_LINES.sub(lambda m: m[1] + _PEM_LINE.sub(PEM_MARKER, m[2]), text)
         changed = {}
-        for unit in set(_UNIT.findall(text)):
+        for unit in dict.fromkeys(_UNIT.findall(text)):
             redact = self._short_unit if len(unit) <= MAX_CACHED_LENGTH else self._unit
             if (clean := redact(unit, depth)) != unit:
                 changed[unit] = clean
@@ -143,12 +144,12 @@ class StreamRedactor:
     def _value(self, key: _Key, value: str, depth: int) -> str:
         if key.names_secret:
             value = self._named_value(key.spelt, value)
-        is_long = len(value) > MAX_CACHED_LENGTH
-        if is_long and _is_opaque(key.spelt, value):
+        if (length := len(value)) >= MIN_OPAQUE_LENGTH and _is_opaque(key.spelt, value):
             return value
         if key.is_id:
             return self._without_patterns(value)
-        return self._long_text(value, depth) if is_long else self._text(value, depth)
+        may_recur = MAX_CACHED_LENGTH < length <= MAX_RECENT_LENGTH
+        return self._recent_text(value, depth) if may_recur else self._text(value, depth)
 
     def _named_value(self, key: str, value: str) -> str:
         """What the rules make of a value once they see its name before it."""
@@ -195,8 +196,6 @@ def forgotten_only_redactor(privacy: Privacy) -> StreamRedactor | None:
 
 def _is_opaque(key: str, value: str) -> bool:
     """An image or ciphertext. It would take long, and by chance look like a secret somewhere."""
-    if len(value) < MIN_OPAQUE_LENGTH:
-        return False
     is_ciphertext = _CIPHERTEXT_KEY.search(key) and _URL_SAFE_BASE64.fullmatch(value)
     return bool(is_ciphertext or _BASE64.fullmatch(value))
 
