@@ -346,13 +346,9 @@ def _note(session: StoredSession, record: RawRecord, secret: Secret | None, fold
 def _find_leftovers(
     config: Config, sessions: list[StoredSession], cleaned: list[Path], secret: Secret | None
 ) -> list[Leftover]:
-    found = [
-        Leftover(
-            "the agents' own files, here or on another host.",
-            _native_files(config, sessions),
-            ["Delete each session in its agent: a database holds other sessions too."],
-        )
-    ]
+    steps = ["Delete each session in its agent: a database holds other sessions too."]
+    own = "the agents' own files, here or on another host."
+    found = [Leftover(own, _native_files(config, sessions), steps if sessions else [])]
     if others := _other_logs(sessions, cleaned):
         step = "Run this command again with --output for each."
         found.append(Leftover("logs that were written by `--once --repo`.", others, [step]))
