@@ -130,6 +130,7 @@ def test_a_query_that_would_never_end_is_cut_short(gormes, monkeypatch):
         "DELETE FROM sessions",
     ],
 )
+@pytest.mark.slow
 def test_a_locked_database_is_a_finding(home, leashd, spawn, work):
     lock = f"db = sqlite3.connect(sys.argv[1]); db.executescript('BEGIN EXCLUSIVE; {work}')"
     spawn(lock, leashd.sessions)

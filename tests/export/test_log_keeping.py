@@ -131,6 +131,7 @@ def test_a_torn_line_is_cut_and_its_call_written_again(home, codex, exported, cu
     assert home.commands() == ["one", "two"]
 
 
+@pytest.mark.slow
 def test_a_damaged_line_in_a_day_file_is_named_once_and_left(home, exported):
     _, day_file = exported
     day_file.write_bytes(edited := day_file.read_bytes() + b"\r\nnot a record\n")

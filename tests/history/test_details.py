@@ -12,6 +12,7 @@ from tests.agents import every_style
 from tests.agents.base import append, iso
 from tests.history.asking import catch_up
 from tests.home import snapshot
+from tests.marks import slow_but_first
 from tests.readers.reading import EVERYTHING, FIXTURES, read_root
 
 TOKEN = "ghp_" + "a1B2" * 9
@@ -44,7 +45,7 @@ def claude_call(home, name, arguments, content="ok", **result):
     return found
 
 
-@pytest.mark.parametrize(("provider", "style"), every_style())
+@pytest.mark.parametrize(("provider", "style"), slow_but_first(every_style(), 3))
 def test_each_call_gets_its_own_output_also_once_it_was_moved_and_the_log_deleted(
     home, provider, style
 ):

@@ -10,11 +10,12 @@ from agentlogd.history import CallStep, MessageStep, derived
 from agentlogd_exporters import PROVIDERS
 from tests.agents import every_style
 from tests.history.asking import catch_up, chat, conversation, found, sessions, spend, traces, usage
+from tests.marks import slow_but_first
 
 TOKEN = "ghp_" + "a1B2" * 9
 
 
-@pytest.mark.parametrize(("provider", "style"), every_style())
+@pytest.mark.parametrize(("provider", "style"), slow_but_first(every_style(), 3))
 def test_a_session_is_indexed_once_and_outlives_its_files(home, provider, style):
     agent = home.agent(provider, style)
     session = chat(agent, "the walrus question", "the narwhal answer", ["make tusks"])

@@ -58,7 +58,6 @@ def zeroed(data, page):
     "part",
     slow_but_first(
         ["header", "end", "steps", "sessions", "feeds", "places", "steps_of_session", "words_data"],
-        3,
     ),
 )
 def test_repair_keeps_the_damaged_file_and_every_row_that_is_still_in_it(home, index, part):

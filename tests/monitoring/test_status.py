@@ -186,6 +186,7 @@ def test_other_hosts_need_attention_when_silent_or_ailing_but_not_when_retired(h
     ]
 
 
+@pytest.mark.slow
 def test_a_corrupt_memory_of_gormes_needs_attention_and_has_a_series(home):
     Gormes(home.path / ".gormes").memory.write_bytes(b"not a database" * 1000)
     home.configure("index.enabled = false")

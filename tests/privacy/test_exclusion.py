@@ -337,9 +337,8 @@ class Wanderer:
         return [session, *self.lineage(links[session], links)] if session in links else [session]
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
 def test_no_planted_word_is_stored_anywhere(tmp_path, seed):
     rng, fleet = random.Random(seed), Fleet(tmp_path)
     host = fleet.join("laptop", ingest=True)
