@@ -38,11 +38,13 @@ FIRST_REACH_SECONDS = 0.3
 
 
 class Campaign:
-    def __init__(self, folder, seed, sabotage=False):
+    def __init__(self, folder, seed, sabotage=False, brief=False):
+        """If `brief`, a round kills its victim only once, and waits for no early commit."""
         self.tally = Counter()
         self._folder = folder
         self._seed = seed
         self._sabotage = sabotage
+        self._brief = brief
         self._reach = defaultdict(lambda: FIRST_REACH_SECONDS)
         self._faults = {
             self._freeze: 3,
@@ -93,9 +95,9 @@ class Campaign:
         self._beside = []
         self._tally = Counter()
         self._confidences = Confidences(self._home, agents, self._random)
-        # One between each two checks.
+        # They take turns, one between each two checks.
         self._other_victims = [self._forget_session, self._forget_secret, self._kill_index_task]
-        self._other_victims += [self._kill_index] * 2
+        self._other_victims += [self._kill_index] * (1 if self._brief else 2)
         self._random.shuffle(self._other_victims)
         self._bulk = make_history(self._home.path, BULK_SESSIONS, ["codex"], calls=1)["codex"]
 
@@ -112,7 +114,7 @@ class Campaign:
         rng = self._random
         fault = None if self._sabotage or rng.random() < 0.3 else self._pick_fault()
         if number % 5 == 3 and not self._sabotage:
-            fault = self._other_victims.pop()
+            fault = self._other_victims[number // 5 % len(self._other_victims)]
         watch = rng.random() < 0.7
         self._tally["starts without events"] += not watch
         index = fault in (self._kill_index_task, self._forget_session, self._forget_secret)
@@ -131,6 +133,9 @@ class Campaign:
 
     def _pick_fault(self):
         return self._random.choices([*self._faults], [*self._faults.values()])[0]
+
+    def _up_to(self, times):
+        return range(1 if self._brief else self._random.randint(1, times))
 
     def _work(self, steps):
         for _ in range(steps):
@@ -280,10 +285,10 @@ class Campaign:
         assert self._catch_up(), "the daemon stalled when the clock was set back"
 
     def _kill_index(self):
-        for _ in range(self._random.randint(1, 4)):
+        for _ in self._up_to(4):
             self._work(5)
             process = self._start("index")
-            if self._random.random() < 0.1:
+            if self._random.random() < 0.1 and not self._brief:
                 self._make_it_commit_early(process)
             self._kill_at_random(process, "index", "history.lock")
 
@@ -301,7 +306,7 @@ class Campaign:
                 self._work(1)  # The daemon indexes only when it has read more.
             return next((p for p in self._victim.helpers() if has_open(p, "history.lock")), None)
 
-        for _ in range(self._random.randint(1, 3)):
+        for _ in self._up_to(3):
             task = wait_for(running_task, 120)
             time.sleep(self._random.random() * self._reach["task"])
             if was_running := has_open(task, "history.lock"):
@@ -332,7 +337,7 @@ class Campaign:
     def _forget(self, *target, stdin=""):
         """It is killed up to three times, and each time given the same command again."""
         words, name = ("forget", *target, "--yes"), f"forget {target[0]}"
-        for _ in range(self._random.randint(1, 3)):
+        for _ in self._up_to(3):
             if not self._kill_at_random(self._start(*words, stdin=stdin), name, "forget.lock"):
                 break
             self._work(3)

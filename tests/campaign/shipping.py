@@ -19,8 +19,8 @@ SHIP_SECONDS = 400
 
 
 class ShippingCampaign(Campaign):
-    def __init__(self, folder, seed):
-        super().__init__(folder, seed)
+    def __init__(self, folder, seed, brief=False):
+        super().__init__(folder, seed, brief=brief)
         own = (
             *(self._kill_engine, self._kill_shipper, self._drop_replies, self._deliver_late),
             *(self._answer_429_and_503, self._lose_cursor, self._correct),
@@ -106,7 +106,7 @@ class ShippingCampaign(Campaign):
         process.wait(120)
 
     def _kill_shipper(self):
-        for _ in range(self._random.randint(1, 4)):
+        for _ in self._up_to(4):
             self._work(5)
             process = self._ship_beside(*self._random.choice([[], ["--again"]]))
             time.sleep(self._random.expovariate(1 / 0.03))
