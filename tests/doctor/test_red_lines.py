@@ -93,6 +93,7 @@ def replace_by_fifo(path):
 
 
 @pytest.mark.parametrize("damage", [cut, garble, replace_by_fifo])
+@pytest.mark.slow
 def test_each_broken_database_is_a_finding_and_the_rest_is_audited(home, gormes, leashd, damage):
     leashd.say("user")
     leashd.audit("tool_attempt", decision="deny")

@@ -121,6 +121,7 @@ def test_each_kind_of_event_can_be_asked_for_alone(home, provider):
     assert everything.of(ToolCall) and everything.of(Message) and everything.of(SessionFacts)
 
 
+@pytest.mark.slow
 def test_a_damaged_store_costs_no_other_source(home, agent):
     session = agent.start()
     agent.run(session, "lost")
@@ -175,6 +176,7 @@ def test_a_whole_record_after_damage_is_exported(home, appender, damage):
         pytest.param(lambda data: data.replace(b"MARK", b"\xff\xc3"), id="invalid UTF-8"),
     ],
 )
+@pytest.mark.slow
 def test_an_oddly_saved_file_gives_the_same_calls(home, agent, resave):
     session = agent.start()
     if session.path.suffix == ".db":
