@@ -38,6 +38,10 @@ def test_the_agents_that_are_absent_share_one_line(home):
     ]
 
 
+def test_they_share_one_line_also_when_all_are_absent(home):
+    assert home.run("--once").stdout.splitlines()[0] == f"Not found: {', '.join(PROVIDERS)}"
+
+
 def test_a_record_has_the_documented_keys_and_its_files_are_private(home, codex):
     home.configure("host = 'laptop'")
     session = codex.start("/work/demo")

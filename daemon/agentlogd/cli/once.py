@@ -115,12 +115,7 @@ def _as_json(run: Run, dry_run: bool) -> dict[str, object]:
 
 def _summary(run: Run, dry_run: bool) -> str:
     found = {name: stats for name, stats in run.facts.items() if stats.installed}
-    if not found:
-        # Where each was looked for matters only to someone whose agents are all missed.
-        roots = [(name, _roots(stats)) for name, stats in run.facts.items()]
-        advice = "No agent was found. If one keeps its files elsewhere, set `roots` in the config."
-        return f"{format_table(('Agent', 'Looked in'), roots)}\n\n{advice}"
-    width = max(map(len, found)) + 2
+    width = max(map(len, found), default=0) + 2
     lines = [
         f"{name:<{width}}{_describe(report, found[name])}"
         for name, report in run.reports.items()
@@ -131,7 +126,12 @@ def _summary(run: Run, dry_run: bool) -> str:
         lines.append(textwrap.fill(f"Not found: {', '.join(absent)}", columns))
     where = paths.abbreviated(run.output)
     calls = format_count(sum(report.calls for report in run.reports.values()), "call")
-    if dry_run:
+    if not found:
+        # Where each was looked for matters only to someone whose agents are all missed.
+        roots = [(name, _roots(stats)) for name, stats in run.facts.items()]
+        advice = "No agent was found. If one keeps its files elsewhere, set `roots` in the config."
+        lines += ["", format_table(("Agent", "Looked in"), roots), "", advice]
+    elif dry_run:
         lines.append(f"Would write {calls} to {where}; nothing was written.")
     else:
         lines.append(f"Wrote {calls} to {where}")
