@@ -147,10 +147,12 @@ def _call_cells(call: FoundCall) -> Cells:
     if not is_narrow():
         cells |= {"AGENT": call.provider, "PROJECT": call.repo or call.project or ""}
     outcome = outcome_in_brief(call.tool_status, call.reason, call.background, call.exit_code)
+    if outcome == "ok":
+        outcome = _lines(call.lines_added, call.lines_removed) or outcome
     tool = call.tool.rpartition("__")[2] if call.mcp_server else call.tool
     return cells | {
         "TOOL": shortened(tool, NARROW_TOOL_CELLS) if is_narrow() else call.tool,
-        "RESULT": _lines(call.lines_added, call.lines_removed) or outcome,
+        "RESULT": outcome,
         "CALL": _Path(about) if files == [about] else about or call.mcp_server or "",
     }
 
