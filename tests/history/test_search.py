@@ -111,3 +111,11 @@ def test_filters_narrow_a_search(home):
     assert found("narwhal", since="2026") == [second.id]
     assert found("walrus", since="2026") == found("narwhal", until="2026") == []
     assert found("walrus", host="elsewhere") == []
+
+
+def test_the_text_of_an_error_is_found_but_no_other_output(home):
+    codex = home.agent("codex")
+    codex.run(failed := codex.start(), "make", exit_code=2, output="no walrus in the pool")
+    codex.run(codex.start(), "make", output="a walrus in the pool")
+    catch_up()
+    assert found("walrus") == [failed.id]
