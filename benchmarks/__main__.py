@@ -47,7 +47,8 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     "week": lambda: archive.hourly_syncs(scaled(7 * 24)),
     "ccusage": lambda: questions.beside_ccusage(scaled(2000)),
     "ship": lambda: fleet.one_host(scaled(2000), scaled(20)),
-    "fleet": lambda: fleet.whole_fleet(scaled(20_000_000)),
+    "fleet": lambda: fleet.whole_fleet(scaled(20_000_000), fleet.IN_ONE_MONTH),
+    "months": lambda: fleet.whole_fleet(scaled(20_000_000), fleet.IN_TWO_MONTHS),
     "agentsview": lambda: agentsview.comparison(scaled(2000)),
 }
 

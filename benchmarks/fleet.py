@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psutil
@@ -17,7 +18,11 @@ from tests.fleet import servers
 
 HOSTS = 1000
 DAYS = 30
+IN_ONE_MONTH = datetime(2026, 3, 1, tzinfo=UTC)
+# The slowest case: the rows of two months are in two parts of equal size.
+IN_TWO_MONTHS = datetime(2026, 3, 17, tzinfo=UTC)
 BLOCK_ROWS = 1_000_000
+REPEATS = 5
 QUESTIONS = (
     "usage --fleet",
     "usage --fleet --by label:team",
@@ -130,11 +135,16 @@ def _latency(home: Path, engine: servers.Program, samples: int) -> Row:
     )
 
 
-def whole_fleet(calls: int) -> Iterator[Row]:
+def whole_fleet(calls: int, first: datetime) -> Iterator[Row]:
+    """The calls are those of 30 days from `first`."""
+    last_week = f"--since {first + timedelta(DAYS - 7):%Y-%m-%d}"
+    questions = {each: each.replace("--since 7d", last_week).split() for each in QUESTIONS}
     with home_with_engine() as (home, engine):
         _restart(engine, "nice")
-        fill(engine, calls)
+        load(engine, calls, first)
         _restart(engine)
+        unmerged = {each: agentlogd(home, *questions[each], "--json") for each in questions}
+        let_hours_pass(engine, calls, first)
         process = psutil.Process(engine.process.pid)
         stored = {
             row["table"]: row
@@ -143,16 +153,16 @@ def whole_fleet(calls: int) -> Iterator[Row]:
                 " FROM system.parts WHERE active AND database = 'agentlogd' GROUP BY table"
             )
         }
-        for question in QUESTIONS:
-            words = question.split()
+        for question, words in questions.items():
             cpu_before = sum(process.cpu_times()[:2])
-            seconds = middle(agentlogd(home, *words, "--json") for _ in range(3)).seconds
+            seconds = middle(agentlogd(home, *words, "--json") for _ in range(REPEATS)).seconds
+            cpu_seconds = (sum(process.cpu_times()[:2]) - cpu_before) / REPEATS
             table = stored["hosts_v1" if words[0] == "fleet" else f"{words[0]}_v1"]
             yield Row(
-                f"`{question}`, {HOSTS:,} hosts, {calls:,} calls",
-                f"{seconds:.2f} s; {(sum(process.cpu_times()[:2]) - cpu_before) / 3:.2f} s of the"
-                " engine's CPU",
-                f"{table['parts']} parts; {table['size']:.0f} bytes a row on disk",
+                f"`{question}`, {HOSTS:,} hosts, {calls:,} calls from {first:%B %-d}",
+                f"{seconds:.2f} s; {cpu_seconds:.2f} s of the engine's CPU; {table['parts']} parts;"
+                f" {table['size']:.0f} bytes a row on disk",
+                f"straight after the load: {unmerged[question].seconds:.2f} s",
                 "2 s",
                 seconds < 2,
             )
@@ -164,21 +174,43 @@ def _restart(engine: servers.Program, *prefix: str) -> None:
     engine.wait_until_up()
 
 
-def fill(engine: servers.Program, calls: int) -> None:
-    """With a usage record for every second call. One row in a hundred is sent twice."""
-    for table, columns, rows in (("calls_v1", OF_CALL, calls), ("usage_v1", OF_USAGE, calls // 2)):
-        blocks = [(start, min(BLOCK_ROWS, rows - start)) for start in range(0, rows, BLOCK_ROWS)]
-        first = int(time.time()) - DAYS * 86_400
-        for start, count in (*blocks, (rows - rows // 100, rows // 100)):
-            engine.sql(
-                f"INSERT INTO agentlogd.{table} (`{'`, `'.join(columns)}`)"
-                f" WITH intDiv(number, {60 * rows // calls}) AS session, intHash32(number) AS dice,"
-                f" toDateTime64({first} + number * {DAYS * 86_400 / rows}, 3, 'UTC') AS moment"
-                f" SELECT {', '.join(columns.values())} FROM numbers({start}, {count})"
-            )
+def load(engine: servers.Program, calls: int, first: datetime) -> None:
+    for table, rows in _rows_by_table(calls).items():
+        for start in range(0, rows, BLOCK_ROWS):
+            _insert(engine, table, range(start, min(start + BLOCK_ROWS, rows)), calls, first)
     engine.sql(
         "INSERT INTO agentlogd.hosts_v1 (host, user, updated_at, expected, longest_silence_seconds)"
         f" SELECT concat('host-', toString(number)), 'user', now(), 1, 86400 FROM numbers({HOSTS})"
     )
+    _wait_for_merges(engine)
+
+
+def let_hours_pass(engine: servers.Program, calls: int, first: datetime) -> None:
+    """Merge as the tables do each hour, and leave the last seven hours unmerged, as a repeat."""
+    for table, rows in _rows_by_table(calls).items():
+        engine.sql(f"OPTIMIZE TABLE agentlogd.{table} FINAL")
+        for share in (100, 1000, 10_000):
+            _insert(engine, table, range(rows - rows // share, rows), calls, first)
+    _wait_for_merges(engine)
+
+
+def _rows_by_table(calls: int) -> dict[str, int]:
+    return {"calls_v1": calls, "usage_v1": calls // 2}
+
+
+def _insert(
+    engine: servers.Program, table: str, numbers: range, calls: int, first: datetime
+) -> None:
+    columns, rows = OF_CALL if table == "calls_v1" else OF_USAGE, _rows_by_table(calls)[table]
+    moment = f"{first.timestamp()} + number * {DAYS * 86_400 / rows}"
+    engine.sql(
+        f"INSERT INTO agentlogd.{table} (`{'`, `'.join(columns)}`)"
+        f" WITH intDiv(number, {60 * rows // calls}) AS session, intHash32(number) AS dice,"
+        f" toDateTime64({moment}, 3, 'UTC') AS moment"
+        f" SELECT {', '.join(columns.values())} FROM numbers({numbers.start}, {len(numbers)})"
+    )
+
+
+def _wait_for_merges(engine: servers.Program) -> None:
     while engine.sql("SELECT table FROM system.merges"):
         time.sleep(1)

@@ -1,12 +1,13 @@
 """However often and in whatever order something is sent, the views equal the logs."""
 
 import json
+import re
 import shutil
 
 import pytest
 
 from tests.fleet.warehouse import lose_cursor
-from tests.home import Home
+from tests.home import Home, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -155,6 +156,23 @@ def test_what_is_forgotten_stays_blank_when_it_is_sent_again(home, warehouse):
         warehouse.server.sql(f"OPTIMIZE TABLE {warehouse.database}.{table} FINAL")
         stored = json.dumps(warehouse.rows(table))
         assert SECRET not in stored and session.id not in stored
+
+
+def test_the_tables_become_one_part_by_themselves_and_lose_what_was_forgotten(home, warehouse):
+    _, session = work(home, "codex", "echo private")
+    work(home, "codex", "echo public")
+    home.run("ship")
+    home.run("forget", "--session", session.id, "--yes")
+
+    for table in ("calls_v1", "usage_v1"):
+        name = f"{warehouse.database}.{table}"
+        assert session.id in json.dumps(warehouse.rows(table))
+        (shown,) = warehouse.server.sql(f"SHOW CREATE TABLE {name}")
+        setting = re.search(r"(min_age_to_force_merge_seconds) = 3600", shown["statement"])[1]
+        warehouse.server.sql(f"ALTER TABLE {name} MODIFY SETTING {setting} = 1")
+    for table in ("calls_v1", "usage_v1"):
+        wait_for(lambda table=table: len(warehouse.rows(table, "DISTINCT _part")) == 1, 90)
+        assert session.id not in json.dumps(warehouse.rows(table))
 
 
 def test_a_secret_goes_even_from_a_session_that_was_excluded_after_it_left(home, warehouse):

@@ -57,6 +57,22 @@ def test_the_fleet_of_one_host_answers_as_that_host_does(shipped, warehouse):
     assert "one" in shipped.run("calls", "--fleet", "-n", "3").stdout
 
 
+def test_the_newest_calls_are_found_behind_many_that_were_forgotten(home, warehouse):
+    warehouse.server.sql(f"SYSTEM STOP MERGES {warehouse.database}.calls_v1")
+    agent = home.agent("codex")
+    agent.run(agent.start(), "echo older")
+    private = agent.start()
+    for number in range(5):
+        agent.run(private, f"echo {number}")
+    home.run("ship")
+    assert [call["cmd"] for call in home.json("calls", "--fleet", "-n", "1")] == ["echo 4"]
+    home.run("forget", "--session", private.id, "--yes")
+    assert [call["cmd"] for call in home.json("calls", "--fleet", "-n", "1")] == ["echo older"]
+    assert (
+        home.json("usage", "--fleet", "--host", "none", "--by", "session", "-n", "1")["rows"] == []
+    )
+
+
 def test_users_labels_and_hosts(shipped, warehouse, tmp_path):
     job = warehouse.join(Home(tmp_path / "job"), "job", "user = 'second'", detail="metadata")
     job.env |= {"AGENTLOGD_LABELS_TEAM": ODD_TEAM, "GITHUB_RUN_ID": "42", "GITHUB_JOB": "test"}

@@ -117,19 +117,17 @@ class Fleet:
         order = "name DESC" if by in PERIODS else f"{dearest}{tokens} DESC, name"
         sums = ", ".join(f"sum({kind}) AS all_{kind}" for kind in TOKEN_KINDS)
         names_later = by == "session" and 0 < (limit or 0) <= MAX_CANDIDATES
-        found = self.server.select(
+        found = self.server.answer(
             f"SELECT {'session_hash' if names_later else key} AS name, {sums},"
             " sum(cost_usd) AS cost, groupUniqArrayIf(model, cost_usd IS NULL) AS models"
-            f" FROM usage WHERE {where} GROUP BY ROLLUP(name)"
-            f" ORDER BY grouping(name) DESC, {order} {_limit(limit + 1 if limit else None)}",
+            f" FROM usage WHERE {where} GROUP BY name WITH TOTALS"
+            f" ORDER BY {order} {_limit(limit or None)}",
             where.values,
         )
-        if len(found) < 2:
-            return UsageTable(by, [])
-        if names_later:
-            self._name_sessions(found[1:])
-        total, *rows = map(_usage_row, found)
-        rest = [_left_of(total, rows)] if len(rows) == limit else []
+        if names_later and found.data:
+            self._name_sessions(found.data)
+        rows = [*map(_usage_row, found.data)]
+        rest = [_left_of(_usage_row(found.totals), rows)] if rows and len(rows) == limit else []
         return UsageTable(by, rows[:: -1 if by in PERIODS else 1], rest)
 
     def _name_sessions(self, rows: list[dict[str, Any]]) -> None:
@@ -150,21 +148,23 @@ class Fleet:
         candidates, and the view is asked only for those, unless too few of them still count.
         """
         where = self._where_of_calls(wanted, which)
-        most = min(limit * CANDIDATES_PER_CALL, MAX_CANDIDATES)
-        candidates = self.server.select(
+        rows = self.server.select(
             "SELECT key, toUnixTimestamp64Milli(ts) AS ts_ms FROM"
             f" (SELECT *, {schema.LABELS_AS_MAP} FROM {schema.CALLS_TABLE}) WHERE {where}"
-            f" ORDER BY ts DESC LIMIT {most}",
+            f" ORDER BY ts DESC LIMIT {MAX_CANDIDATES}",
             where.values,
         )
-        if not candidates:
+        # A call has a row for each time that it was sent. The first of them gives its time.
+        newest: dict[str, int] = {}
+        for row in rows:
+            newest.setdefault(row["key"], row["ts_ms"])
+        if not (candidates := [*newest][: limit * CANDIDATES_PER_CALL]):
             return []
-        keys = ", ".join(f"'{UUID(row['key'])}'" for row in candidates)
+        keys = ", ".join(f"'{UUID(key)}'" for key in candidates)
         found = self._newest_calls(where, f"key IN ({keys})", limit)
-        is_whole = len(found) == limit and found[-1].ts > _time(candidates[-1]["ts_ms"])
-        return (
-            found if is_whole or len(candidates) < most else self._newest_calls(where, "1", limit)
-        )
+        are_all = len(rows) < MAX_CANDIDATES and len(candidates) == len(newest)
+        are_enough = len(found) == limit and found[-1].ts > _time(newest[candidates[-1]])
+        return found if are_all or are_enough else self._newest_calls(where, "1", limit)
 
     def _newest_calls(self, where: _Where, among: str, limit: int) -> list[FoundCall]:
         columns = ", ".join(

@@ -67,13 +67,16 @@ HOST_COLUMNS = {
 }
 
 _PARTS = ",\n".join(f"        `{name}` {kind}" for name, kind in PART_COLUMNS.items())
+# A view reads parts of like size at a third of the speed of one large part and a few small ones.
+# A merge is also what takes a forgotten row off the disk.
+_MERGED_HOURLY = "SETTINGS min_age_to_force_merge_seconds = 3600"
 # Each table's columns, version column, layout, and the key that picks its shard. The time is no
 # part of a key: two hosts may give one call different times.
 _TABLES = {
     CALLS_TABLE: (
         _VERSIONED | CALL_COLUMNS | _LABELS,
         "version",
-        "PARTITION BY toYYYYMM(ts) ORDER BY key",
+        f"PARTITION BY toYYYYMM(ts) ORDER BY key {_MERGED_HOURLY}",
         "toString(key)",
     ),
     # A row holds a whole running total, so the host that has seen the most of it stands for it.
@@ -84,7 +87,7 @@ _TABLES = {
         | _LABELS
         | {"part": f"Nested(\n{_PARTS}\n    )"},
         "version",
-        "PARTITION BY toYYYYMM(last_at) ORDER BY key",
+        f"PARTITION BY toYYYYMM(last_at) ORDER BY key {_MERGED_HOURLY}",
         "toString(key)",
     ),
     HOSTS_TABLE: (HOST_COLUMNS | _LABELS, "", "ORDER BY (host, user)", "host"),
