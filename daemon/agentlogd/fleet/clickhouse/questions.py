@@ -113,21 +113,23 @@ class Fleet:
             where.add(f"last_at >= {_MOMENT}", wanted.since)
         key = _key(by, USAGE_KEYS, where)
         tokens = "all_input + all_cache_read + all_cache_write + all_output"
-        dearest = "round(ifNull(cost, 0), 9) DESC, " * bool(limit)
+        dearest = "round(ifNull(all_cost, 0), 9) DESC, " * bool(limit)
         order = "name DESC" if by in PERIODS else f"{dearest}{tokens} DESC, name"
         sums = ", ".join(f"sum({kind}) AS all_{kind}" for kind in TOKEN_KINDS)
         names_later = by == "session" and 0 < (limit or 0) <= MAX_CANDIDATES
-        found = self.server.answer(
-            f"SELECT {'session_hash' if names_later else key} AS name, {sums},"
-            " sum(cost_usd) AS cost, groupUniqArrayIf(model, cost_usd IS NULL) AS models"
-            f" FROM usage WHERE {where} GROUP BY name WITH TOTALS"
-            f" ORDER BY {order} {_limit(limit or None)}",
+        found = self.server.select(
+            f"SELECT *, {_TOTALS} FROM (SELECT {'session_hash' if names_later else key} AS name,"
+            f" {sums}, sum(cost_usd) AS all_cost,"
+            " groupUniqArrayIf(model, cost_usd IS NULL) AS all_unpriced"
+            f" FROM usage WHERE {where} GROUP BY name) ORDER BY {order} {_limit(limit or None)}",
             where.values,
         )
-        if names_later and found.data:
-            self._name_sessions(found.data)
-        rows = [*map(_usage_row, found.data)]
-        rest = [_left_of(_usage_row(found.totals), rows)] if rows and len(rows) == limit else []
+        if not found:
+            return UsageTable(by, [])
+        if names_later:
+            self._name_sessions(found)
+        rows = [_usage_row(row, "all") for row in found]
+        rest = [_left_of(_usage_row(found[0], "total"), rows)] if len(rows) == limit else []
         return UsageTable(by, rows[:: -1 if by in PERIODS else 1], rest)
 
     def _name_sessions(self, rows: list[dict[str, Any]]) -> None:
@@ -291,6 +293,10 @@ class Fleet:
 
 _MOMENT = "parseDateTime64BestEffort(?, 3, 'UTC')"
 _TIMES = ("ts", "ended_at")
+# Over all groups, before the limit. ROLLUP would take a quarter longer for many sessions.
+_TOTALS = "groupUniqArrayArray(all_unpriced) OVER () AS total_unpriced" + "".join(
+    f", sum(all_{name}) OVER () AS total_{name}" for name in (*TOKEN_KINDS, "cost")
+)
 
 
 def _key(by: str, keys: dict[str, str], where: _Where) -> str:
@@ -321,12 +327,13 @@ def _time(milliseconds: int | str) -> str:
     return format_time(int(milliseconds) / 1000 + 1e-4)  # Or a float could fall just short.
 
 
-def _usage_row(row: dict[str, Any]) -> UsageRow:
+def _usage_row(row: dict[str, Any], prefix: str) -> UsageRow:
+    cost = row[f"{prefix}_cost"]
     return UsageRow(
         row["name"] or None,
-        Tokens(*(int(row[f"all_{kind}"]) for kind in TOKEN_KINDS)),
-        None if row["cost"] is None else round(row["cost"], 9),
-        sorted(name or UNKNOWN_MODEL for name in row["models"]),
+        Tokens(*(int(row[f"{prefix}_{kind}"]) for kind in TOKEN_KINDS)),
+        None if cost is None else round(cost, 9),
+        sorted(name or UNKNOWN_MODEL for name in row[f"{prefix}_unpriced"]),
     )
 
 

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
-import msgspec
+import orjson
 
 from agentlogd.core.config import Config, DestinationConfig
 from agentlogd.core.errors import AgentlogdError, UsageError
@@ -36,12 +35,6 @@ _FAULTS = {
 _FAULTS_OF_A_ROW = {6, 25, 26, 27, 38, 41, 69, 72, 117, 131, 190, 376, 469}
 
 
-class Answer(msgspec.Struct):
-    data: list[dict[str, Any]]
-    totals: dict[str, Any] = {}  # Of a query `WITH TOTALS`.
-    exception: str | None = None
-
-
 class Server:
     def __init__(self, name: str, settings: DestinationConfig) -> None:
         """Raises AgentlogdError."""
@@ -63,19 +56,18 @@ class Server:
             raise self._error_for(reply)
 
     def select(self, sql: str, values: Mapping[str, object] = {}) -> list[dict[str, Any]]:
-        return self.answer(sql, values).data
-
-    def answer(self, sql: str, values: Mapping[str, object]) -> Answer:
         """`values` fill the `{name:Type}` in the query, and never become part of its text."""
         query = {f"param_{name}": _escaped(str(value)) for name, value in values.items()}
         query["database"] = self.database
-        reply = self._endpoint.post(f"{sql} FORMAT JSON".encode(), "text/plain", query)
-        with suppress(msgspec.DecodeError):
-            answer = msgspec.json.decode(reply.body, type=Answer)
-            # A query that fails midway has had its 200 already.
-            if reply.status == HTTPStatus.OK and answer.exception is None:
-                return answer
-        raise self._error_for(reply)
+        reply = self._endpoint.post(f"{sql} FORMAT JSONEachRow".encode(), "text/plain", query)
+        try:
+            rows = [orjson.loads(line) for line in reply.body.split(b"\n") if line]
+        except orjson.JSONDecodeError:
+            raise self._error_for(reply) from None
+        # A query that fails midway has had its 200 already.
+        if reply.status != HTTPStatus.OK or any(not _is_row(row) for row in rows):
+            raise self._error_for(reply)
+        return rows
 
     def create_tables(self, cluster: str | None, replicated: bool) -> None:
         first, *others = schema.statements(self.database, cluster, replicated)
@@ -106,6 +98,10 @@ class Server:
         if code and isinstance(error, RefusedError):  # No other code is worth losing a row for.
             return AgentlogdError(error.problem, error.next_step)
         return error
+
+
+def _is_row(row: object) -> bool:
+    return isinstance(row, dict) and "exception" not in row
 
 
 def _error_code(reply: Reply) -> int:
