@@ -70,6 +70,12 @@ def test_the_first_answer_about_tokens_does_not_wait_for_the_calls(large):
     assert "still to be indexed" in large.run("calls", "--no-sync").stderr
 
 
+def test_the_first_answer_about_calls_does_not_wait_for_the_tokens(large):
+    assert "make ladder" in large.run("calls").stdout
+    assert not stored(large, "SELECT 1 FROM usage")
+    assert large.json("usage")["totals"]["output"]
+
+
 def test_a_first_folder_brings_its_repository_though_tokens_came_before(home):
     index(home, spent(input=1, repo="before"))
     index(home, call(cwd="/work/demo", repo="demo"))

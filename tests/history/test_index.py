@@ -6,7 +6,7 @@ import pytest
 
 from agentlogd.cli import querying
 from agentlogd.core.locks import locked
-from agentlogd.history import CallStep, MessageStep, derived
+from agentlogd.history import CallStep, MessageStep, pages
 from agentlogd_exporters import PROVIDERS
 from tests.agents import every_style
 from tests.history.asking import catch_up, chat, conversation, found, sessions, spend, traces, usage
@@ -107,18 +107,18 @@ def test_damaged_lines_in_the_log_are_passed_over(home):
 def test_a_long_session_is_found_on_every_page_and_only_its_last_page_is_rewritten(
     home, monkeypatch
 ):
-    monkeypatch.setattr(derived, "PAGE_CHARACTERS", 30)
+    monkeypatch.setattr(pages, "PAGE_CHARACTERS", 30)
     agent = home.agent("pi")
     session = chat(agent, "the walrus question " * 3, "the narwhal answer " * 3)
 
-    def pages():
+    def stored():
         catch_up()
         with closing(sqlite3.connect(home.data / "history.db")) as database:
             return database.execute("SELECT id, digest FROM pages").fetchall()
 
-    before = pages()
+    before = stored()
     agent.say(session, "a manatee", "yes")
-    assert len(before) == 2 and pages()[:2] == before
+    assert len(before) == 2 and stored()[:2] == before
     assert found("walrus") == found("manatee") == [session.id]
 
 

@@ -61,7 +61,7 @@ def querying(
         warn(str(lost))
     with open_history(options.current_config()) as history:
         if history.lacks_text and (no_sync or need == "text"):
-            warn("text, and perhaps calls, are still to be indexed; run `agentlogd index`.")
+            warn("text, and perhaps more, is still to be indexed; run `agentlogd index`.")
         yield history, Filter(**wanted).resolved()
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -15,15 +15,18 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]
     return groups
 
 
-def in_chunks(lines: Iterable[bytes], limit: int) -> Iterator[list[bytes]]:
-    """Every line once and in order, in runs of at most `limit` bytes."""
-    chunk: list[bytes] = []
-    size = 0
-    for line in lines:
-        if chunk and size + len(line) > limit:
+def in_chunks(
+    items: Iterable[T], limit: int, size_of: Callable[[Any], int] = len
+) -> Iterator[list[T]]:
+    """Every item once and in order, in runs whose sizes add up to at most `limit`."""
+    chunk: list[T] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if chunk and total + size > limit:
             yield chunk
-            chunk, size = [], 0
-        chunk.append(line)
-        size += len(line)
+            chunk, total = [], 0
+        chunk.append(item)
+        total += size
     if chunk:
         yield chunk

@@ -97,7 +97,7 @@ class Eraser:
 
     def drop_derived(self) -> None:
         """Have all made anew that can be, since no check finds every damage to it."""
-        for table in ("words", "pages", "settings", *SUM_TABLES):
+        for table in ("words", "pages", "settings", "bookmarks", *SUM_TABLES):
             self._database.execute(f"DELETE FROM {table}")
         save_setting(self._database, LACKS_SUMS, "yes")
         self._database.execute("INSERT OR IGNORE INTO stale SELECT id FROM sessions")

@@ -146,7 +146,7 @@ class History:
 
     @property
     def lacks_text(self) -> bool:
-        """Whether a first import has stopped short of the text, and perhaps of the calls."""
+        """Whether a first import has stopped short of the text, and perhaps of calls or tokens."""
         return setting(self.database, LACKS_TEXT) is not None
 
     @property
@@ -414,11 +414,14 @@ def load_summary(database: sqlite3.Connection, session: int) -> str:
     return str(found[0]) if found else ""
 
 
-def load_steps(database: sqlite3.Connection, sessions: Sequence[int]) -> list[StoredStep]:
+def load_steps(
+    database: sqlite3.Connection, sessions: Sequence[int], condition: str = "1"
+) -> list[StoredStep]:
     """Several rows of `sessions` are one session on several hosts. Each step counts once."""
     rows = database.execute(
         f"SELECT {STEP_COLUMNS} FROM steps"
-        f" WHERE session IN ({', '.join('?' * len(sessions))}) ORDER BY ts, role = 'call', id",
+        f" WHERE session IN ({', '.join('?' * len(sessions))}) AND {condition}"
+        " ORDER BY ts, role = 'call', id",
         sessions,
     )
     steps = list(starmap(StoredStep, rows))

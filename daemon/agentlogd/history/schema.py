@@ -135,8 +135,17 @@ DELETE FROM checkpoints WHERE provider GLOB '*/log';
 INSERT OR IGNORE INTO stale SELECT id FROM sessions;
 INSERT INTO settings SELECT '{LACKS_SUMS}', 'yes' FROM sessions LIMIT 1;
 """
+VERSION_3 = """
+-- How far a long session has been derived; see `derivation.py`. It holds while rows are only added.
+CREATE TABLE bookmarks (session INTEGER PRIMARY KEY, state BLOB NOT NULL);
+""" + "".join(
+    f"CREATE TRIGGER bookmark_after_{event.lower()}_on_{table} AFTER {event} ON {table} BEGIN"
+    f" DELETE FROM bookmarks WHERE session IN ({sessions}); END;"
+    for table in ("steps", "usage", "parts")
+    for event, sessions in (("UPDATE", "old.session, new.session"), ("DELETE", "old.session"))
+)
 # A released step never changes. A new index takes them all, so that there is only one schema.
-STEPS = (VERSION_1, VERSION_2)
+STEPS = (VERSION_1, VERSION_2, VERSION_3)
 FORMAT_VERSION = len(STEPS)
 CALL_NAMES = (
     *("subject", "skill_name", "mcp_server", "branch", "tool_call_id", "parent_call_id"),

@@ -1,12 +1,12 @@
 """Adding up a session's calls and tokens ahead of time, so that no question reads every record.
 
-`schema.SUMS` describes the tables. They are derived, and a session's rows are replaced whole.
+`schema.SUMS` describes the tables. A session's rows are replaced whole, or new parts are added.
 """
 
 import sqlite3
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import starmap
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from agentlogd.history.prices import (
 )
 from agentlogd.history.queries import StoredStep, load_steps
 from agentlogd.history.schema import drop_sums
-from agentlogd.history.writer import short_key
+from agentlogd.history.writer import Row, short_key
 from agentlogd.log.record import make_id
 
 # Every time zone begins its days on one of these minutes, or on the hour.
@@ -61,6 +61,31 @@ class StoredUsage(Struct, gc=False):
     cache_write_1h: int
 
 
+class LastRows(NamedTuple):
+    """The ids of a session's rows that have been added up."""
+
+    step: int = 0
+    usage: int = 0
+
+
+NO_ROWS = LastRows()
+
+
+class PartSums(Struct, array_like=True):
+    """The rows of one part, without its id. A tally has its name in place of the name's id."""
+
+    row: Row
+    tallies: list[Row]
+    spending: list[Row]
+
+
+class Sums(Struct, array_like=True):
+    parts: list[PartSums]
+    # The sessions that share a record with this one, whose sums it may outdate.
+    related: set[int]
+    series: set[int]
+
+
 USAGE_COLUMNS = ", ".join(
     f"ifnull({name}, 0)" if kind is int else name
     for name, kind in StoredUsage.__annotations__.items()
@@ -68,7 +93,7 @@ USAGE_COLUMNS = ", ".join(
 
 
 class Summer:
-    """Writes the sums of one session after another."""
+    """Works out and stores the sums of one session after another."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -87,59 +112,62 @@ class Summer:
             if msgspec.json.encode(self._rate_card(model, tier)) != before.get(_key(model, tier)):
                 statement = "INSERT OR IGNORE INTO stale SELECT session FROM usage WHERE model = ?"
                 database.execute(statement, (model,))
+                database.execute("DELETE FROM bookmarks")
 
-    def add_up(self, session: int, steps: Sequence[StoredStep] | None = None) -> set[int]:
-        """Returns the sessions that share a record with this one, whose sums it may outdate."""
-        database = self._database
-        drop_sums(database, [session])
-        found = database.execute(
+    def learn_rates(self) -> None:
+        """Store those of the stale sessions' models. Then `work_out` writes nothing."""
+        for model, tier in self._database.execute(
+            "SELECT DISTINCT model, ifnull(tier, '') FROM usage"
+            " WHERE session IN stale AND model > ''"
+        ).fetchall():
+            self._rate_card(model, tier)
+
+    def add_up(self, session: int) -> None:
+        drop_sums(self._database, [session])
+        self.store(session, self.work_out(session, load_steps(self._database, [session])))
+
+    def work_out(
+        self, session: int, steps: Sequence[StoredStep], after: LastRows = NO_ROWS
+    ) -> Sums:
+        """Of the session's rows `after` these, of which `steps` are given."""
+        found = self._database.execute(
             "SELECT provider, session_id, ifnull(cwd, ''), ifnull(project, ''), ifnull(repo, ''),"
             " feed IN (SELECT id FROM feeds WHERE name = ?) FROM sessions WHERE id = ?",
             (THIS_MACHINE, session),
         )
         provider, session_id, cwd, project, repo, is_local = found.fetchone()
         home = Part(cwd, project, repo, "", "")
-        related = self._related(session) if self._has_other_hosts else set()
-        steps = load_steps(database, [session]) if steps is None else steps
+        related = self._related(session, after) if self._has_other_hosts else set()
         calls = _calls_by_part(steps, home, self._call_twins(session) if related else {})
-        records = [*starmap(StoredUsage, self._select_usage(USAGE_COLUMNS, session))]
+        records = [*starmap(StoredUsage, self._select_usage(USAGE_COLUMNS, session, after.usage))]
         usage = self._usage_by_part(session, records, home, related)
         prompt_sizes: Counter[int] = Counter()
         for record in records:
             prompt_sizes[record.series or -record.id] += prompt_size(record, provider)
         identity = short_key(make_id(provider, "session", session_id).hex())
+        parts = []
         for part in sorted(calls.keys() | usage.keys()):
             times = [call.ts for call in calls[part]] + [record.ts for record in usage[part]]
-            row = database.execute(
-                "INSERT INTO parts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (session, identity, *part, min(times), max(times)),
-            ).lastrowid
-            self._add_tallies(row, calls[part], part.cwd, is_local)
-            self._add_spending(row, usage[part], prompt_sizes)
-        return related
+            tallies = _tallies(calls[part], part.cwd, self._locate if is_local else str)
+            spending = self._spending(usage[part], prompt_sizes)
+            parts.append(PartSums((identity, *part, min(times), max(times)), tallies, spending))
+        return Sums(parts, related, {record.series for record in records if record.series})
 
-    def _add_tallies(
-        self, part: int | None, calls: list[StoredStep], cwd: str, is_local: bool
-    ) -> None:
-        locate = self._locate if is_local else str
-        groups = defaultdict(list)
-        for call in calls:
-            for name in names_of(call, cwd, locate):
-                groups[name, call.tool or "", call.status or "", call.reason or ""].append(call)
-        rows = [
-            (
-                *(self._name_id(name), part, *outcome, len(some)),
-                sum([call.lines_added or 0 for call in some], 0.0),
-                sum([call.lines_removed or 0 for call in some], 0.0),
-                *(some[-1].ts, " ".join([str(call.id) for call in some])),
+    def store(self, session: int, sums: Sums) -> None:
+        database = self._database
+        for part in sums.parts:
+            statement = f"INSERT INTO parts VALUES (NULL, ?{', ?' * 8})"
+            row = database.execute(statement, (session, *part.row)).lastrowid
+            database.executemany(
+                f"INSERT INTO tallies VALUES (?{', ?' * 9})",
+                [(self._name_id(name), row, *rest) for name, *rest in part.tallies],
             )
-            for (name, *outcome), some in groups.items()
-        ]
-        self._database.executemany(f"INSERT INTO tallies VALUES (?{', ?' * 9})", rows)
+            database.executemany(
+                f"INSERT INTO spending VALUES (?{', ?' * 12})",
+                [(row, *rest) for rest in part.spending],
+            )
 
-    def _add_spending(
-        self, part: int | None, records: list[StoredUsage], prompt_sizes: Counter[int]
-    ) -> None:
+    def _spending(self, records: list[StoredUsage], prompt_sizes: Counter[int]) -> list[Row]:
         groups = defaultdict(list)
         for record in records:
             ts, model = record.ts, record.model or ""
@@ -148,7 +176,7 @@ class Summer:
             dollars = rates.cost(record) if rates else record.reported_cost_usd or 0
             quarter = ts[:14], bisect(QUARTERS, ts[14:16])
             groups[quarter, model, int(bool(rates or dollars))].append((record, dollars))
-        rows = []
+        rows: list[Row] = []
         for (_, model, is_priced), some in groups.items():
             figures = [
                 (r.input, r.cache_read, r.cache_write, r.output, r.reasoning, r.cache_write_1h, usd)
@@ -157,8 +185,8 @@ class Summer:
             # As floats, since a sum of garbled counts need not fit SQLite's integers.
             sums = [float(sum(column)) for column in zip(*figures, strict=True)]
             costs = msgspec.msgpack.encode({record.id: dollars for record, dollars in some})
-            rows.append((part, some[0][0].ts, model, is_priced, some[-1][0].ts, *sums, costs))
-        self._database.executemany(f"INSERT INTO spending VALUES (?{', ?' * 12})", rows)
+            rows.append((some[0][0].ts, model, is_priced, some[-1][0].ts, *sums, costs))
+        return rows
 
     def _usage_by_part(
         self, session: int, records: list[StoredUsage], home: Part, related: set[int]
@@ -180,23 +208,23 @@ class Summer:
             some.sort(key=lambda record: record.ts)
         return parts
 
-    def _select_usage(self, columns: str, session: int) -> sqlite3.Cursor:
-        query = f"SELECT {columns} FROM usage WHERE session = ?"
+    def _select_usage(self, columns: str, session: int, after: int = 0) -> sqlite3.Cursor:
+        query = f"SELECT {columns} FROM usage WHERE session = ? AND id > ?"
         return self._database.execute(
             f"{query} AND (input OR cache_read OR cache_write OR output OR reported_cost_usd)",
-            (session,),
+            (session, after),
         )
 
-    def _related(self, session: int) -> set[int]:
+    def _related(self, session: int, after: LastRows) -> set[int]:
         sharing = (
             f"SELECT twin.session FROM {table} AS own JOIN {table} AS twin USING (key)"
-            " WHERE own.session = ?1"
-            for table in ("steps", "usage")
+            f" WHERE own.session = ?1 AND own.id > {last}"
+            for table, last in (("steps", "?2"), ("usage", "?3"))
         )
         found = self._database.execute(
             "SELECT twin.id FROM sessions AS own JOIN sessions AS twin USING (session_id, provider)"
             f" WHERE own.id = ?1 UNION {' UNION '.join(sharing)}",
-            (session,),
+            (session, *after),
         )
         return {row for (row,) in found} - {session}
 
@@ -246,6 +274,22 @@ class Summer:
         card = look_up_rates(model, tier)
         self._database.execute("INSERT INTO rates VALUES (?, ?)", (key, msgspec.json.encode(card)))
         return card
+
+
+def _tallies(calls: list[StoredStep], cwd: str, locate: Callable[[str], str]) -> list[Row]:
+    groups = defaultdict(list)
+    for call in calls:
+        for name in names_of(call, cwd, locate):
+            groups[name, call.tool or "", call.status or "", call.reason or ""].append(call)
+    return [
+        (
+            *(*name_and_outcome, len(some)),
+            sum([call.lines_added or 0 for call in some], 0.0),
+            sum([call.lines_removed or 0 for call in some], 0.0),
+            *(some[-1].ts, " ".join([str(call.id) for call in some])),
+        )
+        for name_and_outcome, some in groups.items()
+    ]
 
 
 def _calls_by_part(

@@ -20,12 +20,14 @@ from agentlogd.history.database import THIS_MACHINE, DamagedIndexError, require_
 from agentlogd.history.model import Transcripts
 
 if TYPE_CHECKING:
+    from agentlogd.log.files import FileKind
     from agentlogd.sources.listing import AgentFiles
 
 WAIT_SECONDS = 120.0
 
-# What a question rests on. Each includes those before it.
+# What a question rests on. `text` includes the others.
 Need = Literal["tokens", "calls", "text"]
+_FILES_FOR: dict[Need, "FileKind"] = {"tokens": "usage", "calls": "session"}
 
 
 def catch_up(
@@ -108,12 +110,12 @@ def update_index(
     with indexing(config, THIS_MACHINE, host, wait_seconds, progress) as indexer:
         with_text = need == "text" or not indexer.put_off_text(exported or {})
         transcripts = indexer.own_transcript_indexers(exported) if with_text else []
-        only_tokens = need == "tokens" and not with_text
-        logs = indexer.log_indexers(config.output, "usage" if only_tokens else None)
+        logs = indexer.log_indexers(config.output, None if with_text else _FILES_FOR[need])
         indexer.read(logs, transcripts)
         indexer.claim_unchosen_name()
         result = indexer.finish(with_pages=with_text)
-        result.figures |= indexer.cost_figures()
+        if with_text or need == "tokens":
+            result.figures |= indexer.cost_figures()
         return result
 
 

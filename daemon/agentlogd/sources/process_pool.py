@@ -14,16 +14,20 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NoReturn, TypeVar
 
 from agentlogd.core.processes import own_module_command
 
 T = TypeVar("T")
+J = TypeVar("J")
 
 MAX_PROCESSES = 4
+JOBS_AHEAD_PER_PROCESS = 2
 PIPE_BYTES = 1 << 20
 
 
@@ -70,8 +74,9 @@ class ProcessPool:
     It costs nothing until it is used, and can be used again after `close`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, forks: bool = True) -> None:
         self.count = helper_count()
+        self._forks = forks and sys.platform == "linux"
         self._threads = ThreadPoolExecutor(self.count, "pool")
         # The one used last goes first: it has its reader imported and its patterns compiled.
         self._idle: queue.LifoQueue[_Process] = queue.LifoQueue()
@@ -80,7 +85,7 @@ class ProcessPool:
     @property
     def will_fork(self) -> bool:
         # Another thread's locks would stay held in a fork, and macOS's libraries do not bear one.
-        return not self._processes and threading.active_count() == 1 and sys.platform == "linux"
+        return not self._processes and threading.active_count() == 1 and self._forks
 
     def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
         """The future raises ProcessDiedError if its process is killed."""
@@ -90,6 +95,22 @@ class ProcessPool:
                     self._processes.append(fork := _Fork())
                     self._idle.put(fork)
         return self._threads.submit(self._call, pickle.dumps((function, arguments)))
+
+    def map(
+        self, function: Callable[..., T], jobs: Iterable[J], *arguments: object
+    ) -> Iterator[tuple[J, T | None]]:
+        """Each job in order with its result, or with None if its process was killed."""
+        waiting = iter(jobs)
+        started: deque[tuple[J, Future[T]]] = deque()
+        while True:
+            for job in islice(waiting, self.count * JOBS_AHEAD_PER_PROCESS - len(started)):
+                started.append((job, self.submit(function, job, *arguments)))
+            if not started:
+                return
+            (job, future), result = started.popleft(), None
+            with suppress(ProcessDiedError):
+                result = future.result()
+            yield job, result
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -3,14 +3,11 @@
 A helper only reads, and hands back the text: it holds no lock, so it must not write to the clone.
 """
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from io import BytesIO
-from itertools import islice
 
 from msgspec import Struct
 
@@ -18,8 +15,9 @@ from agentlogd.archive.mirroring.candidates import Candidate
 from agentlogd.archive.mirroring.copying import Copier, LeftOutError, require_storable
 from agentlogd.archive.mirroring.redaction import StreamRedactor, transcript_redactor
 from agentlogd.archive.mirroring.state import CopiedPrefix
+from agentlogd.core.grouping import in_chunks
 from agentlogd.privacy.verdict import Privacy
-from agentlogd.sources.process_pool import ProcessDiedError, ProcessPool
+from agentlogd.sources.process_pool import ProcessPool
 
 # Starting the pool costs about as much as redacting this.
 HELPER_THRESHOLD_BYTES = 8 << 20
@@ -27,7 +25,6 @@ HELPER_THRESHOLD_BYTES = 8 << 20
 JOB_BYTES = 4 << 20
 # Opening a file costs about as much as redacting this.
 COST_OF_A_FILE_BYTES = 16 << 10
-JOBS_AHEAD_PER_PROCESS = 2
 
 
 class Draft(Struct, array_like=True):
@@ -59,34 +56,13 @@ def drafts(
     if pool.count < 2 or sum(map(_cost, candidates)) <= HELPER_THRESHOLD_BYTES:
         yield from (None for _ in candidates)
         return
-    jobs = _jobs(candidates)
-    started: deque[tuple[int, Future[list[Draft | None]]]] = deque()
-    while True:
-        for job in islice(jobs, pool.count * JOBS_AHEAD_PER_PROCESS - len(started)):
-            started.append((len(job), pool.submit(_draft_each, job, rules)))
-        if not started:
-            return
-        count, future = started.popleft()
-        made: list[Draft | None] = [None] * count
-        with suppress(ProcessDiedError):
-            made = future.result()
-        yield from made
+    for job, made in pool.map(_draft_each, in_chunks(candidates, JOB_BYTES, _cost), rules):
+        yield from made or [None] * len(job)
 
 
 def _cost(candidate: Candidate) -> int:
     size = 0 if candidate.role == "stored session" else candidate.source.size
     return COST_OF_A_FILE_BYTES + size
-
-
-def _jobs(candidates: list[Candidate]) -> Iterator[list[Candidate]]:
-    job, cost = [], 0
-    for candidate in candidates:
-        job.append(candidate)
-        if (cost := cost + _cost(candidate)) >= JOB_BYTES:
-            yield job
-            job, cost = [], 0
-    if job:
-        yield job
 
 
 class _Drafter(Copier):
