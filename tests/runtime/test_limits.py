@@ -2,6 +2,7 @@
 
 import os
 import socket
+import shutil
 import sys
 from contextlib import ExitStack
 
@@ -98,22 +99,43 @@ def watched(home):
 
 
 @ON_LINUX
-def test_most_idle_sweeps_look_at_no_watched_file(home, watched, monkeypatch):
+@pytest.mark.parametrize(("folder", "files"), [("/.claude/", 10), ("/logs/claude/", 4)])
+def test_most_idle_sweeps_look_at_no_watched_file_and_no_day(
+    home, watched, monkeypatch, folder, files
+):
     sessions_in_folders(home, 10)
     exporter, changed = watched()
     real_stat, looks = os.stat, []
 
     def stat(path, **options):
-        looks[-1] += f"{path}".endswith(".jsonl") and "/.claude/" in f"{path}"
+        looks[-1] += f"{path}".endswith(".jsonl") and folder in f"{path}"
         return real_stat(path, **options)
 
-    changed.quiet_folders()
+    exporter.request_sweep(changed.quiet_folders())
+    exporter.run_pass(1)
     monkeypatch.setattr(os, "stat", stat)
     for _ in range(SWEEPS_PER_THOROUGH_SWEEP):
         looks.append(0)
         exporter.request_sweep(changed.quiet_folders())
         exporter.run_pass(1)
-    assert sorted(looks) == [0] * (SWEEPS_PER_THOROUGH_SWEEP - 1) + [10]
+    assert sorted(looks) == [0] * (SWEEPS_PER_THOROUGH_SWEEP - 1) + [files]
+
+
+@ON_LINUX
+@pytest.mark.parametrize("lost", ["logs", "logs/.agentlogd"])
+def test_the_next_idle_sweep_rebuilds_what_was_deleted(home, watched, lost):
+    sessions_in_folders(home, 2)
+    exporter, changed = watched()
+    commands = home.commands()
+    changed.quiet_folders()
+    exporter.request_sweep(changed.quiet_folders())
+    exporter.run_pass(1)
+    exporter.take_reports()
+    shutil.rmtree(home.data / lost)
+    exporter.request_sweep(quiet := changed.quiet_folders())
+    exporter.run_pass(1)
+    assert quiet and exporter.take_reports()["claude"].slices_read == 2
+    assert home.commands() == commands
 
 
 @ON_LINUX

@@ -15,6 +15,7 @@ from agentlogd.health.stats import AgentStats
 from agentlogd.log.record import CallRecord
 from agentlogd.privacy.learning import learn_exclusions
 from agentlogd.privacy.redaction import Redactor
+from agentlogd.privacy.verdict import Selection
 from agentlogd.sources.backlog import Backlog
 from agentlogd.sources.checkpoints import source_key
 from agentlogd.sources.listing import AgentFiles
@@ -60,6 +61,7 @@ class AgentQueue:
         self._noticed: dict[str, Source] = {}
         self._backlog: Backlog[Extract] | None = None
         self._fully_read: Listing | None = None
+        self._listed_for_sweep: Listing | None = None
         self._unknown_types: dict[str, float] = {}
 
     @property
@@ -114,6 +116,7 @@ class AgentQueue:
     def restart(self) -> None:
         """Drop all work in hand. It builds on checkpoints that no longer hold."""
         self.state, self._backlog, self._fully_read = State.SWEEP_DUE, None, None
+        self._listed_for_sweep = None
 
     def restart_if_rebuilt(self, writer: LogWriter) -> None:
         if writer.state.generation != self._generation:
@@ -142,12 +145,26 @@ class AgentQueue:
             if isinstance(result, Slice) and result.remaining_bytes:
                 self._enqueue(source, result.remaining_bytes, extractor)
 
+    def is_idle_sweep(self, writer: LogWriter, selection: Selection) -> bool:
+        """Whether this pass is sure to write nothing, so that the log need not be looked at.
+
+        It never is at a sweep that looks at every file.
+        """
+        state = writer.state
+        is_in_step = (state.generation, state.selection) == (self._generation, selection.signature)
+        holds_any = writer.waitlist.held or writer.waitlist.serial < state.held_serial
+        is_only_sweep = self.wants_sweep and not (self.has_news or self.has_backlog or holds_any)
+        if not (is_only_sweep and is_in_step and self.files.quiet_folders):
+            return False
+        self._listed_for_sweep = self.files.list_all()
+        return self._listed_for_sweep is self._fully_read
+
     def sweep(self, writer: LogWriter, extractor: Extractor, *, briefly: bool = False) -> None:
         """If it is time to, look at every source and queue those that have changed."""
         if not self.wants_sweep or self.has_backlog:
             return
         self.state = State.READING
-        listing = self.files.list_all()
+        listing, self._listed_for_sweep = self._listed_for_sweep or self.files.list_all(), None
         writer.report.notices += self.retries.update(listing) + self.files.notices()
         if listing is self._fully_read:
             return  # As in most sweeps, no file has changed since the last.

@@ -246,9 +246,9 @@ class ChangedPaths:
         self._on_lost()
 
     def _poll(self) -> list[str]:
-        # Where watches see every write, only a new root needs more than every fourth interval.
-        pace = 2 if self._sees_every_write else 1
-        self.poll_at = time.monotonic() + pace * self._config.poll_interval
+        # Where watches see every write, only a new root needs more than every eighth interval.
+        pause, pace = (2, 4) if self._sees_every_write else (1, 1)
+        self.poll_at = time.monotonic() + pause * self._config.poll_interval
         self._polls += 1
         polls, is_between = divmod(self._polls, pace)
         due = (agent for agent in self._agents if not is_between or agent.has_new_root())
