@@ -2,8 +2,10 @@ import gzip
 import json
 import os
 import random
+import time
 from collections import Counter
 
+import psutil
 import pytest
 
 from agentlogd.core.errors import AgentlogdError, NewerFormatError
@@ -195,3 +197,24 @@ def test_a_newer_record_and_a_newer_or_damaged_cursor_are_refused(tmp_path):
     for text in ("", "{}", '{"v": 1, "days": {"a": 7}}'):
         with pytest.raises(AgentlogdError, match="damaged"):
             LogCursor.from_json(text)
+
+
+@pytest.mark.parametrize("change", ["none", "correct", "forget", "pack", "overwrite"])
+def test_a_long_day_that_has_only_grown_is_not_read_again(tmp_path, change):
+    day = ChangingDay(tmp_path / "codex/session_20250301.jsonl", random.Random(1))
+    day.statuses = dict.fromkeys(range(20_000), "pending")
+    append(day.plain, b"".join(map(line, day.statuses)))
+    time.sleep(2 * reader.CLOCK_TICK_SECONDS)
+    *_, last = LogReader(tmp_path)
+    if change == "overwrite":  # In place, as `>` does.
+        day.plain.write_bytes(day.plain.read_bytes().replace(line(5), b""))
+    elif change != "none":
+        list(getattr(day, change)())
+    append(day.plain, line(20_000) + line(20_001))
+    time.sleep(2 * reader.CLOCK_TICK_SECONDS)
+
+    counters = getattr(psutil.Process(), "io_counters", None)  # macOS has none.
+    before = counters and counters().read_chars
+    found = records(tmp_path, LogCursor.from_json(last.cursor.to_json()))
+    assert len(found) == {"none": 2, "pack": 2, "correct": 20_002}.get(change, 20_001)
+    assert not counters or change != "none" or counters().read_chars - before < 50_000

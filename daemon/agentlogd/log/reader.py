@@ -4,6 +4,9 @@ A day may be gzipped, unpacked, rewritten or deleted at any time, and an old one
 record. So the cursor has a place in each day: how much of its text was read, and a checksum of
 that. While the text still begins so, in whichever files, reading goes on after it. Otherwise the
 day is given again from its start.
+
+Every rewrite, gzip and deletion changes the day's folder, and appending does not. So of a long day
+that has grown in an unchanged folder, only the last of what was read is compared.
 """
 
 import io
@@ -37,6 +40,8 @@ from agentlogd_exporters.decoding import load_object
 CURSOR_VERSION = 1
 # A file that changed this lately could change again and keep its size and its times.
 CLOCK_TICK_SECONDS = 0.05
+WHOLLY_COMPARED_BYTES = 1 << 20
+END_BYTES = 4096
 
 
 class DayPosition(Struct, frozen=True, array_like=True, gc=False):
@@ -44,6 +49,8 @@ class DayPosition(Struct, frozen=True, array_like=True, gc=False):
     checksum: int = 0
     # Of the day's files when they were read to their end. While it holds, they are not opened.
     stamp: int | None = None
+    # How many of the last bytes were checksummed, from the day's `place`, and the result.
+    end: tuple[int, int] | None = None
 
 
 class LogCursor(Struct, frozen=True):
@@ -94,6 +101,7 @@ class LoggedDay(NamedTuple):
     path: str  # Of its plain file, which need not exist.
     size: int
     stamp: int | None
+    place: int | None  # If it is one plain file: differs once that, or any beside it, is replaced.
 
 
 def logged_days(
@@ -104,22 +112,38 @@ def logged_days(
     now = time.time()
     for provider in providers:
         folder = output / provider
+        of_folder = _stamp_of_folder(folder)
         for name in day_file_names(folder):
             if kind and not name.startswith(kind):
                 continue
             try:
                 info = os.stat(path := f"{folder}/{name}")
             except FileNotFoundError:  # It has just been gzipped, unpacked or deleted.
-                size, facts = 0, None
+                size, facts, place = 0, None, None
             else:
-                size = info.st_size
+                size, place = info.st_size, _place(of_folder, info)
                 facts = b"%d %d %d %d" % (info.st_ino, size, info.st_mtime_ns, info.st_ctime_ns)
                 if abs(now - info.st_ctime) < CLOCK_TICK_SECONDS:
                     facts = None
-            _, before, stamp = days.get(key := f"{provider}/{day_of(name)}", ("", 0, 0))
+            is_packed = (key := f"{provider}/{day_of(name)}") in days or name.endswith(".gz")
+            _, before, stamp, _ = days.get(key, ("", 0, 0, None))
             stamp = None if facts is None or stamp is None else zlib.crc32(facts, stamp)
-            days[key] = LoggedDay(path.removesuffix(".gz"), before + size, stamp)
+            days[key] = LoggedDay(
+                path.removesuffix(".gz"), before + size, stamp, None if is_packed else place
+            )
     return days
+
+
+def _stamp_of_folder(folder: Path) -> bytes | None:
+    with suppress(OSError):
+        info = folder.stat()
+        if abs(time.time() - info.st_ctime) >= CLOCK_TICK_SECONDS:
+            return b"%d %d" % (info.st_ino, info.st_ctime_ns)
+    return None
+
+
+def _place(of_folder: bytes | None, file: os.stat_result) -> int | None:
+    return zlib.crc32(b"%b %d" % (of_folder, file.st_ino)) if of_folder else None
 
 
 class LogReader:
@@ -173,17 +197,20 @@ class LogReader:
 
     def _read_day(self, key: str, day: LoggedDay) -> Iterator[LogBatch]:
         before = self._position(key)
-        blocks = _blocks_after(path := Path(day.path), before)
+        path = Path(day.path)
+        blocks = _appended_blocks(path, before) or _blocks_after(path, before)
         if starts_over := blocks is None:
             before = DayPosition()
-        length, checksum = before.length, before.checksum
+        length, checksum, end = before.length, before.checksum, before.end
         for source, text in blocks or _blocks_of_day(path):
             offset, length, checksum = length, length + len(text), zlib.crc32(text, checksum)
-            self._positions[key] = DayPosition(length, checksum)
+            last, is_long = text[-END_BYTES:], length > WHOLLY_COMPARED_BYTES
+            end = (len(last), zlib.crc32(last, day.place)) if is_long and day.place else None
+            self._positions[key] = DayPosition(length, checksum, None, end)
             yield LogBatch(key, source, text, offset, starts_over, self._cursor())
             starts_over = False
-        if self._position(key) != (end := DayPosition(length, checksum, day.stamp)):
-            self._positions[key] = end
+        if self._position(key) != (whole := DayPosition(length, checksum, day.stamp, end)):
+            self._positions[key] = whole
             yield LogBatch(key, path, b"", length, starts_over, self._cursor())
 
     def _position(self, key: str) -> DayPosition:
@@ -194,6 +221,26 @@ class LogReader:
 
     def _cursor(self) -> LogCursor:
         return LogCursor(dict(self._positions))
+
+
+def _appended_blocks(path: Path, position: DayPosition) -> Iterator[tuple[Path, bytes]] | None:
+    """None unless the day has only been appended to."""
+    if not position.end:
+        return None
+    count, checksum = position.end
+
+    def blocks() -> Iterator[tuple[Path, bytes]]:
+        with _open(path) as file:
+            # The folder is looked at once the file is open, so that no swap can come between.
+            place = _place(_stamp_of_folder(path.parent), info := os.fstat(file.fileno()))
+            file.seek(position.length - count)
+            has_grown = place and info.st_size > position.length
+            if has_grown and zlib.crc32(file.read(count), place) == checksum:
+                yield from ((path, text) for text in _whole_lines(file))
+
+    with suppress(StopIteration, FileNotFoundError):
+        return chain([next(found := blocks())], found)
+    return None
 
 
 def _blocks_after(path: Path, position: DayPosition) -> Iterator[tuple[Path, bytes]] | None:
