@@ -108,11 +108,12 @@ def one_more_call(calls: int) -> Iterator[Row]:
         cost, read = sync_and_count(home)
         yield Row(
             f"Sync after one more call in a session of {calls:,}",
-            f"{read / MB:.1f} MB read, {cost.cpu_seconds:.1f} s CPU",
-            f"with nothing new: {idle_bytes / MB:.1f} MB;"
+            f"{read / MB:.1f} MB read, or {(read - idle_bytes) / MB:.1f} MB more than with nothing"
+            f" new; {cost.cpu_seconds:.1f} s CPU",
+            f"with nothing new, which reads the program's code: {idle_bytes / MB:.1f} MB;"
             f" the file: {path.stat().st_size / MB:.0f} MB",
-            f"under {ONE_CALL_BYTES / MB:.0f} MB",
-            read < ONE_CALL_BYTES,
+            f"under {ONE_CALL_BYTES / MB:.0f} MB more",
+            read - idle_bytes < ONE_CALL_BYTES,
         )
 
 

@@ -1,8 +1,8 @@
 """What the daemon may take of the machine, counted and never timed."""
 
 import os
-import socket
 import shutil
+import socket
 import sys
 from contextlib import ExitStack
 

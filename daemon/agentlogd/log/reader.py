@@ -234,8 +234,8 @@ def _appended_blocks(path: Path, position: DayPosition) -> Iterator[tuple[Path, 
             # The folder is looked at once the file is open, so that no swap can come between.
             place = _place(_stamp_of_folder(path.parent), info := os.fstat(file.fileno()))
             file.seek(position.length - count)
-            has_grown = place and info.st_size > position.length
-            if has_grown and zlib.crc32(file.read(count), place) == checksum:
+            has_grown = info.st_size > position.length
+            if place and has_grown and zlib.crc32(file.read(count), place) == checksum:
                 yield from ((path, text) for text in _whole_lines(file))
 
     with suppress(StopIteration, FileNotFoundError):
