@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from functools import partial
 
 from agentlogd import history
 from agentlogd.archive import layout, own_heartbeat
@@ -34,7 +35,7 @@ Inspection = Callable[[Config], tuple[list[str], dict[str, float]]]
 
 AFTER_SYNC_TIMEOUT_SECONDS = 10 * MINUTE
 MAX_WARNINGS = 20
-# After an export of more, the index is updated on one core while git works on another.
+# After an export of more, the index is updated beside what takes one core: the log and git.
 MANY_SLICES = 500
 
 
@@ -94,9 +95,7 @@ class _Sync:
             result.warnings.append(f"the export failed: {error}")
         result.phase = "mirror"
         mirror = Mirror(self._config, clone)
-        mirror.run(self._progress)
-        if slices > MANY_SLICES and self._config.index.enabled and self.pool.count > 1:
-            self._head_start = self.pool.submit(_index_quietly, self._config)
+        mirror.run(self._progress, partial(self._start_indexing, slices))
         result.phase = "commit"
         self._commit(clone, mirror)
         self._report(clone, mirror)
@@ -120,6 +119,10 @@ class _Sync:
         result.figures |= {"mirrored_files": mirror.copied_files, "pushed": has_pushed}
         if has_pushed:
             clone.pack_when_worthwhile()
+
+    def _start_indexing(self, slices: int) -> None:
+        if slices > MANY_SLICES and self._config.index.enabled and self.pool.count > 1:
+            self._head_start = self.pool.submit(_index_quietly, self._config)
 
     def follow_up(self, clone: Clone) -> None:
         config, result = self._config, self.result

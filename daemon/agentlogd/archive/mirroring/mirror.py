@@ -3,7 +3,7 @@
 import errno
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -75,7 +75,9 @@ class Mirror:
         self.is_paused = False
         self._has_staged = self._differs = False
 
-    def run(self, progress: Progress = ignore_progress) -> None:
+    def run(
+        self, progress: Progress = ignore_progress, after_sources: Callable[[], None] = lambda: None
+    ) -> None:
         """Write the files. All but a large backlog's batches are left for `commit`."""
         if not self._has_room(0):
             return
@@ -85,6 +87,7 @@ class Mirror:
                 note_steps(self._clone, self._state, bytes(self.finder.steps))
             verdicts = self._state.verdicts(self._privacy)
             self._copy_due(verdicts, pool, progress)
+        after_sources()
         if not self.is_paused:
             self._review_copies(verdicts)
             self._mirror_log(verdicts)
