@@ -26,7 +26,7 @@ def many_sessions() -> Iterator[Row]:
         yield from search.index_and_search(home, sessions, sum(calls.values()), first)
         yield from questions.questions(home)
         yield from web.pages(home, sessions)
-        yield from daemon.idle(home, sessions, scaled(240))
+        yield from daemon.idle(home, sessions, scaled(300))
         yield from daemon.responsiveness(home, scaled(100))
 
 

@@ -7,11 +7,14 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from agentlogd.history.database import PAGE_CACHE_KIB
+from agentlogd.history.schema import SUM_TABLES, migrate
 from benchmarks.harness import (
     MB,
     Cost,
@@ -72,17 +75,38 @@ def floor(home: Path, watch_memory: bool = False) -> Cost:
     )
 
 
+def readers_alone(home: Path) -> Cost:
+    script = Path(__file__).with_name("readers_alone.py")
+    return measure([sys.executable, script, home, *COMMON_AGENTS], home)
+
+
+def sqlite_alone(home: Path) -> float:
+    """The CPU in which SQLite copies the finished index, row by row, into an empty one."""
+    started = time.process_time()
+    with scratch_home() as folder, closing(sqlite3.connect(folder / "copy.db")) as copy:
+        copy.executescript(f"PRAGMA journal_mode = WAL; PRAGMA cache_size = -{PAGE_CACHE_KIB}")
+        migrate(copy, 0)
+        copy.execute("ATTACH ? AS full", (f"{home}/.local/share/agentlogd/history.db",))
+        for table in ("sessions", "steps", "usage", "pages", "words", *SUM_TABLES):
+            copy.execute(f"INSERT INTO main.{table} SELECT * FROM full.{table} WHERE true")
+        copy.commit()
+    return time.process_time() - started
+
+
 def first_exports(sessions: int) -> Iterator[Row]:
     with scratch_home() as home:
         calls = make_history(home, sessions, COMMON_AGENTS)
         size = size_of(home)
-        runs = [(floor(home), first_export(home, calls)) for _ in range(REPEATS)]
-    base, small = (middle(costs) for costs in zip(*runs, strict=True))
+        runs = [
+            (floor(home), readers_alone(home), first_export(home, calls)) for _ in range(REPEATS)
+        ]
+    base, readers, small = (middle(costs) for costs in zip(*runs, strict=True))
     ratio = small.seconds / base.seconds
     yield Row(
         f"First export, {sessions:,} Claude Code and Codex sessions ({size / 1e9:.1f} GB)",
         f"{small.seconds:.1f} s, {ratio:.2f} times the floor; {small.cpu_seconds:.1f} s of CPU",
-        f"the floor: {base.seconds:.1f} s",
+        f"the floor: {base.seconds:.1f} s; the readers alone: {readers.seconds:.1f} s,"
+        f" {readers.seconds / base.seconds:.2f} times; {readers.cpu_seconds:.1f} s of CPU",
         "0.9 times",
         ratio <= 0.9,
     )
@@ -105,16 +129,20 @@ def first_answers(sessions: int) -> Iterator[Row]:
     """On a new install. `index` exports first."""
     with scratch_home() as home:
         make_history(home, sessions, COMMON_AGENTS)
-        base = middle(floor(home) for _ in range(3))
-        for words, target in (("usage", 1.25), ("calls -n 25", 1.25), ("index", 2.0)):
+
+        def first(words: str) -> Cost:
             uninstall(home)
-            cost = agentlogd(home, *words.split())
+            return agentlogd(home, *words.split())
+
+        for words, target in (("usage", 1.25), ("calls -n 25", 1.25), ("index", 2.0)):
+            runs = [(floor(home), first(words)) for _ in range(3)]
+            base, cost = (middle(costs) for costs in zip(*runs, strict=True))
             ratio = cost.seconds / base.seconds
             yield Row(
                 f"The first `{words}`, {sessions:,} Claude Code and Codex sessions",
                 f"{cost.seconds:.1f} s, {ratio:.2f} times the floor;"
                 f" {cost.cpu_seconds:.1f} s of CPU",
-                f"the floor: {base.seconds:.1f} s",
+                f"the floor: {base.seconds:.1f} s; SQLite alone: {sqlite_alone(home):.1f} s of CPU",
                 f"{target} times",
                 ratio <= target,
             )

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import socket
 import subprocess
+import sys
 import time
 
 import pytest
@@ -86,8 +87,26 @@ def test_events_alone_and_polls_alone_each_find_what_is_new(home, config):
 
 
 @pytest.mark.slow
-def test_a_root_may_appear_late_and_be_made_again(home):
-    home.configure(QUIET + "poll_interval = '50ms'\nsweep_interval = '1h'\n")
+@pytest.mark.skipif(sys.platform != "linux", reason="only inotify watches above a root")
+def test_events_alone_find_a_root_whose_parents_are_made_one_by_one(home):
+    home.configure(EVENTS_ONLY + "providers.codex.roots = ['~/a/b/.codex']")
+    with running(home):
+        wait_for_sweeps(home, 0)
+        for folder in ("a", "a/b"):
+            (home.path / folder).mkdir()
+            time.sleep(0.3)
+        codex = home.agent("codex")
+        codex.run(codex.start(), "deep down")
+        (home.path / ".codex").rename(home.path / "a/b/.codex")
+        sees(home, "deep down")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", [EVENTS_ONLY, POLLS_ONLY], ids=["events", "polls"])
+def test_a_root_may_appear_late_and_be_made_again(home, config):
+    if config == EVENTS_ONLY and sys.platform != "linux":
+        pytest.skip("only inotify watches above a root")
+    home.configure(config)
     codex = home.agent("codex")
     with running(home) as daemon:
         wait_for_sweeps(home, 0)

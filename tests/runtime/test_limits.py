@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import sys
+import time
 from contextlib import ExitStack
 
 import psutil
@@ -136,6 +137,13 @@ def test_the_next_idle_sweep_rebuilds_what_was_deleted(home, watched, lost):
     exporter.run_pass(1)
     assert quiet and exporter.take_reports()["claude"].slices_read == 2
     assert home.commands() == commands
+
+
+@ON_LINUX
+def test_with_watches_a_poll_is_rare_though_most_roots_are_missing(home, watched):
+    sessions_in_folders(home, 1)
+    _, changed = watched()
+    assert changed.poll_at - time.monotonic() > 5 * Config().poll_interval
 
 
 @ON_LINUX

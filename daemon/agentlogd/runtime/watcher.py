@@ -16,14 +16,18 @@ from typing import TYPE_CHECKING, Protocol
 from watchdog import events
 
 from agentlogd.core.config import Config
+from agentlogd.core.projects import is_within
 from agentlogd.runtime import journal
-from agentlogd.sources.recent_files import MAX_WATCHED_FOLDERS, RecentFiles
+from agentlogd.sources.recent_files import BUSY_POLLED, MAX_WATCHED_FOLDERS, RecentFiles
+from agentlogd_exporters.discovery import folder_stamp
 
 if TYPE_CHECKING:
     from watchdog.observers.inotify_c import InotifyEvent
 
 POLLS_PER_THOROUGH_POLL = 20
-SWEEPS_PER_THOROUGH_SWEEP = 4
+# While watches see every write, a poll is only for what raises no event.
+INTERVALS_PER_RARE_POLL = 10
+SWEEPS_PER_THOROUGH_SWEEP = 5
 # Where there is no inotify. Each has a thread.
 MAX_WATCHED_TREES = 6
 # Not the events that our own reads cause.
@@ -46,6 +50,7 @@ class _Watch:
     inode: int
     on_change: Callable[[str], None]
     on_lost: Callable[[], None]
+    is_above_a_root: bool  # It then hears only of new names.
     remove: Callable[[], None] = lambda: None
     is_deleted: bool = False
 
@@ -106,9 +111,9 @@ class _Inotify:
     def add(self, watch: _Watch) -> None:
         from watchdog.observers.inotify_c import CallbackId, InotifyConstants, Mask
 
-        mask = (
-            InotifyConstants.IN_CREATE | InotifyConstants.IN_MODIFY | InotifyConstants.IN_MOVED_TO
-        )
+        mask = InotifyConstants.IN_CREATE | InotifyConstants.IN_MOVED_TO
+        mask |= InotifyConstants.IN_MASK_ADD  # A link may lead to a folder that is watched already.
+        mask |= 0 if watch.is_above_a_root else InotifyConstants.IN_MODIFY
         key = CallbackId(id(watch))
         descriptor = self._reader.add_callback(os.fsencode(watch.folder), Mask(mask), watch, key)
         watch.remove = lambda: self._reader.remove_callbacks([(descriptor, key)])
@@ -164,6 +169,7 @@ class ChangedPaths:
         self._events: _Events | None = None
         self._watches: dict[str, _Watch] = {}
         self._in_use: dict[str, int] = {}  # The inode of each folder that is to be watched.
+        self._roots: list[str] = []
         self._quiet: set[str] = set()  # Watched since the last sweep, and with no event.
         self._sees_every_write = False
 
@@ -178,7 +184,8 @@ class ChangedPaths:
 
         Now and then none, since no event tells of a write through a link or from another machine.
         """
-        quiet, self._quiet = self._quiet, set(self._watches if self._sees_every_write else ())
+        watched = {folder for folder, watch in self._watches.items() if not watch.is_above_a_root}
+        quiet, self._quiet = self._quiet, watched if self._sees_every_write else set()
         self._sweeps += 1
         return quiet if self._sweeps % SWEEPS_PER_THOROUGH_SWEEP else set()
 
@@ -194,6 +201,7 @@ class ChangedPaths:
         ]
         ranked.sort(key=lambda row: row[0], reverse=True)
         self._in_use = {folder: inode for _, folder, inode in ranked[:MAX_WATCHED_FOLDERS]}
+        self._roots = [root for agent in self._agents for root in agent.roots[:BUSY_POLLED]]
         try:
             self._events = self._events or (_Inotify() if sys.platform == "linux" else _Trees())
             self._watch_only(self._events)
@@ -214,14 +222,19 @@ class ChangedPaths:
 
     def _watch_only(self, source: _Events) -> None:
         wanted = {folder: self._in_use[folder] for folder in source.choose(self._in_use)}
+        if source.sees_every_write:  # So that a root is heard of as soon as it is made.
+            wanted |= dict(map(_folder_above, self._roots))
         for folder, watch in [*self._watches.items()]:
-            if wanted.get(folder) != watch.inode or watch.is_deleted:
+            has_new_role = watch.is_above_a_root == (folder in self._in_use)
+            if wanted.get(folder) != watch.inode or watch.is_deleted or has_new_role:
                 del self._watches[folder]
                 self._quiet.discard(folder)
                 with suppress(KeyError, OSError):
                     watch.remove()
         for folder in [folder for folder in wanted if folder not in self._watches]:
-            watch = _Watch(folder, wanted[folder], self._hear, self._lose_events)
+            watch = _Watch(
+                folder, wanted[folder], self._hear, self._lose_events, folder not in self._in_use
+            )
             try:
                 source.add(watch)
             except OSError as error:
@@ -233,8 +246,9 @@ class ChangedPaths:
             self.poll_at, self._polls = 0, -1
 
     def _hear(self, path: str) -> None:
-        if os.path.dirname(path) in self._in_use:
-            self._add(path)
+        paths = [root for root in self._roots if is_within(root, path)]
+        for each in [*paths, path] if os.path.dirname(path) in self._in_use else paths:
+            self._add(each)
             self._wake()
 
     def _add(self, path: str) -> None:
@@ -246,10 +260,17 @@ class ChangedPaths:
         self._on_lost()
 
     def _poll(self) -> list[str]:
-        # Where watches see every write, only a new root needs more than every eighth interval.
-        pause, pace = (2, 4) if self._sees_every_write else (1, 1)
-        self.poll_at = time.monotonic() + pause * self._config.poll_interval
+        intervals = INTERVALS_PER_RARE_POLL if self._sees_every_write else 1
+        self.poll_at = time.monotonic() + intervals * self._config.poll_interval
         self._polls += 1
-        polls, is_between = divmod(self._polls, pace)
-        due = (agent for agent in self._agents if not is_between or agent.has_new_root())
-        return [path for agent in due for path in agent.poll(polls % POLLS_PER_THOROUGH_POLL == 0)]
+        is_thorough = self._polls % POLLS_PER_THOROUGH_POLL == 0
+        return [path for agent in self._agents for path in agent.poll(is_thorough)]
+
+
+def _folder_above(root: str) -> tuple[str, int]:
+    """The nearest one that exists, and its inode."""
+    parent = os.path.dirname(root)
+    stamp = folder_stamp(parent)
+    return (
+        (parent, stamp.inode if stamp else 0) if stamp or parent == root else _folder_above(parent)
+    )

@@ -51,12 +51,6 @@ class RecentFiles:
         for folder in heapq.nlargest(MAX_WATCHED_FOLDERS, used_at, key=used_at.__getitem__):
             self._add_with_parents(folder, used_at[folder])
 
-    def has_new_root(self) -> bool:
-        """No watch can tell."""
-        return any(
-            root not in self.folders and os.path.isdir(root) for root in self.roots[:BUSY_POLLED]
-        )
-
     def poll(self, thorough: bool) -> list[str]:
         """The paths in use that have changed. Unless `thorough`, only the busiest are looked at."""
         sources = [*self.sources.values()]
