@@ -6,10 +6,11 @@ Paths are strings here: a sweep visits tens of thousands, and `pathlib` would tr
 import os
 import re
 import stat
+from collections import defaultdict
 from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -87,6 +88,14 @@ class Listing:
     missing: list[str] = field(default_factory=list)  # Such as a root, or the target of a link.
     unknown: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # Path to reason.
+
+    @cached_property
+    def sources_by_folder(self) -> dict[str, list[Source]]:
+        """Of a finished listing. Databases are under "", so that no folder vouches for them."""
+        groups = defaultdict(list)
+        for source in self.sources:
+            groups["" if source.is_database else source.path.rpartition("/")[0]].append(source)
+        return groups
 
 
 def stat_source(root: str, path: str, is_database: bool | None = None) -> Source:
@@ -166,8 +175,9 @@ def still_holds(listing: Listing, quiet_folders: Container[str] = ()) -> bool:
         return all(
             source.stamp == _file_stamp(os.stat(source.path))
             or (source.is_database and source == stat_source(source.root, source.path, True))
-            for source in listing.sources
-            if source.is_database or source.path.rpartition("/")[0] not in quiet_folders
+            for folder, sources in listing.sources_by_folder.items()
+            if folder not in quiet_folders
+            for source in sources
         )
     except OSError:
         return False
