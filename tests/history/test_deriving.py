@@ -27,6 +27,7 @@ def answers(home):
         [api.count_calls(by) for by in ("tool", "command", "error", "file", "session", "repo")],
         [api.usage(by) for by in ("day", "branch", "project")],
         api.calls(limit=7),
+        [api.report(since=at(minute), until=at(minute + 7)) for minute in (40, 70, 100)],
     )
 
 
@@ -115,6 +116,23 @@ def test_a_call_that_another_host_repeats_while_its_session_grows_counts_once(ho
     stored(home, "INSERT INTO stale SELECT session FROM bookmarks")  # As a killed update leaves it.
     index(home, shared | {"session_id": "fork", "host": "far"}, host="far")
     assert [group.calls for group in api.count_calls("tool")] == [2]
+
+
+def test_a_report_names_only_the_branches_that_were_worked_on_in_its_period(home):
+    times = {"main": (0, 90), "fix": (0, 50), "docs": (52, 99)}
+    index(home, *(call("make", ts=at(n), branch=name) for name in times for n in times[name]))
+    index(home, *(spent(input=1, ts=at(n), branch="plan") for n in (44, 46, 58)))
+    (repository,) = api.report(since=at(45), until=at(55)).repositories
+    assert repository.branches == ["docs", "fix", "plan"]
+
+
+def test_a_damaged_bookmark_is_not_believed(home, loaded):
+    name = chat(home.agent("claude"), "mend the gutter", cwd="/work/shop").id
+    catch_up()
+    assert stored(home, "SELECT 1 FROM bookmarks")
+    stored(home, "UPDATE bookmarks SET state = replace(state, 'gutter', 'butter')")
+    index(home, call("make", session_id=name))
+    assert sessions()[0].title == "mend the gutter"
 
 
 @pytest.mark.slow

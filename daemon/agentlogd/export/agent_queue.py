@@ -145,10 +145,10 @@ class AgentQueue:
             if isinstance(result, Slice) and result.remaining_bytes:
                 self._enqueue(source, result.remaining_bytes, extractor)
 
-    def is_idle_sweep(self, writer: LogWriter, selection: Selection) -> bool:
-        """Whether this pass is sure to write nothing, so that the log need not be looked at.
+    def begin_idle_sweep(self, writer: LogWriter, selection: Selection) -> bool:
+        """List the sources early if only a quick sweep is due, and say whether nothing is new.
 
-        It never is at a sweep that looks at every file.
+        This pass then writes no record, so the log need not be checked first.
         """
         state = writer.state
         is_in_step = (state.generation, state.selection) == (self._generation, selection.signature)

@@ -228,7 +228,7 @@ class Exporter:
         self, database: sqlite3.Connection, queue: AgentQueue, extractor: Extractor
     ) -> LogWriter:
         writer = self._new_writer(database, queue)
-        if queue.is_idle_sweep(writer, extractor.selection):
+        if queue.begin_idle_sweep(writer, extractor.selection):
             return writer
         writer.catch_up(extractor.selection, self._tick)
         queue.restart_if_rebuilt(writer)

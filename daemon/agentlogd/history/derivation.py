@@ -1,23 +1,22 @@
-"""Working out one session's title, counts, sums and pages. Nothing is written here.
+"""Working out one session's title, counts, sums and pages, for `derived.py` to store.
 
 A long session gets a bookmark. If it has then only grown at its end, just the new rows are read.
-Any other change to its rows removes the bookmark, by the triggers in `schema.VERSION_3`.
 """
 
 import sqlite3
 from operator import add
 
-import msgspec
 from msgspec import Struct
 
 from agentlogd.core.text import as_title
+from agentlogd.history.bookmarks import Bookmark, LastRows, OpenPage, Overview, load_bookmark
 from agentlogd.history.pages import Page, digest_of, paginate
 from agentlogd.history.queries import StoredStep, load_steps, load_summary
-from agentlogd.history.sums import LastRows, Summer, Sums
+from agentlogd.history.sums import Summer, Sums
 
 # It decides how a fingerprint is made, so changing it has the wiki write those sessions again.
 LONG_SESSION_STEPS = 4000
-# Each adds a part, which every question has to read.
+# Each addition makes a new part, which every question has to read.
 MAX_ADDITIONS = 100
 
 
@@ -29,40 +28,6 @@ class Given(Struct):
     subagent: int | None
     names: list[str | None]  # Of its first folder, project and repository.
     summary: str
-
-
-class Overview(Struct, array_like=True):
-    """The derived columns of `sessions`."""
-
-    title: str
-    subagent: bool
-    is_memory: bool
-    started_at: str | None
-    ended_at: str | None
-    messages: int
-    calls: int
-    failures: int
-    fingerprint: str
-    tokens: list[float]
-
-
-class OpenPage(Struct, array_like=True):
-    """The last page of a session's own steps, or of its sub-agents'."""
-
-    digest: bytes = b""
-    steps: list[int] = []
-    is_first: bool = True
-    closed_until: str = ""  # A step of this time or earlier may change more than this page.
-
-
-class Bookmark(Struct, array_like=True):
-    given: bytes
-    overview: Overview
-    content: int  # See `_content_sum`.
-    last_rows: LastRows
-    series: set[int]
-    open_pages: tuple[OpenPage, OpenPage]  # By `subagent`.
-    additions: int = 0
 
 
 class Derived(Struct, array_like=True):
@@ -81,7 +46,7 @@ def derive(database: sqlite3.Connection, summer: Summer, session: int, with_page
         (session,),
     ).fetchone()
     given = Given(title or "", start, subagent, names, load_summary(database, session))
-    bookmark = _load_bookmark(database, session) if with_pages else None
+    bookmark = load_bookmark(database, session) if with_pages else None
     addition = bookmark and _derive_addition(database, summer, session, given, bookmark)
     return addition or _derive_whole(database, summer, session, given, with_pages)
 
@@ -110,14 +75,15 @@ def _derive_whole(
     first = paginate(own, subagent, given.title, given.summary) if own or given.title else []
     others = paginate(delegated, True, "", "" if first else given.summary) if delegated else []
     derived.pages = first + others
-    is_plain = title and own and not (subagent or derived.sums.related)
-    if is_long and is_plain and not any(step.approximate for step in steps):
-        titled = OpenPage(closed_until=prompt.ts if prompt else "")
+    # In the other cases, a step at the end could change the title or the order.
+    is_settled = title and own and not subagent and not any(step.approximate for step in steps)
+    if is_long and is_settled and not derived.sums.related:
+        after_prompt = OpenPage(closed_until=prompt.ts if prompt else "")
         derived.bookmark = Bookmark(
             *(_digest_of_given(database, session, given), overview, content),
             LastRows(max(step.id for step in steps), last_usage),
             derived.sums.series,
-            (_open_page(titled, own, first), _open_page(OpenPage(), delegated, others)),
+            (_open_page(after_prompt, own, first), _open_page(OpenPage(), delegated, others)),
         )
     return derived
 
@@ -164,14 +130,6 @@ def _derive_addition(
         *(before.series | sums.series, (open_pages[0], open_pages[1]), before.additions + 1),
     )
     return Derived(overview, sums, pages, bookmark, outdated)
-
-
-def _load_bookmark(database: sqlite3.Connection, session: int) -> Bookmark | None:
-    found = database.execute("SELECT state FROM bookmarks WHERE session = ?", (session,)).fetchone()
-    try:
-        return msgspec.msgpack.decode(found[0], type=Bookmark) if found else None
-    except msgspec.DecodeError:
-        return None
 
 
 def _digest_of_given(database: sqlite3.Connection, session: int, given: Given) -> bytes:

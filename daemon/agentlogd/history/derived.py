@@ -6,10 +6,10 @@ from contextlib import closing, suppress
 from itertools import chain
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import astuple
 
 from agentlogd.core.grouping import in_chunks
+from agentlogd.history.bookmarks import save_bookmark
 from agentlogd.history.database import reading_index, save_setting, setting
 from agentlogd.history.pages import replace_pages
 from agentlogd.history.prices import price_list_checksum
@@ -59,6 +59,7 @@ def _summarise_each(
         _store(database, summer, session, derived)
         for twin in derived.sums.related.difference(whole):
             summer.add_up(twin)
+            save_bookmark(database, twin, None)
         database.execute("DELETE FROM stale WHERE session = ?", (session,))
         yield done, len(whole) + len(grown)
 
@@ -66,7 +67,7 @@ def _summarise_each(
 def _from_helpers(
     database: sqlite3.Connection, summer: "Summer", sessions: Iterable[int], with_pages: bool
 ) -> Iterator[tuple[int, "Derived | None"]]:
-    """Each session in order. With None, the caller derives it, or finds why it cannot."""
+    """Each session in order, with what a helper has derived. None leaves it to the caller."""
     from agentlogd.sources.process_pool import ProcessPool
 
     costs = {session: _rows_of(database, session) + COST_OF_A_SESSION_ROWS for session in sessions}
@@ -131,7 +132,4 @@ def _store(
     summer.store(session, derived.sums)
     if derived.pages is not None:
         replace_pages(database, session, derived.pages, derived.outdated_pages)
-    database.execute("DELETE FROM bookmarks WHERE session = ?", (session,))
-    if derived.bookmark:
-        state = msgspec.msgpack.encode(derived.bookmark)
-        database.execute("INSERT INTO bookmarks VALUES (?, ?)", (session, state))
+    save_bookmark(database, session, derived.bookmark)

@@ -7,10 +7,25 @@ from agentlogd.history.calls import count_calls_by_repository
 from agentlogd.history.model import CallFilter, Filter, Report, RepositoryReport, Tokens, UsageRow
 from agentlogd.history.parts import choose_parts
 from agentlogd.history.queries import History
-from agentlogd.history.usage import REPOSITORY, sum_usage
+from agentlogd.history.usage import REPOSITORY, split_at_edges, sum_usage
 
 CHANGES = CallFilter(tools=("Edit", "Write"), statuses=("success",))
 NOTHING_SPENT = UsageRow(None, Tokens())
+# Times within the period at which a chosen part did something. Its last is among them.
+_TIMES_OF_PARTS = """
+SELECT id AS part, last_at AS ts FROM chosen CROSS JOIN parts USING (id) WHERE whole
+UNION ALL
+SELECT part, last_at FROM chosen CROSS JOIN spending ON part = chosen.id
+WHERE NOT whole AND first_at >= :since AND last_at < :until
+UNION ALL
+SELECT part, first_at FROM spent_at_edges
+UNION ALL
+SELECT part, ts FROM chosen CROSS JOIN tallies ON part = chosen.id
+CROSS JOIN names ON names.id = name
+CROSS JOIN json_each('[' || replace(tallies.steps, ' ', ',') || ']') AS listed
+CROSS JOIN steps ON steps.id = listed.value
+WHERE NOT whole AND kind = 'tool' AND ts >= :since AND ts < :until
+"""
 
 
 def make_report(history: History, wanted: Filter, most_sessions: int | None = None) -> Report:
@@ -59,19 +74,16 @@ def _who_and_where(
     A part that was only open during the period, and did nothing in it, is left out.
     """
     period = choose_parts(history, wanted)
-    did_something = " OR ".join(
-        f"EXISTS (SELECT 1 FROM {table} WHERE session = parts.session"
-        " AND ts >= :since AND ts < :until)"
-        for table in ("steps", "usage")
-    )
+    split_at_edges(history.database, period)
     sessions: dict[str | None, dict[tuple[str, str], int]] = defaultdict(dict)
     branches: dict[str | None, dict[str, None]] = defaultdict(dict)
     # A sub-agent counts as its parent, which stands for both if it is there.
     for repository, branch, row, provider, session_id, parent in history.database.execute(
         f"SELECT {REPOSITORY}, branch, session, provider, session_id,"
-        " iif(subagent, parent_session_id, NULL) FROM chosen CROSS JOIN parts USING (id)"
-        f" CROSS JOIN sessions ON sessions.id = session WHERE whole OR {did_something}"
-        " ORDER BY last_at DESC, session_id",
+        " iif(subagent, parent_session_id, NULL)"
+        f" FROM ({_TIMES_OF_PARTS}) AS active CROSS JOIN parts ON parts.id = part"
+        " CROSS JOIN sessions ON sessions.id = session"
+        " GROUP BY part ORDER BY max(active.ts) DESC, session_id, branch",
         period,
     ):
         name, key = history.shown(repository) or None, (provider, parent or session_id)

@@ -136,12 +136,12 @@ INSERT OR IGNORE INTO stale SELECT id FROM sessions;
 INSERT INTO settings SELECT '{LACKS_SUMS}', 'yes' FROM sessions LIMIT 1;
 """
 VERSION_3 = """
--- How far a long session has been derived; see `derivation.py`. It holds while rows are only added.
-CREATE TABLE bookmarks (session INTEGER PRIMARY KEY, state BLOB NOT NULL);
+-- How far a long session has been derived; see `bookmarks.py`.
+CREATE TABLE bookmarks (session INTEGER PRIMARY KEY, state BLOB NOT NULL, checksum INTEGER);
 """ + "".join(
     f"CREATE TRIGGER bookmark_after_{event.lower()}_on_{table} AFTER {event} ON {table} BEGIN"
     f" DELETE FROM bookmarks WHERE session IN ({sessions}); END;"
-    for table in ("steps", "usage", "parts")
+    for table in ("steps", "usage")
     for event, sessions in (("UPDATE", "old.session, new.session"), ("DELETE", "old.session"))
 )
 # A released step never changes. A new index takes them all, so that there is only one schema.

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from agentlogd.core import projects
+from agentlogd.history.bookmarks import LastRows
 from agentlogd.history.call_names import names_of
 from agentlogd.history.database import THIS_MACHINE
 from agentlogd.history.prices import (
@@ -30,6 +31,7 @@ from agentlogd.log.record import make_id
 
 # Every time zone begins its days on one of these minutes, or on the hour.
 QUARTERS = ("15", "30", "45")
+NO_ROWS = LastRows()
 
 # By the id of a record: the rows of `sessions` that hold a better copy of it.
 Twins = dict[int, list[int]]
@@ -59,16 +61,6 @@ class StoredUsage(Struct, gc=False):
     output: int
     reasoning: int
     cache_write_1h: int
-
-
-class LastRows(NamedTuple):
-    """The ids of a session's rows that have been added up."""
-
-    step: int = 0
-    usage: int = 0
-
-
-NO_ROWS = LastRows()
 
 
 class PartSums(Struct, array_like=True):

@@ -32,7 +32,7 @@ def sum_usage(history: History, by: str, wanted: Filter) -> list[UsageRow]:
     """Periods are local and in order. Any other grouping has the most tokens first."""
     database = history.database
     period = choose_parts(history, wanted)
-    _split_at_edges(database, period)
+    split_at_edges(database, period)
     key, columns = GROUPINGS[by], f"part, first_at, model, priced, {', '.join(COUNTS)}, dollars"
     joins = " CROSS JOIN parts ON parts.id = part" * ("spent." not in key)
     joins += " CROSS JOIN sessions ON sessions.id = parts.session" * ("sessions." in key)
@@ -70,8 +70,8 @@ def usage_table(
     return UsageTable(by, page, others)
 
 
-def _split_at_edges(database: sqlite3.Connection, period: dict[str, Any]) -> None:
-    """Where the period begins or ends within a sum, take that sum's records one by one."""
+def split_at_edges(database: sqlite3.Connection, period: dict[str, Any]) -> None:
+    """Where the period begins or ends within a sum, put that sum's records in `spent_at_edges`."""
     counts = ", ".join(COUNTS)
     database.execute(
         "CREATE TEMP TABLE IF NOT EXISTS spent_at_edges"

@@ -5,8 +5,8 @@ record. So the cursor has a place in each day: how much of its text was read, an
 that. While the text still begins so, in whichever files, reading goes on after it. Otherwise the
 day is given again from its start.
 
-Every rewrite, gzip and deletion changes the day's folder, and appending does not. So of a long day
-that has grown in an unchanged folder, only the last of what was read is compared.
+A rewrite by agentlogd, gzip and a deletion all change the day's folder, and appending does not. So
+of a long day that has grown in an unchanged folder, only the last of what was read is compared.
 """
 
 import io
@@ -49,7 +49,7 @@ class DayPosition(Struct, frozen=True, array_like=True, gc=False):
     checksum: int = 0
     # Of the day's files when they were read to their end. While it holds, they are not opened.
     stamp: int | None = None
-    # How many of the last bytes were checksummed, from the day's `place`, and the result.
+    # A number of the last bytes that were read, and a checksum of them and of the day's `identity`.
     end: tuple[int, int] | None = None
 
 
@@ -101,7 +101,7 @@ class LoggedDay(NamedTuple):
     path: str  # Of its plain file, which need not exist.
     size: int
     stamp: int | None
-    place: int | None  # If it is one plain file: differs once that, or any beside it, is replaced.
+    identity: int | None  # Of a plain file. It differs once that, or any beside it, is replaced.
 
 
 def logged_days(
@@ -119,9 +119,9 @@ def logged_days(
             try:
                 info = os.stat(path := f"{folder}/{name}")
             except FileNotFoundError:  # It has just been gzipped, unpacked or deleted.
-                size, facts, place = 0, None, None
+                size, facts, identity = 0, None, None
             else:
-                size, place = info.st_size, _place(of_folder, info)
+                size, identity = info.st_size, _identity(of_folder, info)
                 facts = b"%d %d %d %d" % (info.st_ino, size, info.st_mtime_ns, info.st_ctime_ns)
                 if abs(now - info.st_ctime) < CLOCK_TICK_SECONDS:
                     facts = None
@@ -129,7 +129,7 @@ def logged_days(
             _, before, stamp, _ = days.get(key, ("", 0, 0, None))
             stamp = None if facts is None or stamp is None else zlib.crc32(facts, stamp)
             days[key] = LoggedDay(
-                path.removesuffix(".gz"), before + size, stamp, None if is_packed else place
+                path.removesuffix(".gz"), before + size, stamp, None if is_packed else identity
             )
     return days
 
@@ -142,7 +142,7 @@ def _stamp_of_folder(folder: Path) -> bytes | None:
     return None
 
 
-def _place(of_folder: bytes | None, file: os.stat_result) -> int | None:
+def _identity(of_folder: bytes | None, file: os.stat_result) -> int | None:
     return zlib.crc32(b"%b %d" % (of_folder, file.st_ino)) if of_folder else None
 
 
@@ -205,7 +205,7 @@ class LogReader:
         for source, text in blocks or _blocks_of_day(path):
             offset, length, checksum = length, length + len(text), zlib.crc32(text, checksum)
             last, is_long = text[-END_BYTES:], length > WHOLLY_COMPARED_BYTES
-            end = (len(last), zlib.crc32(last, day.place)) if is_long and day.place else None
+            end = (len(last), zlib.crc32(last, day.identity)) if is_long and day.identity else None
             self._positions[key] = DayPosition(length, checksum, None, end)
             yield LogBatch(key, source, text, offset, starts_over, self._cursor())
             starts_over = False
@@ -225,17 +225,17 @@ class LogReader:
 
 def _appended_blocks(path: Path, position: DayPosition) -> Iterator[tuple[Path, bytes]] | None:
     """None unless the day has only been appended to."""
-    if not position.end:
+    if not (position.end and 0 < position.end[0] <= position.length):
         return None
     count, checksum = position.end
 
     def blocks() -> Iterator[tuple[Path, bytes]]:
         with _open(path) as file:
             # The folder is looked at once the file is open, so that no swap can come between.
-            place = _place(_stamp_of_folder(path.parent), info := os.fstat(file.fileno()))
+            identity = _identity(_stamp_of_folder(path.parent), info := os.fstat(file.fileno()))
             file.seek(position.length - count)
             has_grown = info.st_size > position.length
-            if place and has_grown and zlib.crc32(file.read(count), place) == checksum:
+            if identity and has_grown and zlib.crc32(file.read(count), identity) == checksum:
                 yield from ((path, text) for text in _whole_lines(file))
 
     with suppress(StopIteration, FileNotFoundError):

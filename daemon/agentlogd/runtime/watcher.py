@@ -56,7 +56,7 @@ class _Watch:
 
     def on_event(self, event: "InotifyEvent") -> None:
         if event.name:
-            self.on_change(f"{self.folder}/{os.fsdecode(event.name)}")
+            self.on_change(os.path.join(self.folder, os.fsdecode(event.name)))
 
     def on_watch_deleted(self, wd: int) -> None:
         self.is_deleted = True
@@ -225,7 +225,7 @@ class ChangedPaths:
         if source.sees_every_write:  # So that a root is heard of as soon as it is made.
             wanted |= dict(map(_folder_above, self._roots))
         for folder, watch in [*self._watches.items()]:
-            has_new_role = watch.is_above_a_root == (folder in self._in_use)
+            has_new_role = watch.is_above_a_root != (folder not in self._in_use)
             if wanted.get(folder) != watch.inode or watch.is_deleted or has_new_role:
                 del self._watches[folder]
                 self._quiet.discard(folder)
