@@ -56,6 +56,7 @@ MOVED = {
     "export.runs": "export.once",
     "export.takeover": "log.old_lines",
     "history.summaries": "history.derived",
+    "history.summaries:PAGE_CHARACTERS": "history.pages:PAGE_CHARACTERS",
     "history:Call": "history:CallStep",
     "history:Said": "history:MessageStep",
     "review:Ledger": "review:OxLedger",
