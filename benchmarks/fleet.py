@@ -4,6 +4,7 @@ import json
 import random
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -12,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.daemon import LiveSession, running_daemon
-from benchmarks.harness import MB, Row, agentlogd, middle, scratch_home
+from benchmarks.harness import MB, Cost, Row, agentlogd, scratch_home
 from benchmarks.history import make_history
 from tests.fleet import servers
 
@@ -22,7 +23,7 @@ IN_ONE_MONTH = datetime(2026, 3, 1, tzinfo=UTC)
 # The slowest case: the rows of two months are in two parts of equal size.
 IN_TWO_MONTHS = datetime(2026, 3, 17, tzinfo=UTC)
 BLOCK_ROWS = 1_000_000
-REPEATS = 5
+REPEATS = 7
 QUESTIONS = (
     "usage --fleet",
     "usage --fleet --by label:team",
@@ -145,27 +146,42 @@ def whole_fleet(calls: int, first: datetime) -> Iterator[Row]:
         _restart(engine)
         unmerged = {each: agentlogd(home, *questions[each], "--json") for each in questions}
         let_hours_pass(engine, calls, first)
-        process = psutil.Process(engine.process.pid)
-        stored = {
-            row["table"]: row
-            for row in engine.sql(
-                "SELECT table, count() AS parts, sum(bytes_on_disk) / sum(rows) AS size"
-                " FROM system.parts WHERE active AND database = 'agentlogd' GROUP BY table"
-            )
-        }
-        for question, words in questions.items():
-            cpu_before = sum(process.cpu_times()[:2])
-            seconds = middle(agentlogd(home, *words, "--json") for _ in range(REPEATS)).seconds
-            cpu_seconds = (sum(process.cpu_times()[:2]) - cpu_before) / REPEATS
-            table = stored["hosts_v1" if words[0] == "fleet" else f"{words[0]}_v1"]
-            yield Row(
-                f"`{question}`, {HOSTS:,} hosts, {calls:,} calls from {first:%B %-d}",
-                f"{seconds:.2f} s; {cpu_seconds:.2f} s of the engine's CPU; {table['parts']} parts;"
-                f" {table['size']:.0f} bytes a row on disk",
-                f"straight after the load: {unmerged[question].seconds:.2f} s",
-                "2 s",
-                seconds < 2,
-            )
+        yield from ask(home, engine, questions, unmerged, f"{calls:,} calls from {first:%B %-d}")
+
+
+def ask(
+    home: Path,
+    engine: servers.Program,
+    questions: dict[str, list[str]],
+    unmerged: dict[str, Cost],
+    what: str,
+) -> Iterator[Row]:
+    """In rounds, so that a slow moment of the machine does not take all of one question's runs."""
+    process = psutil.Process(engine.process.pid)
+    seconds, cpu_seconds = defaultdict(list), defaultdict(list)
+    for question in [*questions] * REPEATS:
+        cpu_before = sum(process.cpu_times()[:2])
+        seconds[question].append(agentlogd(home, *questions[question], "--json").seconds)
+        cpu_seconds[question].append(sum(process.cpu_times()[:2]) - cpu_before)
+    stored = {
+        row["table"]: row
+        for row in engine.sql(
+            "SELECT table, count() AS parts, sum(bytes_on_disk) / sum(rows) AS size"
+            " FROM system.parts WHERE active AND database = 'agentlogd' GROUP BY table"
+        )
+    }
+    for question, (command, *_) in questions.items():
+        table = stored["hosts_v1" if command == "fleet" else f"{command}_v1"]
+        median = statistics.median(seconds[question])
+        yield Row(
+            f"`{question}`, {HOSTS:,} hosts, {what}",
+            f"{median:.2f} s, and {max(seconds[question]):.2f} s at most;"
+            f" {statistics.median(cpu_seconds[question]):.2f} s of the engine's CPU;"
+            f" {table['parts']} parts; {table['size']:.0f} bytes a row on disk",
+            f"straight after the load: {unmerged[question].seconds:.2f} s",
+            "2 s",
+            median < 2,
+        )
 
 
 def _restart(engine: servers.Program, *prefix: str) -> None:
