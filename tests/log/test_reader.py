@@ -218,3 +218,9 @@ def test_a_long_day_that_has_only_grown_is_not_read_again(tmp_path, change):
     found = records(tmp_path, LogCursor.from_json(last.cursor.to_json()))
     assert len(found) == {"none": 2, "pack": 2, "correct": 20_002}.get(change, 20_001)
     assert not counters or change != "none" or counters().read_chars - before < 50_000
+
+
+def test_a_cursor_whose_end_lies_before_the_day_begins_gives_the_day_again(tmp_path):
+    append(tmp_path / "codex/session_20250301.jsonl", line(1) + line(2))
+    cursor = LogCursor({"codex/session_20250301": reader.DayPosition(10, 1, None, (4096, 1))})
+    assert len(records(tmp_path, cursor)) == 2

@@ -53,6 +53,7 @@ def _summarise_each(
     query = "SELECT session FROM stale WHERE session {} (SELECT session FROM bookmarks)"
     grown = [session for (session,) in database.execute(query.format("IN"))]
     whole = {session: None for (session,) in database.execute(query.format("NOT IN"))}
+    # The grown come last and from no helper, since a twin may take their bookmark away.
     each = chain(_from_helpers(database, summer, whole, with_pages), dict.fromkeys(grown).items())
     for done, (session, derived) in enumerate(each, 1):
         derived = derived or derive(database, summer, session, with_pages)

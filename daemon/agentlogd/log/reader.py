@@ -49,7 +49,7 @@ class DayPosition(Struct, frozen=True, array_like=True, gc=False):
     checksum: int = 0
     # Of the day's files when they were read to their end. While it holds, they are not opened.
     stamp: int | None = None
-    # A number of the last bytes that were read, and a checksum of them and of the day's `identity`.
+    # A count of the last bytes read, and a checksum of them and of the day's `_identity`.
     end: tuple[int, int] | None = None
 
 
@@ -101,7 +101,6 @@ class LoggedDay(NamedTuple):
     path: str  # Of its plain file, which need not exist.
     size: int
     stamp: int | None
-    identity: int | None  # Of a plain file. It differs once that, or any beside it, is replaced.
 
 
 def logged_days(
@@ -112,38 +111,22 @@ def logged_days(
     now = time.time()
     for provider in providers:
         folder = output / provider
-        of_folder = _stamp_of_folder(folder)
         for name in day_file_names(folder):
             if kind and not name.startswith(kind):
                 continue
             try:
                 info = os.stat(path := f"{folder}/{name}")
             except FileNotFoundError:  # It has just been gzipped, unpacked or deleted.
-                size, facts, identity = 0, None, None
+                size, facts = 0, None
             else:
-                size, identity = info.st_size, _identity(of_folder, info)
+                size = info.st_size
                 facts = b"%d %d %d %d" % (info.st_ino, size, info.st_mtime_ns, info.st_ctime_ns)
                 if abs(now - info.st_ctime) < CLOCK_TICK_SECONDS:
                     facts = None
-            is_packed = (key := f"{provider}/{day_of(name)}") in days or name.endswith(".gz")
-            _, before, stamp, _ = days.get(key, ("", 0, 0, None))
+            _, before, stamp = days.get(key := f"{provider}/{day_of(name)}", ("", 0, 0))
             stamp = None if facts is None or stamp is None else zlib.crc32(facts, stamp)
-            days[key] = LoggedDay(
-                path.removesuffix(".gz"), before + size, stamp, None if is_packed else identity
-            )
+            days[key] = LoggedDay(path.removesuffix(".gz"), before + size, stamp)
     return days
-
-
-def _stamp_of_folder(folder: Path) -> bytes | None:
-    with suppress(OSError):
-        info = folder.stat()
-        if abs(time.time() - info.st_ctime) >= CLOCK_TICK_SECONDS:
-            return b"%d %d" % (info.st_ino, info.st_ctime_ns)
-    return None
-
-
-def _identity(of_folder: bytes | None, file: os.stat_result) -> int | None:
-    return zlib.crc32(b"%b %d" % (of_folder, file.st_ino)) if of_folder else None
 
 
 class LogReader:
@@ -197,7 +180,7 @@ class LogReader:
 
     def _read_day(self, key: str, day: LoggedDay) -> Iterator[LogBatch]:
         before = self._position(key)
-        path = Path(day.path)
+        identity = _identity(path := Path(day.path))  # Before any of it is read.
         blocks = _appended_blocks(path, before) or _blocks_after(path, before)
         if starts_over := blocks is None:
             before = DayPosition()
@@ -205,7 +188,7 @@ class LogReader:
         for source, text in blocks or _blocks_of_day(path):
             offset, length, checksum = length, length + len(text), zlib.crc32(text, checksum)
             last, is_long = text[-END_BYTES:], length > WHOLLY_COMPARED_BYTES
-            end = (len(last), zlib.crc32(last, day.identity)) if is_long and day.identity else None
+            end = (len(last), zlib.crc32(last, identity)) if is_long and identity else None
             self._positions[key] = DayPosition(length, checksum, None, end)
             yield LogBatch(key, source, text, offset, starts_over, self._cursor())
             starts_over = False
@@ -223,6 +206,16 @@ class LogReader:
         return LogCursor(dict(self._positions))
 
 
+def _identity(path: Path) -> int | None:
+    """Of a day that is one plain file. It differs once that, or any beside it, is replaced."""
+    with suppress(OSError):
+        folder = path.parent.stat()
+        is_settled = abs(time.time() - folder.st_ctime) >= CLOCK_TICK_SECONDS
+        if is_settled and not os.path.exists(f"{path}.gz"):
+            return zlib.crc32(b"%d %d %d" % (folder.st_ino, folder.st_ctime_ns, path.stat().st_ino))
+    return None
+
+
 def _appended_blocks(path: Path, position: DayPosition) -> Iterator[tuple[Path, bytes]] | None:
     """None unless the day has only been appended to."""
     if not (position.end and 0 < position.end[0] <= position.length):
@@ -232,9 +225,9 @@ def _appended_blocks(path: Path, position: DayPosition) -> Iterator[tuple[Path, 
     def blocks() -> Iterator[tuple[Path, bytes]]:
         with _open(path) as file:
             # The folder is looked at once the file is open, so that no swap can come between.
-            identity = _identity(_stamp_of_folder(path.parent), info := os.fstat(file.fileno()))
+            identity = _identity(path)
             file.seek(position.length - count)
-            has_grown = info.st_size > position.length
+            has_grown = os.fstat(file.fileno()).st_size > position.length
             if identity and has_grown and zlib.crc32(file.read(count), identity) == checksum:
                 yield from ((path, text) for text in _whole_lines(file))
 
