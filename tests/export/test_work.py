@@ -192,7 +192,7 @@ def test_only_the_folders_in_use_are_watched(home, require):
 
         wait_for(lambda: watches() >= 400)
         time.sleep(0.3)
-        assert 400 <= wait_for(watches) <= 404  # With those above the roots.
+        assert wait_for(watches) == 402  # Two are above the roots.
 
 
 def test_a_sweep_makes_a_new_listing_only_if_something_has_changed(home, monkeypatch):

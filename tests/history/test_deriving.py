@@ -118,6 +118,25 @@ def test_a_call_that_another_host_repeats_while_its_session_grows_counts_once(ho
     assert [group.calls for group in api.count_calls("tool")] == [2]
 
 
+def test_the_first_call_of_a_session_whose_message_another_host_has_counts_once(home, loaded):
+    name = chat(home.agent("claude"), "mend the gutter", cwd="/work/shop").id
+    catch_up()
+    index(home, call("ls", session_id="fork", host="far"), host="far")
+    index(home, call("pwd", session_id=name))  # The log has now named its folder.
+    stored(home, "DELETE FROM steps WHERE text = 'pwd'")
+    stored(home, "DELETE FROM usage")  # It then has a bookmark, and no sums.
+    derive_anew(home)
+    stored(
+        home,
+        "INSERT INTO steps (session, feed, key, ts, subagent, role, text, copied)"
+        " SELECT fork.id, fork.feed, key, ts, 0, role, text, 1 FROM steps, sessions AS fork"
+        " WHERE fork.session_id = 'fork' AND role = 'user'",
+    )
+    stored(home, "INSERT INTO stale SELECT id FROM sessions WHERE session_id = 'fork'")
+    index(home, call("make", session_id=name))
+    assert {group.key: group.calls for group in api.count_calls("command")} == {"ls": 1, "make": 1}
+
+
 def test_a_report_names_only_the_branches_that_were_worked_on_in_its_period(home):
     times = {"main": (0, 90), "fix": (0, 50), "docs": (52, 99)}
     index(home, *(call("make", ts=at(n), branch=name) for name in times for n in times[name]))
@@ -129,6 +148,7 @@ def test_a_report_names_only_the_branches_that_were_worked_on_in_its_period(home
 def test_a_damaged_bookmark_is_not_believed(home, loaded):
     name = chat(home.agent("claude"), "mend the gutter", cwd="/work/shop").id
     catch_up()
+    index(home, call("pwd", ts=at(1), session_id=name))  # The log has now named its folder.
     assert stored(home, "SELECT 1 FROM bookmarks")
     stored(home, "UPDATE bookmarks SET state = replace(state, 'gutter', 'butter')")
     index(home, call("make", session_id=name))
