@@ -112,8 +112,8 @@ def one_more_call(calls: int) -> Iterator[Row]:
             f" new; {cost.cpu_seconds:.1f} s CPU",
             f"with nothing new, which reads the program's code: {idle_bytes / MB:.1f} MB;"
             f" the file: {path.stat().st_size / MB:.0f} MB",
-            f"under {ONE_CALL_BYTES / MB:.0f} MB more",
-            read - idle_bytes < ONE_CALL_BYTES,
+            f"under {ONE_CALL_BYTES / MB:.0f} MB",
+            read < ONE_CALL_BYTES,
         )
 
 
