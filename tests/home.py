@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+from agentlogd.sources.slices import TICK_SECONDS
 from tests import forking
 from tests.agents import simulator
 
@@ -79,6 +80,11 @@ class Home:
 def snapshot(folder):
     """The bytes of every file under `folder`, by path."""
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def let_clock_tick():
+    """A file written within the last tick of the clock is read once more."""
+    time.sleep(2 * TICK_SECONDS)
 
 
 def wait_for(condition, seconds=30):

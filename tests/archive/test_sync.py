@@ -20,7 +20,7 @@ from agentlogd.core.units import format_time
 from agentlogd_exporters.discovery import stat_source
 from tests.archive.fleet import every_object, git, write
 from tests.daemon import running
-from tests.home import PROGRAM, wait_for
+from tests.home import PROGRAM, let_clock_tick, wait_for
 
 # Runs a sync that is killed at the first audit event whose description holds all the given words.
 KILLED_SYNC = """
@@ -76,6 +76,8 @@ def test_three_hosts_push_at_once_and_the_sparse_one_learns_nothing_of_the_other
     head = fleet.head()
     server.sync()
     work.sync()
+    let_clock_tick()
+    server.sync()  # It may have indexed a file in the very moment that it pulled it.
     monkeypatch.setattr(clone, "MIN_LOOSE_OBJECTS", 0)
     clone.Clone(work.clone, "work", sparse=True).pack_when_worthwhile()
 

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import time
 
 import psutil
 import pytest
@@ -17,6 +16,7 @@ from agentlogd.privacy.verdict import Privacy
 from agentlogd.sources import backlog, process_pool, slices
 from tests.agents import every_style
 from tests.archive.fleet import TOKEN, every_object, git, write
+from tests.home import let_clock_tick
 
 
 def count_calls(monkeypatch, owner, name):
@@ -120,7 +120,7 @@ def test_after_a_forgotten_session_no_source_is_read_again(fleet, laptop, monkey
     gone = laptop.work("echo hush", "hermes")
     for provider in ("hermes", "codex"):
         laptop.work("echo public", provider)
-    time.sleep(0.05)  # A file written within the last clock tick is read once more.
+    let_clock_tick()
     laptop.sync()
     laptop.run("forget", "--session", gone.id, "--yes")
     read = [count_calls(monkeypatch, module, "read_slice") for module in (slices, backlog)]

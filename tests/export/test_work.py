@@ -29,7 +29,7 @@ from agentlogd_exporters.hermes import reader as hermes_reader
 from benchmarks.history import make_history
 from tests.daemon import running
 from tests.exporting import export
-from tests.home import Home, snapshot, wait_for
+from tests.home import Home, let_clock_tick, snapshot, wait_for
 
 TESTS = Path(__file__).parent.parent
 opened = []
@@ -39,7 +39,7 @@ sys.addaudithook(
 
 
 def let_stamps_settle():
-    time.sleep(0.05)  # A file written within the last clock tick is read once more.
+    let_clock_tick()
 
 
 def agent_files_opened_by(action, home):

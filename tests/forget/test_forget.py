@@ -3,7 +3,6 @@ import json
 import shutil
 import sqlite3
 import subprocess
-import time
 from contextlib import closing
 
 import pytest
@@ -15,7 +14,7 @@ from agentlogd.sources import backlog
 from agentlogd_exporters import PROVIDERS
 from tests.history.asking import catch_up, chat, found, sessions, traces, usage
 from tests.history.terminal import on_terminal
-from tests.home import PROGRAM, snapshot, wait_for
+from tests.home import PROGRAM, let_clock_tick, snapshot, wait_for
 from tests.marks import slow_but_first
 
 SECRET = "xq7zebra9fish"
@@ -70,7 +69,7 @@ def test_the_index_then_reads_only_what_changes_and_keeps_no_checkpoint(
 ):
     agent = home.agent(provider)
     gone, kept = chat(agent, "the quokka plan"), chat(agent, "walrus", commands=["ls"])
-    time.sleep(0.05)  # A file written within the last clock tick is read once more.
+    let_clock_tick()
     catch_up()
     home.run("forget", "--session", gone.id, "--yes")
     with closing(sqlite3.connect(home.data / "history.db")) as index:
@@ -97,7 +96,7 @@ def test_what_two_forks_have_copied_stays_with_the_one_that_is_kept(home):
     for fork in forks:
         agent.say(fork, "more", "yes")
     original.path.unlink()
-    time.sleep(0.05)
+    let_clock_tick()
     catch_up()
     (holder,) = found("walrus")
     home.run("forget", "--session", holder, "--yes")

@@ -14,7 +14,7 @@ from agentlogd.history import (
 )
 from agentlogd_exporters import load_agent
 from tests.history.asking import catch_up, chat, conversation, found, sessions, spend, traces, usage
-from tests.home import Home
+from tests.home import Home, let_clock_tick
 from tests.in_process import InProcessHome
 
 
@@ -50,6 +50,7 @@ def test_only_what_has_changed_on_another_host_is_materialised(server):
     agent = server.agent("claude")
     session = chat(agent, "walrus", commands=["ls"])
     chat(agent, "narwhal")
+    let_clock_tick()
     assert len(index_server(server, "claude")) == 2
     assert index_server(server, "claude") == []
     agent.say(session, "manatee", "yes")
