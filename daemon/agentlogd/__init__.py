@@ -22,6 +22,17 @@ def keep_moved_names(module: str) -> None:
     vars(sys.modules[module])["__getattr__"] = find
 
 
+def import_on_first_use(package: str, modules: dict[str, str]) -> None:
+    """Let a package offer names, each with the module below it that has it."""
+
+    def find(name: str) -> object:
+        if name not in modules:
+            return import_module("agentlogd.moved").find_name(package, name)
+        return getattr(import_module(f"{package}.{modules[name]}"), name)
+
+    vars(sys.modules[package])["__getattr__"] = find
+
+
 class _MovedModules:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         is_ours = name.startswith("agentlogd.")

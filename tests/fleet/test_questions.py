@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -71,6 +73,15 @@ def test_the_newest_calls_are_found_behind_many_that_were_forgotten(home, wareho
     assert (
         home.json("usage", "--fleet", "--host", "none", "--by", "session", "-n", "1")["rows"] == []
     )
+
+
+def test_a_question_loads_nothing_that_only_shipping_needs(home, warehouse):
+    question = ["-m", "agentlogd", "calls", "--fleet", "--by", "tool"]
+    imports = subprocess.check_output(
+        [sys.executable, "-v", *question], env=home.env, stderr=subprocess.STDOUT, text=True
+    )
+    assert "import 'agentlogd.fleet.clickhouse.questions'" in imports
+    assert "agentlogd.fleet.outgoing" not in imports and "tree_sitter" not in imports
 
 
 def test_users_labels_and_hosts(shipped, warehouse, tmp_path):

@@ -3,8 +3,9 @@
 Each name is imported on first use, so that a scrape never loads what a sync needs.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from agentlogd import import_on_first_use
 
 if TYPE_CHECKING:
     from agentlogd.archive.errors import NotIngestHostError as NotIngestHostError
@@ -35,9 +36,4 @@ _MODULES = {
     "sync": "syncing",
 }
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            return import_module("agentlogd.moved").find_name(__name__, name)
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+import_on_first_use(__name__, _MODULES)

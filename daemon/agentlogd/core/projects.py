@@ -69,6 +69,15 @@ def in_main_checkout(path: str) -> str:
     return f"{main}{posixpath.normpath(as_posix(path))[len(checkout) :]}"
 
 
+def repository_path(path: str) -> str:
+    """`shop/src/cart.py` wherever `shop` is checked out, so that hosts agree on it."""
+    path = in_main_checkout(path)
+    repository = repository_of(path)
+    if not (repository and is_within(path, repository)):
+        return path
+    return folder_name(repository) + path.removeprefix(repository)
+
+
 def remember_worktree(folder: str) -> None:
     """If `folder` is in a worktree, note whose that is: git forgets it when it is removed."""
     checkout, main = _checkouts_of(folder)

@@ -15,7 +15,6 @@ from agentlogd.core.config import DAY
 from agentlogd.core.errors import AgentlogdError, UsageError
 from agentlogd.core.units import format_time
 from agentlogd.fleet.clickhouse import schema
-from agentlogd.fleet.clickhouse.rows import repository_path
 from agentlogd.fleet.clickhouse.server import Server
 from agentlogd.health.heartbeat import PROBLEM_KINDS
 from agentlogd.history import (
@@ -265,7 +264,7 @@ class Fleet:
             where.add("reason = ?", which.reason)
         for kind, name in which.names.items():
             if kind == "file":
-                path = repository_path(name.rstrip("/"))
+                path = projects.repository_path(name.rstrip("/"))
                 where.add(
                     "arrayExists(f -> f = ? OR startsWith(f, ?), repo_files)", path, f"{path}/"
                 )

@@ -201,13 +201,4 @@ _ABSENT_OF_PART: RawRecord = {
 
 def _in_repository(cwd: str, workdir: str, path: str) -> str:
     base = posixpath.join(projects.as_posix(cwd), projects.as_posix(workdir))
-    return repository_path(file_name(base, path, projects.in_main_checkout))
-
-
-def repository_path(path: str) -> str:
-    """`shop/src/cart.py` wherever `shop` is checked out, so that hosts agree on it."""
-    path = projects.in_main_checkout(path)
-    repository = projects.repository_of(path)
-    if not (repository and projects.is_within(path, repository)):
-        return path
-    return projects.folder_name(repository) + path.removeprefix(repository)
+    return projects.repository_path(file_name(base, path, projects.in_main_checkout))
