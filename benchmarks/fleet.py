@@ -38,7 +38,8 @@ QUESTIONS = (
 # Sixty calls make a session, and sessions are spread evenly over the hosts and the days.
 OF_SESSION = {
     "key": "reinterpretAsUUID(sipHash128(number))",
-    "version": "1",
+    # As a host packs it: an outcome, one of three readers, and the second of sending.
+    "version": "bitShiftLeft(toUInt64(130 + session % 3), 54) + toUInt32(moment) % 1073741824",
     "provider": "['claude', 'codex', 'gemini'][session % 3 + 1]",
     "host": f"concat('host-', toString(session % {HOSTS}))",
     "user": f"concat('user-', toString(session % {HOSTS}))",
@@ -55,6 +56,8 @@ OF_CALL = OF_SESSION | {
     "tool": "['Bash', 'Bash', 'Read', 'Read', 'Edit', 'Grep', 'Write'][dice % 7 + 1]",
     "tool_call_id": "concat('call_', substring(hex(sipHash128(number, 2)), 1, 24))",
     "tool_status": "if(dice % 11 = 0, 'error', 'success')",
+    "lines_added": "if(dice % 7 IN (4, 6), dice % 61, NULL)",
+    "lines_removed": "if(dice % 7 = 4, dice % 23, NULL)",
     "cause": "if(dice % 11 = 0, concat('exit code ', toString(dice % 5 + 1)), '')",
 }
 OF_USAGE = OF_SESSION | {

@@ -34,7 +34,7 @@ SHARD_CONFIG = """<yandex>
 </yandex>"""
 # Debian's server is from 2018. It also has no ZooKeeper here, so each shard is told by itself.
 FOR_DEBIAN = {
-    r" ON CLUSTER `pair`| CODEC\(ZSTD\(1\)\)": "",
+    r" ON CLUSTER `pair`| CODEC\(\S+( LZ4)?\)": "",
     r" SETTINGS min_age_to_force_merge_seconds = \d+": "",
     r"DateTime64\(3, ": "DateTime(",
     r"LowCardinality\(String\)": "String",

@@ -18,17 +18,19 @@ TEXT = "String CODEC(ZSTD(1))"
 TIME = "DateTime64(3, 'UTC')"
 NUMBER = "Nullable(Int64)"
 DOLLARS = "Nullable(Float64)"
+# Rows are in no order, so LZ4 alone finds only short repeats in numbers, which are slow to read.
+_PACKED_KINDS = (TIME, NUMBER, "UInt64")
 
 FLAGS = frozenset({"subagent", "background", "ts_approximate", "cmd_truncated"})
 _LABELS = dict.fromkeys(("label_names", "label_values"), f"Array({NAME})")
 LABELS_AS_MAP = "mapFromArrays(label_names, label_values) AS labels"
 _AS_ID = "replaceAll(toString(key), '-', '')"
-_VERSIONED = {"key": "UUID", "version": "UInt64"}
+_VERSIONED = {"key": "UUID CODEC(NONE)", "version": "UInt64"}
 _OF_SESSION = {
     **dict.fromkeys(("provider", "host", "user", "project", "repo", "remote", "branch"), NAME),
     "session_id": TEXT,
     # Sessions are counted and added up by this, which is far quicker to read than their ids.
-    "session_hash": "UInt64 DEFAULT cityHash64(provider, session_id)",
+    "session_hash": "UInt64 DEFAULT cityHash64(provider, session_id) CODEC(NONE)",
 }
 CALL_COLUMNS = {
     "ts": TIME,
@@ -66,7 +68,6 @@ HOST_COLUMNS = {
     **dict.fromkeys(HOST_COUNTS, "UInt64"),
 }
 
-_PARTS = ",\n".join(f"        `{name}` {kind}" for name, kind in PART_COLUMNS.items())
 # A view reads parts of like size at a third of the speed of one large part and a few small ones.
 # A merge is also what takes a forgotten row off the disk.
 _MERGED_HOURLY = "SETTINGS min_age_to_force_merge_seconds = 3600"
@@ -85,7 +86,7 @@ _TABLES = {
         | {"last_at": TIME, "is_series": "Bool"}
         | _OF_SESSION
         | _LABELS
-        | {"part": f"Nested(\n{_PARTS}\n    )"},
+        | {f"part.{name}": kind for name, kind in PART_COLUMNS.items()},
         "version",
         f"PARTITION BY toYYYYMM(last_at) ORDER BY key {_MERGED_HOURLY}",
         "toString(key)",
@@ -126,7 +127,7 @@ def statements(database: str, cluster: str | None = None, replicated: bool = Fal
     on_cluster = f" ON CLUSTER `{cluster}`" if cluster else ""
     found = [f"CREATE DATABASE IF NOT EXISTS `{database}`{on_cluster}"]
     for table, (columns, version, layout, shard_key) in _TABLES.items():
-        lines = ",\n".join(f"    `{name}` {kind}" for name, kind in columns.items())
+        lines = ",\n".join(_column(name, kind) for name, kind in columns.items())
         local = f"{table}_local" if cluster else table
         engines = {local: f"{'Replicated' * replicated}ReplacingMergeTree({version}) {layout}"}
         if cluster:
@@ -144,3 +145,9 @@ def statements(database: str, cluster: str | None = None, replicated: bool = Fal
             f"\nFROM `{database}`.{source}"
         )
     return found
+
+
+def _column(name: str, kind: str) -> str:
+    """The columns named `part.*` make up one nested table."""
+    codec = " CODEC(T64, LZ4)" if kind in _PACKED_KINDS else ""
+    return f"    `{name}` {f'Array({kind})' if name.startswith('part.') else kind}{codec}"
