@@ -20,7 +20,7 @@ from tests.fleet import servers
 HOSTS = 1000
 DAYS = 30
 IN_ONE_MONTH = datetime(2026, 3, 1, tzinfo=UTC)
-# The slowest case: the rows of two months are in two parts of equal size.
+# A slower case: the rows of two months are in two parts of equal size.
 IN_TWO_MONTHS = datetime(2026, 3, 17, tzinfo=UTC)
 BLOCK_ROWS = 1_000_000
 REPEATS = 7
