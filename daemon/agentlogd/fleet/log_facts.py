@@ -27,6 +27,7 @@ from agentlogd.privacy.excluded_sessions import ALWAYS, NEVER, session_key
 from agentlogd.privacy.verdict import Privacy
 
 VERSION = 1
+SERIES_PER_QUERY = 500  # A query for each would make shipping a twentieth slower.
 SCHEMA = f"""
 CREATE TABLE cursors (kind TEXT PRIMARY KEY, rules TEXT NOT NULL, cursor TEXT NOT NULL);
 CREATE TABLE sessions (
@@ -159,11 +160,14 @@ class LogFacts:
 
     def whole_series(self, records: list[UsageRecord]) -> list[list[UsageRecord]]:
         """For each of these, every record of its running total, the oldest first."""
-        query = "SELECT id, day, part FROM parts WHERE series = ?"
-        return [
-            _counted_parts(record, [*self._database.execute(query, (parse_id(record.series),))])
-            for record in records
-        ]
+        stored: dict[str | None, list[_Stored]] = defaultdict(list)
+        names = [parse_id(record.series) for record in records]
+        for start in range(0, len(names), SERIES_PER_QUERY):
+            some = names[start : start + SERIES_PER_QUERY]
+            query = f"SELECT * FROM parts WHERE series IN ({', '.join('?' * len(some))})"
+            for series, identity, day, part in self._database.execute(query, some):
+                stored[series.hex()].append((identity, day, part))
+        return [_counted_parts(record, stored[record.series]) for record in records]
 
     def forget(self, series: Iterable[str]) -> None:
         """Drop these running totals, and all that is quickly learnt again."""
