@@ -38,10 +38,6 @@ sys.addaudithook(
 )
 
 
-def let_stamps_settle():
-    let_clock_tick()
-
-
 def agent_files_opened_by(action, home):
     opened.clear()
     action()
@@ -52,7 +48,7 @@ def agent_files_opened_by(action, home):
 
 def test_a_run_with_nothing_new_opens_no_source(home):
     make_history(home.path, 12, calls=3)
-    let_stamps_settle()
+    let_clock_tick()
     assert len(agent_files_opened_by(export, home)) >= 10
     assert agent_files_opened_by(export, home) == set()
 
@@ -165,7 +161,7 @@ def test_a_sweep_asks_the_cache_about_all_its_sources_at_once(home, monkeypatch)
         return database
 
     monkeypatch.setattr(sqlite3, "connect", traced)
-    let_stamps_settle()
+    let_clock_tick()
     assert export("claude").reports["claude"].calls == 40
     # Each source's checkpoint is loaded once, when it is read.
     assert 40 <= sum("FROM checkpoints" in statement for statement in statements) < 50
@@ -205,7 +201,7 @@ def test_a_sweep_makes_a_new_listing_only_if_something_has_changed(home, monkeyp
 
     def sweep():
         listed.clear()
-        let_stamps_settle()
+        let_clock_tick()
         for each in exporter.feeds:
             each.wants_sweep = True
         exporter.run_to_end()
@@ -233,7 +229,7 @@ def test_a_session_that_goes_on_at_the_start_does_not_wait_for_a_backlog(home):
     session = codex.start()
     session.path = session.path.rename(session.path.with_name("rollout-9999-last.jsonl"))
     with closing(Exporter(load_config(), ExportOptions(["codex"]))) as exporter:
-        let_stamps_settle()
+        let_clock_tick()
         codex.run(session, "live")
         exporter.run_pass(0)
         exporter.run_pass(0)
