@@ -13,22 +13,18 @@ __version__ = "0.1.0"
 
 def keep_moved_names(module: str) -> None:
     """Let a module go on offering the released names that have left it."""
-
-    def find(name: str) -> object:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return import_module("agentlogd.moved").find_name(module, name)
-
-    vars(sys.modules[module])["__getattr__"] = find
+    import_on_first_use(module, {})
 
 
 def import_on_first_use(package: str, modules: dict[str, str]) -> None:
-    """Let a package offer names, each with the module below it that has it."""
+    """Let a package offer these names, each from a module below it, and those that have left it."""
 
     def find(name: str) -> object:
-        if name not in modules:
-            return import_module("agentlogd.moved").find_name(package, name)
-        return getattr(import_module(f"{package}.{modules[name]}"), name)
+        if name in modules:
+            return getattr(import_module(f"{package}.{modules[name]}"), name)
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return import_module("agentlogd.moved").find_name(package, name)
 
     vars(sys.modules[package])["__getattr__"] = find
 
