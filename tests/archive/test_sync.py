@@ -17,10 +17,11 @@ from agentlogd.archive.reading.agent_files import MirroredRoot
 from agentlogd.core.errors import AgentlogdError
 from agentlogd.core.locks import locked
 from agentlogd.core.units import format_time
+from agentlogd.sources import slices
 from agentlogd_exporters.discovery import stat_source
 from tests.archive.fleet import every_object, git, write
 from tests.daemon import running
-from tests.home import PROGRAM, let_clock_tick, wait_for
+from tests.home import PROGRAM, wait_for
 
 # Runs a sync that is killed at the first audit event whose description holds all the given words.
 KILLED_SYNC = """
@@ -74,10 +75,10 @@ def test_three_hosts_push_at_once_and_the_sparse_one_learns_nothing_of_the_other
     racing = [subprocess.Popen([PROGRAM, "archive", "sync"], env=host.env) for host in hosts]
     assert [process.wait() for process in racing] == [0, 0, 0]
     head = fleet.head()
+    # Or a file that is indexed in the very moment of its pull would be read once more.
+    monkeypatch.setattr(slices, "TICK_SECONDS", 0)
     server.sync()
     work.sync()
-    let_clock_tick()
-    server.sync()  # It may have indexed a file in the very moment that it pulled it.
     monkeypatch.setattr(clone, "MIN_LOOSE_OBJECTS", 0)
     clone.Clone(work.clone, "work", sparse=True).pack_when_worthwhile()
 
