@@ -8,7 +8,7 @@ import pytest
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs_service
 
 from agentlogd.core.config import load_config
-from agentlogd.fleet import scheduled_ship
+from agentlogd.fleet import scheduled_ship, shipping
 from tests.fleet.servers import Relay, free_port
 from tests.home import snapshot
 
@@ -63,6 +63,23 @@ def test_only_an_acknowledgement_moves_the_cursor(home, configure, relay, kind):
     relay.judge = lambda request: None
     assert sent(home)["calls"] == 1
     assert relay.requests[-1].headers["Authorization"] == f"Bearer {TOKEN}"
+
+
+def test_a_backlog_goes_in_compressed_requests_of_bounded_size(home, configure, relay, monkeypatch):
+    configure(relay.url)
+    agent = home.agent("claude")
+    session = agent.start()
+    for number in range(40):
+        agent.run(session, f"echo {number}")
+    home.run("--once")
+    monkeypatch.setattr(shipping, "MAX_REQUEST_BYTES", 3000)
+
+    assert not scheduled_ship(load_config()).failed
+
+    assert {request.headers["Content-Encoding"] for request in relay.requests} == {"gzip"}
+    assert max(len(request.body) for request in relay.requests) <= 3000
+    calls = b"".join(request.body for request in relay.requests if "calls_v1" in request.path)
+    assert calls.count(b"\n") == 41
 
 
 def test_retry_after_is_honoured_by_later_runs_too(home, configure, relay):

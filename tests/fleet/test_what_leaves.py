@@ -43,8 +43,24 @@ def test_metadata_has_no_text_and_a_dry_run_changes_nothing(home, kind):
     assert all(record["id"][-12:] in metadata for record in records)
     assert [text for text in texts(TEXT_KEYS | NEVER_SENT) if text in metadata] == []
     assert texts(TEXT_KEYS) and all(text in full for text in texts(TEXT_KEYS))
-    assert [text for text in texts({"native_session_file"}) if text in full] == []
+    for key in ("native_session_file", "session_summary"):
+        assert texts({key}) and [text for text in texts({key}) if text in full] == []
     assert snapshot(home.data) == before
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_message_leaves_even_in_full(home, kind):
+    for name in ("claude", "codex", "gemini", "hermes"):
+        agent = home.agent(name)
+        session = agent.start()
+        agent.say(session, "the quokka plan", "a walrus agrees")
+        agent.run(session, f"echo from-{name}")
+    assert len(home.json("search", "quokka walrus")) == 4
+
+    leaving = would_leave(home, kind=kind)
+
+    assert leaving.count("echo from-") >= 4
+    assert "quokka" not in leaving and "walrus" not in leaving
 
 
 @pytest.mark.parametrize("sources_are_gone", [False, True])
